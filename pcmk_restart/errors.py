@@ -1,0 +1,34 @@
+"""The errors that end a command, each with a stable reason code and an exit code."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """Something that the operator can act on. The message names the cause and what to do next."""
+
+    exit_code = 1
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+
+
+class InputError(Error):
+    """Bad usage or input. Nothing was touched."""
+
+    exit_code = 2
+
+
+class ClusterError(Error):
+    """We cannot talk to the cluster."""
+
+    exit_code = 5
+
+
+class Interrupted(BaseException):
+    """SIGINT or SIGTERM arrived. Not an Exception, so that only code that tidies up catches it."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_code = 128 + signal_number
