@@ -94,8 +94,8 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
         line = text.count("\n", 0, start) + (error.lineno or 1)
         fault = "is cut off" if end is None else f"is not well-formed XML (line {line})"
         raise _unusable(name, kind, fault) from None
-    if fault := _missing(root, kind):
-        raise _unusable(name, kind, fault)
+    if lack := _missing(root, kind):
+        raise _unusable(name, kind, lack)
     return root
 
 
