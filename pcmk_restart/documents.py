@@ -61,6 +61,8 @@ def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
         raise _bad(path, f"cannot be read ({error.strerror}); check the path and its permissions") from None
     if len(data) <= limit and re.match(rb"BZh[1-9]|\x1f\x8b", data):
         data = _unpack(data, path, limit)
+    if data[256:262] == b"\0ustar":
+        raise _bad(path, "is a tar archive; extract it, and name a file in it")
     if len(data) > limit:
         raise _bad(path, f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
     return data
@@ -85,9 +87,11 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
         raise _bad(name, f"is larger than the limit of {limits}; check that it is the right file")
     text = decode(data, name)
     start, end = _locate(text, kind, name)
+    # libxml2 2.9 can fail on over 10 MB given at once, which is how lxml would pass on a bare BytesIO.
+    stream = io.BufferedReader(io.BytesIO(text[start:end].encode()))
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
-        root = etree.fromstring(text[start:end].encode(), parser)
+        root = etree.parse(stream, parser).getroot()
     except etree.XMLSyntaxError as error:
         if "Excessive depth" in str(error):
             raise _unusable(name, kind, f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
@@ -144,8 +148,6 @@ def _instead(text: str) -> str:
     head = text[:65536]
     if not text or text.isspace():
         return "is empty"
-    if head[257:262] == "ustar":
-        return "is a tar archive, from which cib.xml or a pe-input file must be extracted first"
     if re.search(_REPORT, head):
         return "is the text output of crm_mon, pcs or crm, not XML"
     if re.search(_SECTION, head):
