@@ -56,6 +56,8 @@ def check(path: str) -> None:
         mode = os.stat(path).st_mode
     except OSError as error:
         raise _unreadable(path, error.strerror) from None
+    except ValueError:
+        raise _unreadable(path, "Not a valid name in this locale") from None
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise _unreadable(path, "Not a file or a folder")
     if not os.access(path, os.R_OK):
