@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -133,8 +132,8 @@ def _command(node: Node) -> tuple[str, ...]:
     for item in node.items():
         if not isinstance(item.value, str) or (item.kind == "empty" and not item.value):
             raise item.expected("one argument, in quotes if need be")
-        if re.search(r"[\0\ud800-\udfff]", item.value):
-            raise item.error("holds a character that no command can be given; remove it")
+        if not _can_be_passed(item.value):
+            raise item.error("holds a character that no command can be given in this locale; remove it")
     words = tuple(str(item.value) for item in node.items())
     if not (words and words[0].strip()):
         raise node.error("is empty; give it a command")
@@ -146,6 +145,13 @@ def _command(node: Node) -> tuple[str, ...]:
             "has a whole line as its program; put commas between the arguments, or drop the list"
         )
     return words
+
+
+def _can_be_passed(argument: str) -> bool:
+    try:
+        return b"\0" not in os.fsencode(argument)
+    except UnicodeEncodeError:
+        return False
 
 
 def _hooks(node: Node) -> tuple[tuple[str, ...], ...]:

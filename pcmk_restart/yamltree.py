@@ -23,6 +23,11 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
 _TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")))
 _KINDS = {"null": "empty", "bool": "a boolean", "int": "a number", "float": "a number"}
+_PASTED = {
+    "\t": "a tab; use spaces",
+    "\xa0": "a no-break space; use plain spaces",
+    "```": "a Markdown fence; remove it",
+}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -124,9 +129,12 @@ def parse(text: str, name: str) -> Node:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
     lines = text.rstrip("\n").split("\n")
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-    if "\t" in lines[number - 1]:
-        return fault(f"{name}:{number}", "YAML does not allow a tab here; use spaces")
-    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    started = min(error.context_mark.line + 1, number) if error.context_mark else max(number - 1, 1)
+    for suspect in (number, started):
+        for mark, cause in _PASTED.items():
+            if mark in lines[suspect - 1]:
+                return fault(f"{name}:{suspect}", f"not valid YAML, and this line holds {cause}")
+    context = f" {error.context} from line {started}" if error.context else ""
     advice = "check the indentation and brackets, and quote text that starts with * or holds ': '"
     return fault(f"{name}:{number}", f"not valid YAML: {error.problem}{context}; {advice}")
 
