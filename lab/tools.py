@@ -31,7 +31,7 @@ def directory(release: str = rootfs.DEFAULT_RELEASE) -> Path:
                 "gconv": libraries / "gconv",
                 "agents": root / "usr/lib/ocf",
                 "loader": loader,
-                "libraries": f"{loader.parent}:{libraries}",
+                "libraries": f"{loader.parent}:{libraries}:{libraries.parent}",
                 "binary": root / "usr/sbin" / tool,
             }
             wrapper = draft / tool
