@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lab import rack, resources, rootfs, tools
+from lab import demo, rack, resources, rootfs, tools
 from lab.cluster import Cluster
 from lab.host import CHECKOUT, LabError
 from lab.observer import Observer
@@ -90,6 +90,10 @@ def observe(options: argparse.Namespace) -> int:
     return code
 
 
+def run_demo(options: argparse.Namespace) -> int:
+    return demo.run(options.release)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lab/lab", description="Real Pacemaker clusters on one machine.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -105,12 +109,13 @@ def _parser() -> argparse.ArgumentParser:
         ("down", down, "take a cluster down"),
         ("list", show_clusters, "list the clusters that are up"),
         ("tools", show_tools, "print a directory with a release's Pacemaker tools, for use on files"),
+        ("demo", run_demo, "roll Galera in a cluster of its own, while a client writes"),
     ]:
         command = commands.add_parser(word, help=summary, description=summary)
         command.set_defaults(function=function)
-        if word not in ("build", "list", "tools"):
+        if word not in ("build", "list", "tools", "demo"):
             command.add_argument("--name", default=name, help="the cluster (default: %(default)s)")
-        if word in ("build", "up", "tools"):
+        if word in ("build", "up", "tools", "demo"):
             command.add_argument("--release", default=release, choices=rootfs.RELEASES)
         if word == "up":
             command.add_argument("--nodes", type=int, default=3, help="how many (default: %(default)s)")
