@@ -20,6 +20,12 @@ class InputError(Error):
     exit_code = 2
 
 
+class Refusal(Error):
+    """The request cannot be carried out safely. Nothing was touched."""
+
+    exit_code = 3
+
+
 class ClusterError(Error):
     """We cannot talk to the cluster."""
 
@@ -28,6 +34,9 @@ class ClusterError(Error):
 
 class Interrupted(BaseException):
     """SIGINT or SIGTERM arrived. Not an Exception, so that only code that tidies up catches it."""
+
+    reason = "interrupted"
+    message = "Interrupted. What was stopped starts again by itself."
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

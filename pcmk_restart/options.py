@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .errors import InputError
+
 STRATEGIES = ("rolling", "all-at-once")
 PRIMARY_POLICIES = ("switchover", "in-place", "skip")
 
@@ -20,3 +22,13 @@ class Options:
     timeout: float | None = None
     allow_collateral: bool = False
     force: bool = False
+
+    def __post_init__(self) -> None:
+        for is_wrong, problem in (
+            (self.strategy not in STRATEGIES, f"strategy must be one of {', '.join(STRATEGIES)}"),
+            (self.primary not in PRIMARY_POLICIES, f"primary must be one of {', '.join(PRIMARY_POLICIES)}"),
+            (self.max_unavailable < 1, "max_unavailable must be 1 or more"),
+            (isinstance(self.health, str), "health must be a tuple: a command and its arguments"),
+        ):
+            if is_wrong:
+                raise InputError("bad-usage", f"The option {problem}.")

@@ -1,0 +1,287 @@
+"""Changes a bundle's definition without restarting anything, so that the replicas can then be rolled.
+
+Under a hold, the containers are probed again, which makes Pacemaker believe that they already run the new
+definition. Every stage can be read from the CIB, so any later run can finish what a killed one began.
+"""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from . import definition, edits, forecast, gate, ids, records, scheduler, verdicts
+from .crm_mon import CONTAINER
+from .errors import ClusterError
+from .lock import Lease
+from .progress import Request
+from .records import Rollover
+from .results import Event, Result
+from .session import Session, Task, timed_out
+from .snapshot import Resource, Snapshot
+from .verdicts import End, Step, Wait, failed, refused
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+
+def current(snapshot: Snapshot, bundle: str) -> Element:
+    assert snapshot.cib
+    return definition.of(snapshot.cib.element(bundle))
+
+
+def validate(session: Session, bundle: str, target: Element) -> End | None:
+    root = session.scheduler.copy()
+    element = next(each for each in root.iter("bundle") if each.get("id") == bundle)
+    for section in list(element.iterchildren(*definition.SECTIONS)):
+        element.remove(section)
+    element.extend(copy.deepcopy(section) for section in target)
+    try:
+        session.scheduler.actions(root)
+    except ClusterError as error:
+        if error.reason == "missing-tool":
+            return None if not session.pacemaker.live else refused(error.reason, error.message)
+        return refused(
+            "bad-definition", f"Pacemaker does not accept the new definition of {bundle}. Check its fields."
+        )
+    return None
+
+
+def hold(session: Session, lease: Lease, wanted: Callable[[], Element | End | None]) -> Task[End | None]:
+    """Make the bundle and its dependents unmanaged. `wanted` is asked for the target once it is our turn."""
+    name = lease.resource
+    request = Request(name)
+    timeout = _timeout(session.snapshot, name)
+
+    def calm(snapshot: Snapshot) -> End | Wait | None:
+        if verdict := lease.lost() or gate.hindrance(snapshot, request):
+            return verdict
+        planned = forecast.hosts(session.predictor(request)(None), name)
+        return Wait("Pacemaker is acting on it") if planned or _is_busy(snapshot, name) else None
+
+    deadline = time.monotonic() + timeout
+    while True:
+        snapshot = session.snapshot
+        assert snapshot.cib
+        dependents = sorted(snapshot.cib.constraints.dependents(name) & set(snapshot.cib.resources))
+        if not lease.mine and (rival := lease.rival(dependents)):
+            yield from lease.queue(rival)
+            deadline = time.monotonic() + timeout
+            continue
+        verdict = (
+            Wait("another run has a claim on its dependents") if lease.rival(dependents) else calm(snapshot)
+        )
+        if isinstance(verdict, Wait):
+            if time.monotonic() > deadline:
+                return timed_out(name, timeout, verdict)
+            session.say(Event(name, f"waiting: {verdict.why}", kind="phase"))
+            yield from session.pause(deadline)
+            continue
+        target = verdict or wanted()
+        if isinstance(target, End):
+            return target
+        fragments = [*edits.hold(snapshot.cib, name, [name, *dependents]), _begin(snapshot, name, target)]
+        if (yield from lease.write(fragments, covers=dependents)):
+            return None
+
+
+def finish(session: Session, lease: Lease, result: Result, spare: Collection[str] = ()) -> Task[End | None]:
+    """Write the target, absorb it, and lift the hold. Replicas on `spare` hosts may restart at once."""
+    name = lease.resource
+    timeout = _timeout(session.snapshot, name)
+    deadline = time.monotonic() + timeout
+    refreshed: dict[tuple[str, str], str] = {}  # by unit and node: the operation that the probe is to replace
+    while session.snapshot.has_edit(ids.HOLD, name):
+        snapshot = session.snapshot
+        if lost := lease.lost():
+            return lost
+        if time.monotonic() > deadline:
+            message = f"{name} is still unmanaged: its new definition was not absorbed in {timeout:g} s."
+            return End(
+                "timeout", "timeout", f"{message} When the cluster is well: pcmk-restart recover {name}"
+            )
+        session.say(Event(name, "absorbing its definition", kind="phase"))
+        rollover = snapshot.rollover(name)
+        probing = any(_last_key(snapshot, *place) in (None, key) for place, key in refreshed.items())
+        if name not in snapshot.resources:  # it has been deleted, but its dependents are still held
+            lease.lift(ids.HOLD)
+        elif snapshot.unsettled or not snapshot.quorum or probing or _is_busy(snapshot, name):
+            pass
+        elif rollover.target and not _is_written(session, lease, definition.unpack(rollover.target)):
+            result.changed = True
+        elif (victims := _victims(session, name, spare)) is None:
+            pass
+        elif not victims:
+            if rollover.target and not (yield from lease.write([_store(name, replace(rollover, target=""))])):
+                continue
+            lease.lift(ids.HOLD)
+        elif any((each.unit, each.node) in refreshed or each.unit in snapshot.guests for each in victims):
+            return (yield from _give_up(session, lease, result))
+        elif (yield from lease.write([_store(name, _with_running(snapshot, name, victims))])):
+            # From here on Pacemaker cannot tell which replicas are outdated; the record just written can.
+            for each in victims:
+                refreshed[each.unit, each.node] = _last_key(snapshot, each.unit, each.node) or ""
+                session.pacemaker.refresh(each.unit, each.node)
+                yield from session.write([])
+        yield from session.pause(deadline)
+    return None
+
+
+def take_over(session: Session, lease: Lease, owner: str, result: Result) -> Task[End | None]:
+    """Finish the change of `owner` that a dead run left."""
+    theirs = lease if owner == lease.resource else Lease(session, owner)
+    end = yield from theirs.acquire(_timeout(session.snapshot, owner))
+    if not end and session.snapshot.has_edit(ids.HOLD, owner):
+        session.note(result, f"Finishing the change of {owner}'s definition, which was cut short.")
+        result.changed = True
+        end = yield from finish(session, theirs, result)
+    if theirs is not lease:
+        theirs.release()
+    return end
+
+
+def go_back(session: Session, lease: Lease, hosts: Collection[str], result: Result) -> Task[End | None]:
+    name = lease.resource
+    session.say(Event(name, "putting the old definition back"))
+
+    def fragments() -> list[Element]:
+        cib = session.snapshot.cib
+        assert cib
+        held = [name, *sorted(cib.constraints.dependents(name) & set(cib.resources))]
+        return (
+            []
+            if lease.lost()
+            else [*edits.hold(cib, name, held), _store(name, _reverting(session.snapshot, name))]
+        )
+
+    if not (yield from session.persist(fragments)):
+        return failed("no-cluster", "the cluster took no write.")
+    return lease.lost() or (yield from finish(session, lease, result, hosts))
+
+
+def is_on_trial(snapshot: Snapshot, bundle: str, step: Step) -> bool:
+    """Whether this step is the first proof of a new definition on its host."""
+    rollover = snapshot.rollover(bundle)
+    if not rollover.previous or step.mechanism == verdicts.SWITCHOVER:
+        return False
+    now = definition.digest(current(snapshot, bundle))
+    return now != definition.digest(definition.unpack(rollover.previous)) and any(
+        replica.outdated or (not replica.ready and rollover.running.get(replica.site or "", now) != now)
+        for replica in step.replicas
+    )
+
+
+def passed(snapshot: Snapshot, bundle: str, hosts: Collection[str]) -> list[Element]:
+    """Strike off the hosts whose replica has been seen to work on the present definition."""
+    rollover, resource = snapshot.rollover(bundle), snapshot.resources.get(bundle)
+    proven = (
+        {r.host for r in resource.on(hosts) if r.ready and not r.outdated} if resource and hosts else set()
+    )
+    running = {host: digest for host, digest in rollover.running.items() if host not in proven}
+    if running == rollover.running or snapshot.has_edit(ids.HOLD, bundle):
+        return []
+    cleared = rollover.failed == definition.digest(current(snapshot, bundle))  # it was forced, and works now
+    previous, bad = rollover.previous if running else "", "" if cleared else rollover.failed
+    return [_store(bundle, replace(rollover, running=running, previous=previous, failed=bad))]
+
+
+def _begin(snapshot: Snapshot, bundle: str, target: Element | None) -> Element:
+    rollover, now = snapshot.rollover(bundle), current(snapshot, bundle)
+    # While replicas still run an older definition, that one remains the last that is known to be good.
+    unfinished = rollover.previous and any(
+        replica.outdated for replica in snapshot.resources[bundle].replicas
+    )
+    return _store(
+        bundle,
+        replace(
+            rollover,
+            running=rollover.running if unfinished else {},
+            before=definition.digest(now),
+            previous=rollover.previous if unfinished else definition.pack(now),
+            target="" if target is None else definition.pack(target),
+        ),
+    )
+
+
+def _reverting(snapshot: Snapshot, bundle: str) -> Rollover:
+    rollover, now = snapshot.rollover(bundle), definition.digest(current(snapshot, bundle))
+    before = rollover.before if snapshot.has_edit(ids.HOLD, bundle) else now
+    return replace(rollover, before=before, target=rollover.previous, failed=now)
+
+
+def _give_up(session: Session, lease: Lease, result: Result) -> Task[End]:
+    name = lease.resource
+    message = f"Pacemaker would restart every replica of {name} at once for this change, even after a probe."
+    rollover = session.snapshot.rollover(name)
+    if rollover.target == rollover.previous:
+        return failed("cannot-absorb", f"{message} It stays unmanaged: see docs/apply.md for the way out.")
+    problem = yield from go_back(session, lease, (), result)
+    return problem or failed(
+        "cannot-absorb", f"{message} The old definition is back. Make it in a maintenance window."
+    )
+
+
+def _is_written(session: Session, lease: Lease, target: Element) -> bool:
+    """If not, write the next section that differs. Under the hold, a half-written definition does no harm."""
+    cib = session.snapshot.cib
+    assert cib
+    element = cib.element(lease.resource)
+    ours = f"resources/bundle[meta_attributes/@id='{ids.of(ids.HOLD, lease.resource, lease.resource)}']"
+    for tag in definition.SECTIONS:
+        have, want = definition.of(element).find(tag), target.find(tag)
+        if have is None and want is not None:
+            session.pacemaker.write(lease.condition, edits.inside(element, want))
+        elif have is not None and want is None:
+            session.pacemaker.delete(lease.condition, [f"{ours}/{tag}"])
+        elif have is not None and want is not None and definition.fields(have) != definition.fields(want):
+            want.extend(copy.deepcopy(meta) for meta in element.iterfind(f"{tag}/meta_attributes"))
+            session.pacemaker.replace(lease.condition, f"{ours}/{tag}", want)
+        else:
+            continue
+        return False
+    return True
+
+
+def _victims(session: Session, bundle: str, spare: Collection[str]) -> list[forecast.Action] | None:
+    """What lifting the hold would restart in healthy replicas, outermost first. None while probes are due."""
+    root = session.scheduler.copy()
+    edits.remove(scheduler.configuration(root), edits.temporary(bundle, ids.HOLD))
+    actions = [action for action in session.scheduler.actions(root) if action.resource == bundle]
+    healthy = {r.host for r in session.snapshot.resources[bundle].replicas if r.ready and r.host not in spare}
+    if forecast.hosts(session.predictor(Request(bundle))(None), bundle, "probe"):
+        return None
+    starts = {(action.unit, action.node) for action in actions if action.operation == "start"}
+    restarts = [
+        a for a in actions if a.operation == "stop" and a.host in healthy and (a.unit, a.node) in starts
+    ]
+    return [action for action in restarts if CONTAINER.fullmatch(action.unit)] or restarts
+
+
+def _with_running(snapshot: Snapshot, bundle: str, victims: list[forecast.Action]) -> Rollover:
+    rollover = snapshot.rollover(bundle)
+    running = dict(rollover.running)
+    for replica in snapshot.resources[bundle].on([each.host for each in victims]):
+        last = snapshot.history(replica.units[0]).get(replica.host or "")
+        if replica.host and (replica.host not in running or (last and last.name == "start")):
+            running[replica.host] = rollover.before
+    return replace(rollover, running=running)
+
+
+def _is_busy(snapshot: Snapshot, bundle: str) -> bool:
+    parts = snapshot.resources[bundle].parts
+    return any(part.busy or any(op.pending for op in snapshot.history(part.id).values()) for part in parts)
+
+
+def _last_key(snapshot: Snapshot, unit: str, node: str) -> str | None:
+    last = snapshot.history(unit).get(node)
+    return last.key if last else None
+
+
+def _store(bundle: str, rollover: Rollover) -> Element:
+    return edits.record(records.rollover_id(bundle), rollover)
+
+
+def _timeout(snapshot: Snapshot, bundle: str) -> float:
+    return snapshot.resources.get(bundle, Resource).timeout

@@ -1,0 +1,192 @@
+"""What the operator sees: the status table, progress, plans and results."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+import click
+
+from ..results import Event, Report, Result, StepResult
+
+_COLOURS = {
+    **dict.fromkeys(("ready", "restarted", "unchanged", "planned"), "green"),
+    **dict.fromkeys(("failed", "blocked", "refused", "timeout", "error"), "red"),
+}
+_MECHANISMS = {
+    "token": "in place, by token",
+    "ban": "by a self-expiring ban",
+    "stop": "by a self-expiring stop",
+    "cleanup": "by clearing its failure",
+}
+
+
+class Progress:
+    """On a terminal, what is being waited for shares one live line. In a log, each event is a line."""
+
+    def __init__(self, verbosity: int) -> None:
+        self._verbosity = verbosity
+        self._live = _is_terminal(2) and os.environ.get("TERM") != "dumb" and verbosity == 0
+        self._phases: dict[str, tuple[str, float]] = {}
+        self._lock = threading.RLock()
+        self._ended = threading.Event()
+
+    def __enter__(self) -> Progress:
+        if self._live:
+            threading.Thread(target=self._tick, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        with self._lock:
+            self._phases.clear()
+            self._draw()
+
+    def show(self, event: Event) -> None:
+        if self._verbosity < {"warning": -1, "debug": 1}.get(event.kind, 0):
+            return
+        subject = f"{event.resource} on {event.node}" if event.node else event.resource
+        text = plain(f"{subject}: {'warning: ' * (event.kind == 'warning')}{event.text}")
+        with self._lock:
+            self._phases.pop(event.resource, None)
+            self._phases.pop("cluster", None)
+            if self._live and event.kind == "phase":
+                self._phases[event.resource] = text, time.monotonic()
+            else:
+                stamp = time.strftime("%H:%M:%S" if self._live else "%Y-%m-%dT%H:%M:%S%z")
+                line = click.style(text, fg="yellow") if event.kind == "warning" else text
+                _write("\r\x1b[K" * self._live + f"{stamp} {line if in_colour(2) else text}\n")
+            self._draw()
+
+    def _tick(self) -> None:
+        while not self._ended.wait(0.5):
+            with self._lock:
+                self._draw()
+
+    def _draw(self) -> None:
+        if self._live:
+            now = time.monotonic()
+            line = " | ".join(f"{text} ({now - since:.0f} s)" for text, since in self._phases.values())
+            with contextlib.suppress(OSError):
+                _write("\r\x1b[K" + line[: (os.get_terminal_size(2).columns or 80) - 1])
+
+
+def table(document: dict[str, Any]) -> str:
+    cluster, rows, remarks = (
+        document["cluster"],
+        [("RESOURCE", "KIND", "MODE", "STATE", "READY", "REPLICAS")],
+        [],
+    )
+    for each in document["resources"]:
+        replicas = each["replicas"]
+        by_role: dict[str, list[str]] = {}
+        for replica in sorted(
+            replicas, key=lambda replica: (replica["node"] is None, replica["role"], replica["node"] or "")
+        ):
+            role = "FAILED" if replica["failure"] else replica["role"]
+            by_role.setdefault(role, []).append(
+                replica["node"] or (replica["failure"] or {}).get("node", "-")
+            )
+        where = "; ".join(f"{role} {' '.join(nodes)}".rstrip(" -") for role, nodes in by_role.items())
+        ready = f"{sum(replica['ready'] is not False for replica in replicas)}/{len(replicas)}"
+        rows.append((each["id"], each["kind"], each["mode"] or "?", each["state"], ready, where))
+        remarks += _remarks(each)
+    rows = [tuple(map(plain, row)) for row in rows]  # type: ignore[misc]
+    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths)]
+        cells[3] = cells[3] if row is rows[0] else _coloured(row[3], cells[3])
+        lines.append("  ".join((*cells, row[5])))
+    nodes = [
+        f"{node['name']} is {'in maintenance' if node['maintenance'] else node['state'].replace('standby', 'in standby')}."
+        for node in cluster["nodes"]
+        if node["state"] != "online" or node["maintenance"]
+    ]
+    below = list(map(plain, dict.fromkeys((*cluster["warnings"], *nodes, *remarks))))
+    return "\n".join(lines + [""] * bool(below) + below)
+
+
+def results(report: Report, *, to_stdout: bool) -> None:
+    """What went wrong always goes to standard error."""
+    for result in report.results:
+        if to_stdout and result.outcome == "planned":
+            click.echo("\n".join(_plan(result)), color=in_colour(1))
+        elif to_stdout or not result.ok:
+            line = f"{_coloured(result.outcome, result.outcome)}: {plain(_titled(result))}"
+            click.echo(line, err=not result.ok, color=in_colour(1 if result.ok else 2))
+    if to_stdout and not report.results:
+        click.echo("Nothing to do.")
+
+
+def error(message: str) -> None:
+    click.echo(f"{_coloured('error', 'error')}: {plain(message)}", err=True, color=in_colour(2))
+
+
+def plain(text: str) -> str:
+    """An exit reason or a name must not be able to move the cursor or forge a line."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def in_colour(descriptor: int) -> bool:
+    return _is_terminal(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _remarks(resource: dict[str, Any]) -> list[str]:
+    name, run = resource["id"], resource["run"]
+    remarks = [obstacle["message"] for obstacle in resource["obstacles"]]
+    for failure in filter(None, (replica["failure"] for replica in resource["replicas"])):
+        remarks.append(f"{name} on {failure['node']}: {failure['operation']} failed: {failure['cause']}")
+    if resource["state"] != "ready":
+        remarks += [f"{name} is banned from {ban['node']} by {ban['id']}." for ban in resource["bans"][:5]]
+    if outdated := [replica["node"] for replica in resource["replicas"] if replica["outdated"]]:
+        remarks.append(f"{name} still runs its old definition on {', '.join(outdated)}.")
+    if resource["held"]:
+        remarks.append(f"{name} is held unmanaged while a bundle's definition changes.")
+    if run and run["state"] == "in-progress":
+        at = f", at {', '.join(map(str, run['restarting']))}" if run["restarting"] else ""
+        remarks.append(f"{name}: {run['command']} from {run['node']} is in progress{at}.")
+    elif run or resource["held"]:
+        what = f"{run['command']} from {run['node']}" if run else "a run"
+        remarks.append(f"{name}: {what} was cut short. Finish it with: pcmk-restart recover {name}")
+    return remarks
+
+
+def _titled(result: Result) -> str:
+    title = result.service or result.resource
+    return result.message if title in result.message else f"{title}: {result.message}"
+
+
+def _plan(result: Result) -> list[str]:
+    lines = [_titled(result), *(f"  {line}" for line in result.diff)]
+    lines += (f"  {number}. {_step(step)}" for number, step in enumerate(result.steps, 1))
+    lines += (f"  Note: {note}" for note in result.notes)
+    return [f"{_coloured('planned', 'planned')}: {plain(lines[0])}", *map(plain, lines[1:])]
+
+
+def _step(step: StepResult) -> str:
+    also = "".join(
+        f"; also {c['effect']} {c['resource']} on {', '.join(c['nodes'])}" for c in step.collateral
+    )
+    first = "move the primary away, then " * step.switchover
+    return f"{step.node or 'anywhere'} ({step.role}): {first}restart {_MECHANISMS[step.mechanism]}{also}"
+
+
+def _coloured(word: str, text: str) -> str:
+    return click.style(text, fg=_COLOURS.get(word, "yellow"))
+
+
+def _is_terminal(descriptor: int) -> bool:
+    stream = sys.stdout if descriptor == 1 else sys.stderr
+    return stream is not None and stream.isatty()
+
+
+def _write(text: str) -> None:
+    """A closed pipe or terminal must not end a restart half-way."""
+    with contextlib.suppress(OSError, AttributeError):
+        sys.stderr.write(text)
+        sys.stderr.flush()

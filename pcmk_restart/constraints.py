@@ -1,0 +1,115 @@
+"""What the CIB's constraints say about where resources may run, and which depend on which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from . import rules, values
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Resources are named by their top-level ids."""
+
+    invited: Mapping[str, set[str]]  # the nodes that a location constraint opens to a resource
+    exclusive: set[str]  # resources that run only where they are invited
+    bound_to: Mapping[str, set[str]]  # mandatory colocations: a resource, and those it must run with
+    repelled: set[str]  # resources that must stay away from another
+    followers: Mapping[str, set[str]]  # ordered after, or colocated with; a set of resources is one vertex
+
+    def dependents(self, resource: str) -> set[str]:
+        return _reachable(resource, self.followers) - {resource}
+
+    def needs(self, resource: str) -> set[str]:
+        """The resource, and all that it must run with."""
+        return _reachable(resource, self.bound_to)
+
+    def linked(self, resource: str) -> set[str]:
+        """The resource, and all that a chain of constraints ties to it, in either direction."""
+        both_ways = {leader: set(followers) for leader, followers in self.followers.items()}
+        for leader, followers in self.followers.items():
+            for follower in followers:
+                both_ways.setdefault(follower, set()).add(leader)
+        return _reachable(resource, both_ways)
+
+
+def parse(root: Element, facts: rules.Facts) -> Constraints:
+    tops = _tops(root)
+    nodes = _nodes(root, facts)
+    invited: dict[str, set[str]] = {}
+    bound_to: dict[str, set[str]] = {}
+    followers: dict[str, set[str]] = {}
+    exclusive: set[str] = set()
+    repelled: set[str] = set()
+
+    def named(names: Iterable[str | None]) -> set[str]:
+        return {top for name in names for top in tops.get(name or "", ())}
+
+    for each in root.iterfind("configuration/constraints/*"):
+        members = named(ref.get("id") for ref in each.iter("resource_ref"))
+        if each.tag == "rsc_location":
+            for resource in members | named([each.get("rsc")]):
+                invited.setdefault(resource, set()).update(_welcoming(each, nodes))
+                if each.get("resource-discovery") == "exclusive":
+                    exclusive.add(resource)
+        elif each.tag in ("rsc_order", "rsc_colocation"):
+            leaders = named([each.get("first"), each.get("with-rsc")])
+            others = named([each.get("then"), each.get("rsc")])
+            vertex = f" {each.get('id')}"  # no resource's id holds a space
+            followers[vertex] = members | others
+            for leader in members | leaders:
+                followers.setdefault(leader, set()).add(vertex)
+            score = values.score(each.get("score")) if each.tag == "rsc_colocation" else 0
+            if score == values.INFINITY:
+                for other in others:
+                    bound_to.setdefault(other, set()).update(leaders)
+            elif score == -values.INFINITY:
+                repelled.update(members | others)
+    return Constraints(invited, exclusive, bound_to, repelled, followers)
+
+
+def _tops(root: Element) -> dict[str, set[str]]:
+    """The top-level resources behind each name that a constraint may use: ids, templates and tags."""
+    tops: dict[str, set[str]] = {}
+    for top in root.iterfind("configuration/resources/*"):
+        for each in top.iter("primitive", "group", "clone", "master", "bundle"):
+            for name in filter(None, (each.get("id"), each.get("template"))):
+                tops.setdefault(name, set()).add(top.get("id", ""))
+    tags = {
+        tag.get("id", ""): {top for ref in tag for top in tops.get(ref.get("id", ""), ())}
+        for tag in root.iterfind("configuration/tags/tag")
+    }
+    return {**tags, **tops}
+
+
+def _nodes(root: Element, facts: rules.Facts) -> dict[str, rules.Facts]:
+    attributes: dict[str, dict[str, str]] = {}
+    for node in (*root.iterfind("configuration/nodes/node"), *root.iterfind("status/node_state")):
+        name = node.get("uname") or node.get("id", "")
+        known = attributes.setdefault(name, {"#uname": name, "#id": node.get("id", ""), "#kind": "cluster"})
+        if node.get("type") == "remote" or node.get("remote_node") == "true":
+            known["#kind"] = "remote"
+        for owner in (node, node.find("transient_attributes")):
+            known.update(rules.table(owner, "instance_attributes", facts))
+    return {name: replace(facts, node=known) for name, known in attributes.items()}
+
+
+def _welcoming(location: Element, nodes: Mapping[str, rules.Facts]) -> set[str]:
+    if (node := location.get("node")) is not None:
+        return {node} if values.score(location.get("score")) >= 0 else set()
+    positive = [rule for rule in location.iterchildren("rule") if values.score(rule.get("score")) >= 0]
+    return {name for name, facts in nodes.items() if any(rules.holds(rule, facts) for rule in positive)}
+
+
+def _reachable(start: str, edges: Mapping[str, set[str]]) -> set[str]:
+    seen, todo = {start}, [start]
+    while todo:
+        new = edges.get(todo.pop(), set()) - seen
+        seen |= new
+        todo += new
+    return {name for name in seen if not name.startswith(" ")}

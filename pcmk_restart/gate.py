@@ -1,0 +1,220 @@
+"""Whether a step is safe now. "Not yet" is a Wait; "cannot become safe" is a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from . import forecast, guards, verdicts
+from .forecast import TAKE_DOWN, Forecast, Predict
+from .progress import Progress, Request
+from .snapshot import Replica, Resource, Snapshot
+from .values import PROMOTED, UNPROMOTED
+from .verdicts import Collateral, End, Step, Wait, refused
+
+
+def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
+    """What stops any work on the resource, before a step and during one. No option overrides these."""
+    resource = snapshot.resources.get(request.resource)
+    if resource is None:
+        return refused("orphaned", f"{request.resource} has been removed from the cluster.")
+    first = resource.members.index(request.member) if request.member in resource.members else 0
+    for obstacle in resource.obstacles:
+        if obstacle.host and request.hosts and obstacle.host not in request.hosts:
+            continue
+        if obstacle.member in resource.members:
+            # A disabled member stops those after it; an unmanaged one holds up those before it.
+            position = resource.members.index(obstacle.member)
+            if position > first if obstacle.reason == "disabled" else position < first:
+                continue
+        return refused(obstacle.reason, obstacle.message)
+    if request.member and resource.kind == "clone" and request.options.strategy == "rolling":
+        return refused(
+            "member-of-clone",
+            f"Pacemaker cannot stop {request.member} on one node without the members before it. "
+            f"Restart {resource.id} instead, or add --strategy all-at-once.",
+        )
+    if snapshot.dc is not None and not snapshot.quorum:
+        return refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+    for node in snapshot.nodes.values():
+        if node.state == "unclean" and not node.container and snapshot.dc is not None and not request.lenient:
+            return refused(
+                "unclean-node",
+                f"{node.name} is unclean, so nobody knows what runs there. Let fencing finish, or if the "
+                f"node is really off: stonith_admin --confirm {node.name}",
+            )
+    return Wait(snapshot.unsettled) if snapshot.unsettled else None
+
+
+def check(
+    snapshot: Snapshot,
+    resource: Resource,
+    request: Request,
+    progress: Progress,
+    step: Step,
+    predict: Predict,
+    *,
+    planning: bool = False,
+) -> Step | Wait | End:
+    """The step, with its collateral and notes, if it may go ahead."""
+    after = () if step.mechanism == verdicts.PROVE else predict(step)
+    # The second simulation tells our effects from what Pacemaker would do anyway. It is not needed in
+    # mid-run if the first shows nothing but the step itself.
+    alone = progress.done and after and all(a.resource == resource.id and a.host in step.hosts for a in after)
+    before = () if alone and all(replica.ready for replica in step.replicas) else predict(None) or ()
+    gate = _Gate(snapshot, resource, request, progress, step, before, after)
+    notes, waiting = [], None
+    for objection in gate.objections():
+        if isinstance(objection, str):
+            notes.append(objection)
+        elif isinstance(objection, End):
+            if not request.lenient:
+                return objection
+            notes.append(f"Going ahead all the same: {objection.message}")
+        elif planning:
+            notes.append(f"Would wait first: {objection.why}.")
+        elif not (request.lenient and objection.idle):
+            waiting = waiting or objection
+    return waiting or replace(step, collateral=gate.collateral, notes=tuple(notes))
+
+
+@dataclass(frozen=True)
+class _Gate:
+    snapshot: Snapshot
+    resource: Resource
+    request: Request
+    progress: Progress
+    step: Step
+    before: Forecast  # what Pacemaker is about to do in any case
+    after: Forecast | None  # and with the step
+
+    @property
+    def collateral(self) -> tuple[Collateral, ...]:
+        return forecast.collateral(self.after or (), self.before, self.resource.id)
+
+    def objections(self) -> Iterator[End | Wait | str]:
+        """A string is a note for the operator."""
+        resource, step = self.resource, self.step
+        underway = [
+            action
+            for action in self.before
+            if action.resource == resource.id
+            and (
+                action.host in step.hosts
+                or resource.single
+                or (resource.has_primary and action.operation in ("promote", "demote"))
+            )
+        ]
+        if underway:
+            yield Wait(f"Pacemaker is about to {underway[0].operation} it on {underway[0].host}")
+        if step.mechanism == verdicts.PROVE:
+            return
+        yield from self._guards()
+        if self.request.options.strategy == "rolling":
+            taken = [replica for replica in step.replicas if replica.ready]
+            cascade = forecast.hosts(self.after, resource.id, "stop") - forecast.hosts(
+                self.before, resource.id
+            )
+            taken += [r for r in resource.replicas if r.ready and r.host in cascade - set(step.hosts)]
+            yield from self._budget(resource, taken)
+        if self.after is None:
+            yield "Effects on other resources are not predicted: that needs the CIB and crm_simulate."
+        else:
+            yield from self._dependents()
+            if not underway and not any(replica.busy for replica in resource.replicas):
+                yield from self._switchover() if step.mechanism == verdicts.SWITCHOVER else self._effect()
+
+    def _guards(self) -> Iterator[End | str]:
+        for guard in guards.triggered(self.resource, self.request.options, list(self.step.replicas)):
+            if guard.reason and not self.request.options.force:
+                yield refused(guard.reason, f"{guard.message} --force overrides this.")
+            else:
+                yield guard.message
+
+    def _budget(self, resource: Resource, taken: list[Replica]) -> Iterator[End | Wait]:
+        if not taken:  # what is down already can always be restarted
+            return
+        stopping = forecast.hosts(
+            self.before, resource.id, *(("stop",) if resource.has_primary else TAKE_DOWN)
+        )
+        down = [r for r in resource.replicas if r not in taken and (not r.ready or r.host in stopping)]
+        budget = self.request.options.max_unavailable
+        if len(taken) + len(down) <= budget:
+            return
+        coming = forecast.hosts(self.before, resource.id, "start", "promote", "probe")
+        arrivals = len(coming - {replica.site for replica in resource.replicas})
+        lost = [
+            r for r in down if not (r.busy or r.site in coming or (r.role == UNPROMOTED and not r.failed))
+        ]
+        lost = [r for r in lost if r.host] + [r for r in lost if not r.host][arrivals:]
+        if len(taken) + len(lost) <= budget:
+            idle = not coming and not any(replica.busy for replica in down)
+            yield Wait(f"{resource.id} {_down(resource, next(r for r in down if r not in lost))}", idle)
+            return
+        because = "; ".join(dict.fromkeys(f"it {_down(resource, replica)}" for replica in lost))
+        yield refused(
+            "would-exceed-unavailable",
+            f"Restarting {self.resource.id} on {', '.join(self.step.hosts)} would leave "
+            f"{len(taken) + len(lost)} of {len(resource.replicas)} replicas of {resource.id} down"
+            + (f": {because}. Mend that first, or allow" if lost else ". Allow")
+            + f" it with --max-unavailable {len(taken) + len(lost)}.",
+        )
+
+    def _dependents(self) -> Iterator[End | Wait]:
+        options = self.request.options
+        for each in self.collateral:
+            other = self.snapshot.resources.get(each.resource)
+            follows_primary = each.effect == "demote" and other is not None and other.has_primary
+            if other is None or other.single or follows_primary or options.allow_collateral:
+                continue
+            if set(each.nodes) - set(self.step.hosts) or len(each.nodes) > options.max_unavailable:
+                yield refused(
+                    "collateral",
+                    f"Restarting {self.resource.id} on {', '.join(self.step.hosts)} would also {each}. "
+                    "A clone follows node by node only with interleave=true. "
+                    "To accept this, add --allow-collateral.",
+                )
+            else:
+                yield from self._budget(other, [replica for replica in other.on(each.nodes) if replica.ready])
+
+    def _switchover(self) -> Iterator[End | Wait | str]:
+        name, host = self.resource.id, self.step.hosts[0]
+        if heirs := forecast.hosts(self.after, name, "promote") - {host}:
+            yield f"By the present scores {min(heirs)} takes over; the agent may change them."
+        elif self.progress.done:  # a replica that has just started gets its score a little later
+            yield Wait(f"no other replica has a promotion score to take over from {host}", idle=True)
+        else:
+            yield refused(
+                "no-peer-to-promote",
+                f"No other replica of {name} can take over from {host}: none has a positive promotion score "
+                "and is allowed the role. Accept a moment without a primary with --primary in-place.",
+            )
+
+    def _effect(self) -> Iterator[End | str]:
+        resource = self.resource
+        healthy = {replica.host for replica in self.step.replicas if replica.host and replica.ready}
+        if unmoved := healthy - forecast.hosts(self.after, resource.id, "stop"):
+            yield refused(
+                "would-not-stop",
+                f"Pacemaker would not stop {resource.id} on {min(unmoved)}: something that depends on it is "
+                "unmanaged or blocked. See: pcmk-restart status",
+            )
+        elif not forecast.hosts(self.after, resource.id, "start") and healthy:
+            yield refused(
+                "would-not-return",
+                f"Pacemaker would stop {resource.id} and not start it again. "
+                f"See why with: crm_resource --why --resource {resource.id}",
+            )
+        if resource.mode == "promotable" and any(replica.role == PROMOTED for replica in self.step.replicas):
+            yield "Promotion depends on scores that the agent sets, which the scheduler cannot foresee."
+
+
+def _down(resource: Resource, replica: Replica) -> str:
+    if replica.failures:
+        failure = replica.failures[0]
+        return f"has failed on {replica.site or failure.node} ({failure.cause})"
+    if replica.host:
+        return f"is {'about to stop' if replica.ready else replica.role.lower()} on {replica.host}"
+    causes = [f"{node.name} is {node.condition}" for node in resource.absent]
+    causes += [f"{ban.id} bans it from {ban.node}" for ban in resource.bans if not ban.promoted_only]
+    return "has a replica stopped" + (f" ({', '.join(causes[:4])})" if causes else "")

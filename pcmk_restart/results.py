@@ -1,0 +1,66 @@
+"""What a command came to: the public values behind the JSON output."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+SCHEMA = 1
+_EXIT_CODES = {"failed": 1, "timeout": 4, "refused": 3}  # the worst first
+
+
+@dataclass(frozen=True)
+class Event:
+    """Progress, for whoever is watching."""
+
+    resource: str
+    text: str
+    node: str | None = None
+    kind: str = "info"  # info, warning, debug, or phase: what is being waited for, until the next event
+
+
+@dataclass(frozen=True)
+class StepResult:
+    node: str | None
+    seconds: float | None  # None in a plan
+    mechanism: str
+    role: str  # before the restart
+    switchover: bool = False
+    moved_to: str | None = None
+    collateral: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    resource: str
+    outcome: str = "skipped"
+    reason: str | None = "not-reached"
+    message: str = "Not reached, because the run ended before it."
+    steps: list[StepResult] = field(default_factory=list)
+    changed: bool = False
+    notes: list[str] = field(default_factory=list)
+    service: str | None = None  # its name in the manifest
+    because: list[str] = field(default_factory=list)  # why a restart was owed: config, definition or image
+    diff: list[str] = field(default_factory=list)  # of the bundle's definition
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome not in _EXIT_CODES
+
+
+@dataclass
+class Report:
+    results: list[Result]
+    error_code: int = 0  # of the error or signal that ended the command early
+
+    @property
+    def changed(self) -> bool:
+        return any(result.changed for result in self.results)
+
+    @property
+    def exit_code(self) -> int:
+        outcomes = {result.outcome for result in self.results}
+        return self.error_code or next((code for name, code in _EXIT_CODES.items() if name in outcomes), 0)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, "changed": self.changed, "results": [asdict(each) for each in self.results]}
