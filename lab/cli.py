@@ -53,7 +53,7 @@ def reset(options: argparse.Namespace) -> int:
 
 
 def down(options: argparse.Namespace) -> int:
-    rack.Rack(options.name).stop()
+    Cluster(options.name).down()
     return 0
 
 

@@ -78,7 +78,11 @@ class Cluster:
             raise
 
     def down(self) -> None:
-        self.rack.stop()
+        try:
+            if self.rack.up:
+                self._each(Node.power_off, self._installed())
+        finally:
+            self.rack.stop()
 
     def reset(self) -> None:
         """Replace every node by a new one. That is as quick as stopping resources, and misses nothing."""

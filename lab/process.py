@@ -25,6 +25,11 @@ def _stat(pid: int) -> list[str] | None:
         return None
 
 
+def _processes() -> dict[int, list[str]]:
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return {pid: stat for pid in pids if (stat := _stat(pid))}
+
+
 @dataclass(frozen=True)
 class Init:
     """The first process of a PID namespace. When it ends, the kernel ends all the others."""
@@ -55,9 +60,18 @@ class Init:
 
     def kill(self) -> None:
         if self.alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+            # The namespace cannot end while a stopped nsenter fails to collect its child.
+            stopped = [pid for pid, stat in _processes().items() if stat[STATE] == "T" and self._holds(pid)]
+            for pid, number in [(self.pid, signal.SIGKILL), *((pid, signal.SIGCONT) for pid in stopped)]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
         until(self._gone, 60, f"process {self.pid} to end", every=0.02)
+
+    def _holds(self, pid: int) -> bool:
+        try:
+            return os.path.samefile(f"/proc/{pid}/ns/mnt", f"/proc/{self.pid}/ns/mnt")
+        except OSError:
+            return False
 
     def _gone(self) -> bool:
         # It becomes a zombie only after everything else in its namespace has ended.
@@ -81,5 +95,4 @@ class Program(subprocess.Popen[str]):
 
     def _children(self) -> list[int]:
         # Not every kernel has /proc/PID/task/PID/children.
-        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-        return [pid for pid in pids if (stat := _stat(pid)) and int(stat[PARENT]) == self.pid]
+        return [pid for pid, stat in _processes().items() if int(stat[PARENT]) == self.pid]

@@ -20,8 +20,9 @@ class Status:
 
     @property
     def online(self) -> set[str]:
+        """Cluster and remote nodes, but not the guests of bundles."""
         nodes = self.root.iterfind("nodes/node[@online='true'][@pending='false'][@unclean='false']")
-        return {node.attrib["name"] for node in nodes}
+        return {node.attrib["name"] for node in nodes if "id_as_resource" not in node.attrib}
 
     def roles(self, resource: str) -> list[tuple[str, str]]:
         """The host and role of each healthy instance of a top-level resource."""

@@ -136,7 +136,7 @@ def test_signals_reach_a_spawned_program(cluster: Cluster) -> None:
 
 
 def test_nodes_leave_and_come_back(cluster: Cluster) -> None:
-    cluster.add("proxy-bundle")
+    cluster.add("proxy-bundle", "mq-bundle")
     for node, leave, come_back in [
         ("node-0", cluster.stop_node, cluster.start_node),
         ("node-1", cluster.kill_node, cluster.boot_node),
@@ -146,8 +146,9 @@ def test_nodes_leave_and_come_back(cluster: Cluster) -> None:
         cluster.until(lambda node=node: cluster.status().online == set(cluster.nodes) - {node})
         cluster.until(lambda node=node: node not in cluster.journal().serving("proxy-bundle"))
         come_back(node)
-        cluster.wait_serving("proxy-bundle")
+        cluster.wait_serving("proxy-bundle", "mq-bundle")
         assert cluster.journal().serving("proxy-bundle") == set(cluster.nodes)
+        assert cluster.journal().serving("mq-bundle") == set(cluster.nodes)
 
 
 def test_a_reset_undoes_everything(cluster: Cluster) -> None:
@@ -155,6 +156,7 @@ def test_a_reset_undoes_everything(cluster: Cluster) -> None:
     cluster.fault("single", stop="fail")
     cluster.ask("crm_attribute", "--name", "maintenance-mode", "--update", "true")
     left_running = cluster.spawn("node-0", "sleep", "600")
+    left_running.send_signal(signal.SIGSTOP)
     cluster.kill_node("node-1")
     cluster.cut_off("node-2")
 
