@@ -1,4 +1,4 @@
-"""Join crm_mon's view and the CIB into classified resources: for each replica its host, container and service."""
+"""Join crm_mon's view and the CIB into classified resources and replicas: host, container, service."""
 
 from __future__ import annotations
 

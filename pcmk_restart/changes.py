@@ -57,7 +57,7 @@ def short_digest(words: Iterable[str]) -> str:
 def started_since(
     snapshot: Snapshot, replica: Replica, config: Config, *, by_init: bool, ask_engine: bool
 ) -> bool:
-    """Whether its start is known to have begun after the files last changed. `by_init`: init has just caused it."""
+    """Whether its start is known to have begun after the files last changed. `by_init`: init caused it."""
     if not config.watched:
         return True
     starts = [snapshot.history(unit).get(replica.host or "") for unit in replica.units]

@@ -101,7 +101,9 @@ def combined(fragments: Iterable[Element], into: Element | None = None) -> Eleme
     for fragment in fragments:
         result.attrib.update(dict(fragment.items()))
         for child in fragment:
-            twin = next((e for e in result.iterchildren(child.tag) if e.get("id") == child.get("id")), None)
+            twin = next(
+                (e for e in result.iterchildren(str(child.tag)) if e.get("id") == child.get("id")), None
+            )
             if twin is None:
                 result.append(copy.deepcopy(child))
             else:

@@ -140,8 +140,9 @@ class Pacemaker:
                 ) from None
             raise InputError(
                 "bad-file",
-                f"{documents.label(cib_file)} is not a CIB that this machine's Pacemaker can read: it is invalid, "
-                "or from a newer version. Check it with crm_verify, or add crm_mon's XML with --crm-mon.",
+                f"{documents.label(cib_file)} is not a CIB that this machine's Pacemaker can read: it is "
+                "invalid, or from a newer version. Check it with crm_verify, or add crm_mon's XML with "
+                "--crm-mon.",
             ) from None
 
     def _status_of(self, data: bytes) -> Element:

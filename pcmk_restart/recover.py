@@ -59,8 +59,10 @@ def _recover(session: Session, result: Result, health: tuple[str, ...]) -> Task[
     yield from session.settle()
     while rival := lease.rival():
         if lease.saw_renewal:
-            message = f"{rival.command} from {rival.node} is still at work. To stop it: pcmk-restart cancel {rival.resource}"
-            return End("skipped", "in-progress", message)
+            message = f"{rival.command} from {rival.node} is still at work."
+            return End(
+                "skipped", "in-progress", f"{message} To stop it: pcmk-restart cancel {rival.resource}"
+            )
         yield from lease.queue(rival)
     dead, owner = lease.stored, session.snapshot.holder(name)
     if not (dead or owner or name in _unfinished(session.snapshot)):

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import absorb, edits, gate, health, ids, plan, records, verdicts, wait
 from .lock import Lease
@@ -34,7 +34,7 @@ class Rollout:
         amend: Callable[[records.Note], records.Note] = lambda note: note,
         veto: Callable[[], End | None] = lambda: None,
     ) -> None:
-        """`amend` changes a replica's note in the write that restarts it; `veto` is asked before each step."""
+        """`amend` changes a replica's note in the write that restarts it; `veto` is asked at each step."""
         self.session, self.request, self.result = session, request, result
         self.lease = lease or Lease(session, request.resource)
         self._progress, self._amend, self._veto = progress, amend, veto
@@ -317,7 +317,7 @@ class Rollout:
         cause = (
             "Did a refresh swallow the token? Run this again."
             if step.mechanism == verdicts.TOKEN
-            else f"Our edit expires by the clock of the DC, {self.snapshot.dc}: check that it agrees with this node's."
+            else f"Our edit expires by the clock of {self.snapshot.dc}, the DC: does it agree with this node's?"
         )
         return failed("no-effect", f"Pacemaker is idle, and has not stopped {where}. {cause}")
 
@@ -329,7 +329,7 @@ class Rollout:
         changed = ((host, change(note, host), note) for host, note in pairs)
         return [edits.record(records.note_id(name, host), new) for host, new, old in changed if new != old]
 
-    def _journal(self, hosts: Iterable[str]) -> dict[str, object]:
+    def _journal(self, hosts: Iterable[str]) -> dict[str, Any]:
         return {"hosts": list(hosts), "request": self.request.dump(), "progress": self.progress.dump()}
 
     def _add_steps(self, step: Step, seconds: float | None, moved: tuple[str, ...]) -> None:
@@ -347,7 +347,7 @@ class Rollout:
 
     def _constraint_notes(self) -> list[str]:
         return [
-            f"The constraint {ban.id} keeps it {'from promotion on' if ban.promoted_only else 'off'} {ban.node}."
+            f"The constraint {ban.id} keeps it {'unpromoted on' if ban.promoted_only else 'off'} {ban.node}."
             for ban in self.snapshot.resources[self.request.resource].bans[:5]
         ]
 

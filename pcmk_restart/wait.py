@@ -1,4 +1,4 @@
-"""Is it ready, not yet, or hopeless: after a step of ours, and for `pcmk-restart wait`. No I/O and no clock."""
+"""Is it ready, not yet, or hopeless: after a step of ours, and for `wait`. No I/O and no clock."""
 
 from __future__ import annotations
 
@@ -156,7 +156,8 @@ def _promotion(resource: Resource, replica: Replica) -> Wait | End:
         return failed(
             "member-missing",
             f"{resource.id} has started on {replica.host}, but after a full stop it waits for every member, "
-            f"and the one on {peer.site} has failed. Recover them together: pcmk-restart restart {resource.id}",
+            f"and the one on {peer.site} has failed. Recover them together: "
+            f"pcmk-restart restart {resource.id}",
         )
     return Wait("waiting for promotion", idle=True)
 

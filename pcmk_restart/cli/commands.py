@@ -26,7 +26,7 @@ class _Globals:
     verbosity: int
 
 
-class _Duration(click.ParamType):
+class _Duration(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     name = "duration"
 
     def __init__(self, *, zero: bool) -> None:
@@ -172,6 +172,7 @@ def status(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
 @click.pass_obj
 def restart(
     given: _Globals,
+    /,
     resources: tuple[str, ...],
     nodes: tuple[str, ...],
     local: bool,
@@ -214,7 +215,7 @@ def restart(
 @_timeout
 @_json
 @click.pass_obj
-def wait(given: _Globals, resource: str, as_json: bool, **options: Any) -> int:
+def wait(given: _Globals, /, resource: str, as_json: bool, **options: Any) -> int:
     """Wait until a resource is ready, and give up early if it cannot be."""
     return _report(given, [resource], as_json, lambda cluster: cluster.wait(resource, **options))
 
@@ -234,7 +235,7 @@ def wait(given: _Globals, resource: str, as_json: bool, **options: Any) -> int:
 @_dry_run
 @_json
 @click.pass_obj
-def apply(given: _Globals, manifest: str, as_json: bool, **options: Any) -> int:
+def apply(given: _Globals, /, manifest: str, as_json: bool, **options: Any) -> int:
     """Run init commands, then restart on this node what has changed."""
     return _report(given, [manifest], as_json, lambda cluster: cluster.apply(manifest, **options))
 

@@ -103,7 +103,7 @@ def table(document: dict[str, Any]) -> str:
         cells[3] = cells[3] if row is rows[0] else _coloured(row[3], cells[3])
         lines.append("  ".join((*cells, row[5])))
     nodes = [
-        f"{node['name']} is {'in maintenance' if node['maintenance'] else node['state'].replace('standby', 'in standby')}."
+        f"{node['name']} is {'in maintenance' if node['maintenance'] else _condition(node['state'])}."
         for node in cluster["nodes"]
         if node["state"] != "online" or node["maintenance"]
     ]
@@ -134,6 +134,10 @@ def plain(text: str) -> str:
 
 def in_colour(descriptor: int) -> bool:
     return _is_terminal(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _condition(state: str) -> str:
+    return "in standby" if state == "standby" else state
 
 
 def _remarks(resource: dict[str, Any]) -> list[str]:
