@@ -62,7 +62,7 @@ def check(
     # mid-run if the first shows nothing but the step itself.
     alone = progress.done and after and all(a.resource == resource.id and a.host in step.hosts for a in after)
     before = () if alone and all(replica.ready for replica in step.replicas) else predict(None) or ()
-    gate = _Gate(snapshot, resource, request, progress, step, before, after)
+    gate = _Gate(snapshot, resource, request, progress, step, before, after, planning)
     notes, waiting = [], None
     for objection in gate.objections():
         if isinstance(objection, str):
@@ -87,6 +87,7 @@ class _Gate:
     step: Step
     before: Forecast  # what Pacemaker is about to do in any case
     after: Forecast | None  # and with the step
+    planning: bool
 
     @property
     def collateral(self) -> tuple[Collateral, ...]:
@@ -180,7 +181,8 @@ class _Gate:
     def _switchover(self) -> Iterator[End | Wait | str]:
         name, host = self.resource.id, self.step.hosts[0]
         if heirs := forecast.hosts(self.after, name, "promote") - {host}:
-            yield f"By the present scores {min(heirs)} takes over; the agent may change them."
+            if self.planning:
+                yield f"By the present scores {min(heirs)} takes over; the agent may change them."
         elif self.progress.done:  # a replica that has just started gets its score a little later
             yield Wait(f"no other replica has a promotion score to take over from {host}", idle=True)
         else:
@@ -205,7 +207,7 @@ class _Gate:
                 f"Pacemaker would stop {resource.id} and not start it again. "
                 f"See why with: crm_resource --why --resource {resource.id}",
             )
-        if resource.mode == "promotable" and any(replica.role == PROMOTED for replica in self.step.replicas):
+        if self.planning and any(replica.role == PROMOTED for replica in self.step.replicas):
             yield "Promotion depends on scores that the agent sets, which the scheduler cannot foresee."
 
 

@@ -20,12 +20,11 @@ if TYPE_CHECKING:
 
 _PATIENCE = 30.0  # seconds for one call to the cluster
 _OFFLINE_PATIENCE = 600.0  # the scheduler needs minutes for thousands of resources
-_USAGE, _NOT_FOUND = 64, 105
+_USAGE, _NOT_CONNECTED, _NOT_FOUND = 64, 102, 105
 _TROUBLE = {
     4: ("no-privileges", "Pacemaker denied access. Run this as root, or as a member of the group haclient."),
     76: ("old-tools", "Pacemaker's tools here are older than the cluster. Install the cluster's version."),
     78: ("invalid-cib", "Pacemaker's tools here do not accept this CIB. Check it with: crm_verify -V"),
-    102: ("no-cluster", "Pacemaker is not running on this node. Start it, or run this on another node."),
     124: ("no-cluster", "Pacemaker does not answer. Check the cluster with: crm_mon -1"),
 }
 # Without quorum a node still accepts writes, and its copy may then replace the cluster's when it rejoins.
@@ -189,6 +188,10 @@ class Pacemaker:
             ) from None
         if done.returncode in (0, *ok):
             return done
+        if done.returncode == _NOT_CONNECTED:
+            from . import ipc
+
+            raise ipc.diagnose()
         if done.returncode in _TROUBLE:
             raise ClusterError(*_TROUBLE[done.returncode])
         # What follows the first line, or a "<", may be a dump of the CIB.

@@ -77,7 +77,8 @@ def remaining(resource: Resource, request: Request, progress: Progress) -> list[
             if options.primary == "switchover":
                 steps.append(Step(verdicts.SWITCHOVER, tuple(replicas)))
             if options.primary != "skip":
-                steps.append(_restart(resource, request, replicas))
+                step = _restart(resource, request, replicas)
+                steps.append(replace(step, after_switchover=options.primary == "switchover"))
         elif _may_join(steps, progress) and len(steps[-1].replicas) + len(replicas) <= spare:
             steps[-1] = _restart(resource, request, [*steps[-1].replicas, *replicas])
         else:

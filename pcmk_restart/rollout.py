@@ -14,7 +14,7 @@ from .progress import Progress, Request
 from .results import Event, Result, StepResult
 from .session import Session, Task, timed_out
 from .snapshot import Replica, Snapshot
-from .verdicts import End, Step, Wait, failed, refused
+from .verdicts import Collateral, End, Step, Wait, failed, refused
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -39,7 +39,8 @@ class Rollout:
         self.lease = lease or Lease(session, request.resource)
         self._progress, self._amend, self._veto = progress, amend, veto
         self._previewed = False
-        self._switched: tuple[str, ...] = ()
+        self._switched: tuple[str, ...] = ()  # the hosts that our switchover keeps unpromoted
+        self._moved_along: tuple[Collateral, ...] = ()  # what followed the primary
         self.observe()
 
     @property
@@ -261,7 +262,7 @@ class Rollout:
     def _proven(self, step: Step, replicas: tuple[Replica, ...], seconds: float) -> Task[None]:
         hosts = tuple(replica.host for replica in replicas if replica.host)
         if step.mechanism == verdicts.SWITCHOVER:
-            self._switched = step.hosts
+            self._add_steps(step, None, ())
             self._say(step, f"{', '.join(hosts)} is the primary after {seconds:.1f} s")
             return
         self._progress = replace(self.progress, done=self.progress.done | {*step.hosts, *hosts})
@@ -317,7 +318,7 @@ class Rollout:
         cause = (
             "Did a refresh swallow the token? Run this again."
             if step.mechanism == verdicts.TOKEN
-            else f"Our edit expires by the clock of {self.snapshot.dc}, the DC: does it agree with this node's?"
+            else f"Our edit expires by the clock of {self.snapshot.dc}, the DC: does ours agree with it?"
         )
         return failed("no-effect", f"Pacemaker is idle, and has not stopped {where}. {cause}")
 
@@ -334,9 +335,10 @@ class Rollout:
 
     def _add_steps(self, step: Step, seconds: float | None, moved: tuple[str, ...]) -> None:
         if step.mechanism == verdicts.SWITCHOVER:
-            self._switched = step.hosts
+            self._switched, self._moved_along = step.hosts, step.collateral
         elif step.mechanism != verdicts.PROVE:
-            collateral = [asdict(each) for each in step.collateral]
+            collateral = [asdict(each) for each in dict.fromkeys((*self._moved_along, *step.collateral))]
+            self._moved_along = ()
             for each in step.replicas:
                 switched = each.site in self._switched
                 role = "Promoted" if switched else each.role

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from . import edits, forecast, ids, verdicts
@@ -13,7 +13,7 @@ from .errors import ClusterError
 from .forecast import Forecast
 from .pacemaker import Pacemaker
 from .progress import Request
-from .snapshot import Snapshot
+from .snapshot import Resource, Snapshot
 from .verdicts import Step
 
 if TYPE_CHECKING:
@@ -53,17 +53,29 @@ class Scheduler:
             return self.actions(cib.root)
         resource = self.snapshot.resources[request.resource]
         root = self.copy()
-        # crm_simulate takes the time from a scheduler's saved input, and a big cluster's takes a while.
-        fragments = edits.for_step(cib, resource, request, step, "simulated", time.time() + 86400)
-        edits.combined(fragments, configuration(root))
+
+        def make(each: Step) -> None:
+            # A big cluster's simulation takes a while, and the edit must not expire meanwhile.
+            fragments = edits.for_step(cib, resource, request, each, "simulated", time.time() + 86400)
+            edits.combined(fragments, configuration(root))
+
+        if step.after_switchover:
+            make(Step(verdicts.SWITCHOVER, step.replicas))
+            root = self._execute(root)[1]
+        make(step)
         _forget(root, step.cleanup)
         if step.mechanism not in (verdicts.BAN, verdicts.STOP):
             return self.actions(root)
         # Some dependents restart only when the resource starts again, so simulate the lifting too.
-        graph, stopped = self._pacemaker.simulate(root, execute=True)
-        assert stopped is not None
+        stopping, stopped = self._execute(root)
         edits.remove(configuration(stopped), edits.temporary(resource.id, ids.DOWN))
-        return forecast.parse(graph, self.snapshot) + self.actions(stopped)
+        _drop_scores(stopped, resource, step.hosts)
+        return stopping + self.actions(stopped)
+
+    def _execute(self, root: Element) -> tuple[Forecast, Element]:
+        graph, after = self._pacemaker.simulate(root, execute=True)
+        assert after is not None
+        return forecast.parse(graph, self.snapshot), after
 
 
 def configuration(root: Element) -> Element:
@@ -79,3 +91,11 @@ def _forget(root: Element, failures: Iterable[Failure]) -> None:
             parent = each.getparent()
             if (state.get("uname"), base_name(name)) in doomed and parent is not None:
                 parent.remove(each)
+
+
+def _drop_scores(root: Element, resource: Resource, hosts: Collection[str]) -> None:
+    """An agent withdraws its promotion score when it stops. Only a permanent score stays."""
+    scores = {f"master-{member}" for member in resource.members}
+    for state in root.iterfind("status/node_state"):
+        for group in state.iterfind("transient_attributes/*") if state.get("uname") in hosts else ():
+            group[:] = [pair for pair in group if base_name(pair.get("name", "")) not in scores]

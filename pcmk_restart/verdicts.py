@@ -22,6 +22,7 @@ class Step:
     replicas: tuple[Replica, ...]
     cleanup: tuple[Failure, ...] = ()
     collateral: tuple[Collateral, ...] = ()
+    after_switchover: bool = False  # only in a plan: by its turn, its replicas are no longer promoted
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -38,7 +39,8 @@ class Collateral:
     nodes: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.effect} {self.resource} on {', '.join(self.nodes)}"
+        where = "off" if self.effect == "move" else "on"
+        return f"{self.effect} {self.resource} {where} {', '.join(self.nodes)}"
 
 
 @dataclass(frozen=True)

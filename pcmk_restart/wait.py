@@ -57,7 +57,8 @@ def judge(
     if step.mechanism != verdicts.PROVE:
         # Just after the write, Pacemaker still shows the old replica as healthy. Only history counts.
         if not all(progress.is_fresh(request, replica) for replica in step.replicas if replica.host):
-            return Wait("demoting" if any(replica.role == "Demoting" for replica in here) else "stopping")
+            demoting = any(replica.role in (PROMOTED, "Demoting") for replica in here)
+            return Wait("demoting" if demoting else "stopping")
         if snapshot.has_edit(ids.DOWN, resource.id):
             return Lift()
 

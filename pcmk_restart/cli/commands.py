@@ -13,7 +13,7 @@ from .. import __version__, values
 from ..errors import Error, InputError, Interrupted
 from ..options import PRIMARY_POLICIES, STRATEGIES, Options
 from ..results import SCHEMA, Report, Result
-from . import output
+from . import output, tripleo
 
 if TYPE_CHECKING:
     from ..api import Cluster
@@ -259,6 +259,9 @@ def recover(given: _Globals, resources: tuple[str, ...], health_cmd: str | None,
 def cancel(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
     """From any node, have a run stop after its current step."""
     return _report(given, resources, as_json, lambda cluster: cluster.cancel(*resources))
+
+
+cli.add_command(tripleo.group)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -173,9 +173,9 @@ def _plan(result: Result) -> list[str]:
 
 
 def _step(step: StepResult) -> str:
-    also = "".join(
-        f"; also {c['effect']} {c['resource']} on {', '.join(c['nodes'])}" for c in step.collateral
-    )
+    from ..verdicts import Collateral
+
+    also = "".join(f"; also {Collateral(**each)}" for each in step.collateral)
     first = "move the primary away, then " * step.switchover
     return f"{step.node or 'anywhere'} ({step.role}): {first}restart {_MECHANISMS[step.mechanism]}{also}"
 
