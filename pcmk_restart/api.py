@@ -12,6 +12,7 @@ from .errors import ClusterError, Error, InputError, Refusal
 from .options import Options
 from .pacemaker import Pacemaker
 from .results import Event, Report, Result, StepResult
+from .saved import Saved
 
 if TYPE_CHECKING:
     from .session import Session
@@ -44,9 +45,11 @@ class Cluster:
         on_event: Callable[[Event], None] | None = None,
     ) -> None:
         self._on_event = on_event or (lambda event: None)
-        self._pacemaker = Pacemaker(
-            cib, crm_mon, lambda call: self._on_event(Event("run", call, kind="debug"))
-        )
+
+        def trace(call: str) -> None:
+            self._on_event(Event("run", call, kind="debug"))
+
+        self._pacemaker = Pacemaker(trace) if cib is None and crm_mon is None else Saved(cib, crm_mon, trace)
 
     def status(self, *resources: str) -> dict[str, Any]:
         """The document that `status --json` prints."""

@@ -32,31 +32,23 @@ _QUORATE = "(@have-quorum='1' or @have-quorum='true')"
 
 
 class Pacemaker:
-    """Reads the live cluster, or the saved files if any are given."""
+    """The cluster that this machine belongs to."""
 
-    def __init__(
-        self,
-        cib_file: str | None = None,
-        crm_mon_file: str | None = None,
-        trace: Callable[[str], None] = lambda call: None,
-    ) -> None:
+    live = True
+
+    def __init__(self, trace: Callable[[str], None] = lambda call: None) -> None:
         self._trace = trace
-        self.live = cib_file is None and crm_mon_file is None
-        self._files = cib_file, crm_mon_file
         self._last: tuple[bytes, Snapshot] | None = None
 
     def look(self) -> Snapshot:
         """The same object as last time if nothing has changed."""
-        if not self.live:
-            self._last = self._last or (b"", self._read_files())
-            return self._last[1]
         for name in ("CIB_file", "CIB_shadow"):
             if os.environ.get(name):
                 raise InputError("bad-usage", f"{name} is set. Unset it for the live cluster, or use --cib.")
         data = self._run("cibadmin", "--query").stdout
         if not self._last or self._last[0] != data:
             root = _parse_output(data, "cib", "cibadmin")
-            self._last = data, _snapshot(root, self._status_of(data))
+            self._last = data, snapshot_of(root, self._status_of(data))
         return self._last[1]
 
     def write(self, condition: str, fragment: Element, timeout: float = _PATIENCE) -> bool:
@@ -122,28 +114,6 @@ class Pacemaker:
                 result, parser
             ).getroot() if execute else None
 
-    def _read_files(self) -> Snapshot:
-        cib_file, crm_mon_file = self._files
-        if cib_file == crm_mon_file == "-":
-            raise InputError("bad-usage", "Only one of --cib and --crm-mon can be standard input.")
-        root = None if cib_file is None else _parse_file(cib_file, "cib")
-        if crm_mon_file is not None:
-            return _snapshot(root, _parse_file(crm_mon_file, "crm_mon"))
-        assert root is not None and cib_file is not None
-        try:
-            return _snapshot(root, self._status_of(etree.tostring(root)))
-        except ClusterError as error:
-            if error.reason == "missing-tool":
-                raise ClusterError(
-                    error.reason, f"{error.message} Or add crm_mon's XML with --crm-mon."
-                ) from None
-            raise InputError(
-                "bad-file",
-                f"{documents.label(cib_file)} is not a CIB that this machine's Pacemaker can read: it is "
-                "invalid, or from a newer version. Check it with crm_verify, or add crm_mon's XML with "
-                "--crm-mon.",
-            ) from None
-
     def _status_of(self, data: bytes) -> Element:
         """crm_mon's view of this very CIB. Asking the cluster a second time would show a later one."""
         with tempfile.TemporaryDirectory(prefix="pcmk-restart-") as folder:
@@ -205,13 +175,9 @@ def unchanged_since(snapshot: Snapshot) -> str:
     return "@admin_epoch='{}' and @epoch='{}'".format(*snapshot.cib.version)
 
 
-def _snapshot(root: Element | None, status: Element) -> Snapshot:
+def snapshot_of(root: Element | None, status: Element) -> Snapshot:
     parsed = None if root is None else cib.parse(root, time.time())
     return bundle.join(crm_mon.parse(status, parsed.resources if parsed else None), parsed)
-
-
-def _parse_file(path: str, kind: documents.Kind) -> Element:
-    return documents.parse_xml(documents.read(path), kind, path)
 
 
 def _parse_output(data: bytes, kind: documents.Kind, tool: str) -> Element:
