@@ -5,6 +5,7 @@ import subprocess
 import time
 from xml.etree.ElementTree import tostring
 
+MANIFEST = "/etc/services.yaml"
 EACH_ONCE = {"node-0": 1, "node-1": 1, "node-2": 1}
 
 
@@ -63,6 +64,15 @@ class Run:
             return found[count - 1] if len(found) >= count else None
 
         return self.cluster.until(entry, 120, f"the {phase} of {resource}'s {action}")
+
+
+def manifest(cluster, *services):
+    for node in cluster.nodes:
+        cluster.path(node, MANIFEST).write_text(json.dumps({"services": services}))
+
+
+def apply(cluster, *arguments, **options):
+    return Run(cluster, "apply", MANIFEST, *arguments, **options)
 
 
 def status(cluster, resource, on="node-0"):
