@@ -23,6 +23,10 @@ class Action(NamedTuple):
     unit: str = ""
     node: str = ""  # the guest, for the service in a bundle
 
+    def __str__(self) -> str:
+        verb = "migrate it from" if self.operation == "migrate_to" else f"{self.operation} it on"
+        return f"Pacemaker is about to {verb} {self.host}"
+
 
 Forecast = tuple[Action, ...]
 # What follows from a step, or from doing nothing. None where there is no scheduler to ask.
@@ -52,7 +56,9 @@ def hosts(actions: Iterable[Action] | None, resource: str, *operations: str) -> 
     }
 
 
-def collateral(with_step: Forecast, without: Forecast, resource: str) -> tuple[Collateral, ...]:
+def collateral(
+    with_step: Forecast, without: Forecast, resource: str, snapshot: Snapshot
+) -> tuple[Collateral, ...]:
     found = []
     for other in dict.fromkeys(action.resource for action in with_step if action.resource != resource):
         stopped, demoted, migrated = (
@@ -66,5 +72,11 @@ def collateral(with_step: Forecast, without: Forecast, resource: str) -> tuple[C
             "stop": (set() if started - stopped else stopped - started) - migrated,
             "demote": demoted - stopped,
         }
-        found += [Collateral(other, effect, tuple(sorted(on))) for effect, on in effects.items() if on]
+        # A ban and its lifting are two transitions, and the second may stop what only the first started.
+        now = {r.host for r in snapshot.resources[other].replicas} if other in snapshot.resources else set()
+        found += [
+            Collateral(other, effect, nodes)
+            for effect, on in effects.items()
+            if (nodes := tuple(sorted(host for host in on if host in now)))
+        ]
     return tuple(found)

@@ -36,13 +36,12 @@ def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
         )
     if snapshot.dc is not None and not snapshot.quorum:
         return refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
-    for node in snapshot.nodes.values():
-        if node.state == "unclean" and not node.container and snapshot.dc is not None and not request.lenient:
-            return refused(
-                "unclean-node",
-                f"{node.name} is unclean, so nobody knows what runs there. Let fencing finish, or if the "
-                f"node is really off: stonith_admin --confirm {node.name}",
-            )
+    if (node := snapshot.unclean) and snapshot.dc is not None and not request.lenient:
+        return refused(
+            "unclean-node",
+            f"{node.name} is unclean, so nobody knows what runs there. Let fencing finish, or if the "
+            f"node is really off: stonith_admin --confirm {node.name}",
+        )
     return Wait(snapshot.unsettled) if snapshot.unsettled else None
 
 
@@ -91,7 +90,7 @@ class _Gate:
 
     @property
     def collateral(self) -> tuple[Collateral, ...]:
-        return forecast.collateral(self.after or (), self.before, self.resource.id)
+        return forecast.collateral(self.after or (), self.before, self.resource.id, self.snapshot)
 
     def objections(self) -> Iterator[End | Wait | str]:
         """A string is a note for the operator."""
@@ -106,8 +105,12 @@ class _Gate:
                 or (resource.has_primary and action.operation in ("promote", "demote"))
             )
         ]
-        if underway:
-            yield Wait(f"Pacemaker is about to {underway[0].operation} it on {underway[0].host}")
+        if self._is_leaving():
+            yield refused(
+                "would-not-return", f"Pacemaker is about to stop {resource.id} for good. {self._ask}"
+            )
+        elif underway:
+            yield Wait(str(min(underway, key=lambda action: action.operation not in TAKE_DOWN)))
         if step.mechanism == verdicts.PROVE:
             return
         yield from self._guards()
@@ -124,6 +127,19 @@ class _Gate:
             yield from self._dependents()
             if not underway and not any(replica.busy for replica in resource.replicas):
                 yield from self._switchover() if step.mechanism == verdicts.SWITCHOVER else self._effect()
+
+    @property
+    def _ask(self) -> str:
+        return f"See why with: crm_resource --why --resource {self.resource.id}"
+
+    def _is_leaving(self) -> bool:
+        name, replicas = self.resource.id, self.resource.replicas
+        return (
+            not self.resource.edited
+            and all(replica.ready for replica in replicas)
+            and {replica.host for replica in replicas} <= forecast.hosts(self.before, name, "stop")
+            and not forecast.hosts(self.before, name, "start", "migrate_to")
+        )
 
     def _guards(self) -> Iterator[End | str]:
         for guard in guards.triggered(self.resource, self.request.options, list(self.step.replicas)):
@@ -152,13 +168,17 @@ class _Gate:
             idle = not coming and not any(replica.busy for replica in down)
             yield Wait(f"{resource.id} {_down(resource, next(r for r in down if r not in lost))}", idle)
             return
-        because = "; ".join(dict.fromkeys(f"it {_down(resource, replica)}" for replica in lost))
+        hosts = [replica.host or "" for replica in taken]
+        causes = [f"it {_down(resource, replica)}" for replica in lost]
+        causes += [f"Pacemaker would restart it on {h} too" for h in hosts if h not in self.step.hosts]
+        causes += [f"several share {host}" for host in hosts if hosts.count(host) > 1]
+        because = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
         yield refused(
             "would-exceed-unavailable",
             f"Restarting {self.resource.id} on {', '.join(self.step.hosts)} would leave "
-            f"{len(taken) + len(lost)} of {len(resource.replicas)} replicas of {resource.id} down"
-            + (f": {because}. Mend that first, or allow" if lost else ". Allow")
-            + f" it with --max-unavailable {len(taken) + len(lost)}.",
+            f"{len(taken) + len(lost)} of {len(resource.replicas)} replicas of {resource.id} down{because}. "
+            f"{'Mend that first, or allow' if lost else 'Allow'} it with "
+            f"--max-unavailable {len(taken) + len(lost)}.",
         )
 
     def _dependents(self) -> Iterator[End | Wait]:
@@ -168,7 +188,12 @@ class _Gate:
             follows_primary = each.effect == "demote" and other is not None and other.has_primary
             if other is None or other.single or follows_primary or options.allow_collateral:
                 continue
-            if set(each.nodes) - set(self.step.hosts) or len(each.nodes) > options.max_unavailable:
+            # A remote node goes with its connection, and a guest with its machine.
+            nodes = self.snapshot.nodes.values()
+            hosted = {
+                n.name for n in nodes if n.remote and {n.name, n.container} & set(self.resource.members)
+            }
+            if set(each.nodes) - set(self.step.hosts) - hosted or len(each.nodes) > options.max_unavailable:
                 yield refused(
                     "collateral",
                     f"Restarting {self.resource.id} on {', '.join(self.step.hosts)} would also {each}. "
@@ -183,7 +208,8 @@ class _Gate:
         if heirs := forecast.hosts(self.after, name, "promote") - {host}:
             if self.planning:
                 yield f"By the present scores {min(heirs)} takes over; the agent may change them."
-        elif self.progress.done:  # a replica that has just started gets its score a little later
+        elif self.progress.done or forecast.hosts(self.before, name, "start") - {host}:
+            # A replica that has just started gets its score a little later.
             yield Wait(f"no other replica has a promotion score to take over from {host}", idle=True)
         else:
             yield refused(
@@ -202,11 +228,7 @@ class _Gate:
                 "unmanaged or blocked. See: pcmk-restart status",
             )
         elif not forecast.hosts(self.after, resource.id, "start") and healthy:
-            yield refused(
-                "would-not-return",
-                f"Pacemaker would stop {resource.id} and not start it again. "
-                f"See why with: crm_resource --why --resource {resource.id}",
-            )
+            yield refused("would-not-return", f"Pacemaker would not start {resource.id} again. {self._ask}")
         if self.planning and any(replica.role == PROMOTED for replica in self.step.replicas):
             yield "Promotion depends on scores that the agent sets, which the scheduler cannot foresee."
 

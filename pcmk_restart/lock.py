@@ -44,8 +44,8 @@ class Lease:
     @property
     def condition(self) -> str:
         """For writes that need only the lease, whatever else has changed."""
-        pair = f"nvpair[@name='{records.run_id(self.resource)}' and contains(@value,'{self.run.id}')]"
-        return f"configuration/crm_config/cluster_property_set/{pair}"
+        pair = f"nvpair[@id='{records.run_id(self.resource)}-value' and contains(@value,'{self.run.id}')]"
+        return f"configuration/{records.RUNS}/{pair}"
 
     @property
     def cancelled(self) -> bool:
@@ -101,9 +101,8 @@ class Lease:
                 )
             if rival := self.rival(covered):
                 yield from self.queue(rival)
-                deadline = (
-                    deadline if self.mine else time.monotonic() + timeout
-                )  # two holders must not wait for ever
+                if not self.mine:  # two holders must not wait for each other for ever
+                    deadline = time.monotonic() + timeout
             elif snapshot.unsettled:
                 yield from self.session.pause(deadline)
             else:
@@ -116,7 +115,7 @@ class Lease:
     def release(self) -> None:
         """If the cluster does not answer, the lease and the dated edits lapse by themselves."""
         if self in self.session.held:
-            own = edits.stored(records.run_id(self.resource), records.cancel_id(self.resource))
+            own = edits.of_run(self.resource)
             with contextlib.suppress(ClusterError):
                 self.session.pacemaker.delete(
                     self.condition, edits.temporary(self.resource, ids.DOWN, ids.DEMOTE) + own
@@ -149,7 +148,8 @@ class Lease:
     def _record(self) -> Element:
         self.run = replace(self.run, beat=self.run.beat + 1, renewed=int(time.time()))
         self._renewed = time.monotonic()
-        return edits.record(records.run_id(self.resource), self.run)
+        assert self.session.snapshot.cib
+        return edits.lease(self.session.snapshot.cib, self.run)
 
     def _is_alive(self, run: Run) -> bool:
         """By our own clock only. A wrong guess is safe, since each of a holder's writes tests its lease."""

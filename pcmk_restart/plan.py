@@ -40,7 +40,7 @@ def decide(snapshot: Snapshot, request: Request, progress: Progress, predict: Pr
     planned = [action for action in predict(None) or () if action.resource == resource.id]
     for action in planned:
         if not request.hosts or action.host in request.hosts or (resource.has_primary and progress.done):
-            return Wait(f"Pacemaker is about to {action.operation} it on {action.host}")
+            return Wait(str(action))
     return _conclusion(resource, request, progress)
 
 
@@ -94,6 +94,9 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, predict: P
     resource = snapshot.resources[request.resource]
     steps = remaining(resource, request, progress)
     if not steps:
+        starting = forecast.hosts(predict(None), resource.id, "start")
+        if here := starting & set(request.hosts or starting):
+            return End("planned", None, f"Would wait: Pacemaker is starting {resource.id} on {min(here)}.")
         return _conclusion(resource, request, progress)
     planned = []
     for step in steps:

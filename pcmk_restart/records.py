@@ -1,16 +1,21 @@
-"""What we remember, as JSON in cluster properties. docs/how-it-works.md describes the format."""
+"""What we remember, as JSON in the CIB. docs/how-it-works.md describes the format."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, TypeVar, Union
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 from . import ids
 from .errors import ClusterError
 
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
 FORMAT = 1
+# The other records are cluster properties. A run's changes with every step, and a change of a property
+# makes the DC read its options again and put off its next transition by a second.
+RUNS = "nodes/node/instance_attributes"
 RENEW_EVERY = 5.0  # seconds; each renewal interrupts Pacemaker's transition, so not much more often
 LEASE_LIFE = 20.0  # seconds without a renewal after which the holder counts as dead
 
@@ -99,6 +104,7 @@ def load(kind: type[_R], text: str | None) -> _R:
     return kind(**{name: stored[name] for name in usable})
 
 
-def runs(properties: Mapping[str, str]) -> dict[str, Run]:
-    found = (load(Run, text) for name, text in properties.items() if name.startswith(ids.of("run") + "-"))
+def runs(root: Element) -> dict[str, Run]:
+    pairs = root.iterfind(f"configuration/{RUNS}/nvpair")
+    found = (load(Run, each.get("value")) for each in pairs if each.get("id", "").startswith(ids.of("run")))
     return {run.resource: run for run in found if run.id}

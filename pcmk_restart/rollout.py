@@ -348,9 +348,12 @@ class Rollout:
                 )
 
     def _constraint_notes(self) -> list[str]:
+        nodes: dict[tuple[str, bool], list[str]] = {}
+        for ban in self.snapshot.resources[self.request.resource].bans:
+            nodes.setdefault((ban.id, ban.promoted_only), []).append(ban.node)
         return [
-            f"The constraint {ban.id} keeps it {'unpromoted on' if ban.promoted_only else 'off'} {ban.node}."
-            for ban in self.snapshot.resources[self.request.resource].bans[:5]
+            f"The constraint {name} keeps it {'unpromoted on' if role else 'off'} {', '.join(hosts)}."
+            for (name, role), hosts in list(nodes.items())[:5]
         ]
 
     def _note(self, text: str) -> None:

@@ -123,7 +123,11 @@ class Snapshot:
     cib: Cib | None = None
     guessed: bool = False
 
-    @property
+    @cached_property
+    def unclean(self) -> Node | None:
+        return next((n for n in self.nodes.values() if n.state == "unclean" and not n.container), None)
+
+    @cached_property
     def unsettled(self) -> str | None:
         """Why nothing can be concluded from this look. An election erases history and then restores it."""
         if self.dc is None:
@@ -146,7 +150,7 @@ class Snapshot:
 
     @cached_property
     def runs(self) -> dict[str, records.Run]:
-        return records.runs(self.properties)
+        return records.runs(self.cib.root) if self.cib else {}
 
     @property
     def properties(self) -> Mapping[str, str]:

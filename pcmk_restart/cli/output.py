@@ -146,7 +146,9 @@ def _remarks(resource: dict[str, Any]) -> list[str]:
     for failure in filter(None, (replica["failure"] for replica in resource["replicas"])):
         remarks.append(f"{name} on {failure['node']}: {failure['operation']} failed: {failure['cause']}")
     if resource["state"] != "ready":
-        remarks += [f"{name} is banned from {ban['node']} by {ban['id']}." for ban in resource["bans"][:5]]
+        for ban in resource["bans"][:5]:
+            what = f"promotion on {ban['node']}" if ban["promoted_only"] else ban["node"]
+            remarks.append(f"{name} is banned from {what} by {ban['id']}.")
     if outdated := [replica["node"] for replica in resource["replicas"] if replica["outdated"]]:
         remarks.append(f"{name} still runs its old definition on {', '.join(outdated)}.")
     if resource["held"]:

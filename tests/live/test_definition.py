@@ -153,7 +153,8 @@ def kill_at(cluster, number):
         tool.parent.mkdir(exist_ok=True)
         tool.write_text(
             f'#!/bin/sh\n/usr/sbin/{name} "$@"\ncode=$?\n[ "$1" = --query ] && exit $code\n'
-            "left=$(($(cat /tmp/writes) - 1))\necho $left >/tmp/writes\n[ $left = 0 ] && kill -9 $PPID\nexit $code\n"
+            "left=$(($(cat /tmp/writes) - 1))\necho $left >/tmp/writes\n"
+            "[ $left = 0 ] && kill -9 $PPID\nexit $code\n"
         )
         tool.chmod(0o755)
     return apply(cluster, env={"PATH": "/opt/deadly:/usr/local/bin:/usr/bin"})
