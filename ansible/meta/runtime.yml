@@ -1,0 +1,1 @@
+requires_ansible: ">=2.15.0"

@@ -1,0 +1,461 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: Apache-2.0
+"""Runs `pcmk-restart --json` on the host. Keep to Python 3.6: old hosts run the command in a container."""
+
+DOCUMENTATION = r"""
+module: run
+short_description: Restart Pacemaker resources one replica at a time
+version_added: 0.1.0
+author: The pcmk-restart project
+description:
+  - Runs one command of C(pcmk-restart) on a cluster node, and returns what it came to.
+  - By default each host restarts only its own replica, and the hosts of a cluster take turns through a lease
+    in its CIB. So a play needs neither C(run_once) nor C(serial), and may cover several clusters.
+requirements:
+  - The C(pcmk-restart) command on the host, and the privileges to change the cluster.
+attributes:
+  check_mode:
+    description: Reports what would change, and fails where the real run would be refused.
+    support: full
+    details:
+      - C(restart) and C(apply) plan. Init commands do not run, so what they would change is not predicted.
+      - C(recover) and C(cancel) look for the runs that they would act on.
+      - C(status) and C(wait) change nothing, and run as usual.
+  diff_mode:
+    description: Shows how C(apply) changes a bundle's definition.
+    support: full
+options:
+  command:
+    description:
+      - C(restart) restarts replicas, and proves each before the next.
+      - C(apply) runs a manifest's init commands, then restarts on this node what has changed.
+      - C(wait) waits until a resource is ready, and fails early if it cannot be.
+      - C(status) describes the cluster and its resources.
+      - C(recover) finishes or undoes what a killed run left.
+      - C(cancel) has a run stop after its current step.
+      - An option that the command does not take is an error.
+    type: str
+    required: true
+    choices: [restart, apply, wait, status, recover, cancel]
+  resources:
+    description:
+      - Resources, by any name that C(crm_mon) shows.
+      - Required for C(restart) and C(cancel). C(wait) takes exactly one. C(status) and C(recover) take all
+        if it is left out.
+    type: list
+    elements: str
+    aliases: [resource]
+  local:
+    description:
+      - For C(restart) and C(wait), whether only this node's replica is meant.
+      - Defaults to true for a C(restart) without O(nodes), and otherwise to false.
+      - With false, every host that runs a C(restart) rolls the whole resource, so pick one host per cluster.
+    type: bool
+  nodes:
+    description: For C(restart), only the replicas on these nodes. C(wait) takes one.
+    type: list
+    elements: str
+    aliases: [node]
+  strategy:
+    description:
+      - For C(restart). The default is C(rolling).
+      - C(all-at-once) stops every replica before it starts any, and needs O(local=false).
+    type: str
+    choices: [rolling, all-at-once]
+  primary:
+    description:
+      - For C(restart), what to do with a promoted replica that has unpromoted peers.
+      - The default is C(switchover).
+    type: str
+    choices: [switchover, in-place, skip]
+  max_unavailable:
+    description: For C(restart), how many replicas may be down at once, with those that are. 1 by default.
+    type: int
+  health_cmd:
+    description:
+      - For C(restart) and C(recover), a shell command that must succeed for a replica to count as back.
+      - Ansible logs it like any option, so set C(no_log) on the task if it holds a password.
+    type: str
+  min_healthy:
+    description:
+      - For C(restart), how long a replica must stay well, such as C(10) or C(2min).
+      - The default is 5 seconds for a plain container on this node, and otherwise 0.
+    type: str
+  timeout:
+    description:
+      - For C(restart) and C(wait), the longest that each step or wait may take, such as C(90) or C(5min).
+      - The default comes from the resource's own timeouts. Waiting for another host's turn does not count.
+    type: str
+  if_changed:
+    description: For C(restart), restart this node's replica only if these files or folders have changed.
+    type: list
+    elements: path
+  config_hash:
+    description: Like O(if_changed), given a digest of the configuration or any text that changes with it.
+    type: str
+  allow_collateral:
+    description: For C(restart), accept that a dependent clone restarts on several nodes at once.
+    type: bool
+  force:
+    description:
+      - For C(restart) and C(apply), override the guards of particular agents.
+      - C(apply) also tries a definition that has failed before.
+    type: bool
+  parallel:
+    description: For C(restart) and C(apply), roll resources side by side where no constraint links them.
+    type: bool
+  role:
+    description: For C(wait), the least role of the replicas, one of Started, Unpromoted and Promoted.
+    type: str
+  anywhere:
+    description: For C(wait), a role that some replica must have as well.
+    type: str
+  manifest:
+    description: For C(apply), the manifest on the host. Give this or O(services).
+    type: path
+  services:
+    description: For C(apply), the C(services) of a manifest, written in the task. Use absolute paths.
+    type: list
+    elements: dict
+  step:
+    description: For C(apply), only the services of this step.
+    type: int
+  strict:
+    description: For C(apply), fail if a service is disabled or unmanaged, instead of skipping it.
+    type: bool
+  cib:
+    description:
+      - A saved CIB on the host, to read instead of the cluster. C(restart) and C(apply) then only plan.
+      - Such a plan counts as changed only in check mode.
+    type: path
+  crm_mon:
+    description: Like O(cib), for the saved XML output of C(crm_mon).
+    type: path
+  executable:
+    description:
+      - The program, and any first arguments, such as a C(podman run) of the container image.
+      - A bare name is looked for on C(PATH), then in C(/usr/local/bin).
+    type: list
+    elements: str
+    default: [pcmk-restart]
+"""
+
+EXAMPLES = r"""
+- name: Restart each node's replica, one node of a cluster at a time
+  pcmk_restart.cluster.run:
+    command: restart
+    resources: galera-bundle
+
+- name: Restart only where the configuration has changed
+  pcmk_restart.cluster.run:
+    command: restart
+    resources: haproxy-bundle
+    if_changed: /etc/haproxy
+    health_cmd: /usr/local/bin/check-proxy
+
+- name: Roll the whole resource from one host
+  pcmk_restart.cluster.run:
+    command: restart
+    resources: redis-bundle
+    local: false
+  when: inventory_hostname == "controller-0"
+
+- name: Roll out a new image
+  pcmk_restart.cluster.run:
+    command: apply
+    services:
+      - name: haproxy
+        resource: haproxy-bundle
+        bundle:
+          image: registry.example/haproxy:2
+
+- name: Wait until this node's replica is promoted
+  pcmk_restart.cluster.run:
+    command: wait
+    resources: galera-bundle
+    local: true
+    role: Promoted
+    timeout: 10min
+
+- name: Require that everything is ready
+  pcmk_restart.cluster.run:
+    command: status
+  register: status
+  failed_when: status is failed or not status.ready
+"""
+
+RETURN = r"""
+msg:
+  description: What happened to each resource; on failure, what went wrong and what to do next.
+  returned: always
+  type: str
+  sample: galera-bundle restarted and is ready.
+reason:
+  description: The stable code of the first failure, or else of the first skip. Null if all went well.
+  returned: unless Ansible itself rejects the options
+  type: str
+  sample: would-exceed-unavailable
+rc:
+  description: The command's exit code.
+  returned: if the command ran
+  type: int
+stderr:
+  description: The command's progress, and the output of init commands and hooks.
+  returned: if the command ran
+  type: str
+outcomes:
+  description: The C(results) of the command's JSON, one for each resource.
+  returned: unless O(command=status)
+  type: list
+  elements: dict
+  contains:
+    resource:
+      description: The top-level resource.
+      type: str
+    outcome:
+      description: One of restarted, ready, unchanged, planned, skipped, refused, failed and timeout.
+      type: str
+    reason:
+      description: A stable code, or null if all went well.
+      type: str
+    message:
+      description: The same in words.
+      type: str
+    steps:
+      description: The replicas that restarted or would, each with its C(node) and C(seconds).
+      type: list
+      elements: dict
+ready:
+  description: Whether every resource asked for is ready.
+  returned: if O(command=status) succeeds
+  type: bool
+cluster:
+  description: This host's cluster, with its C(dc), C(quorum) and C(nodes).
+  returned: if O(command=status) succeeds
+  type: dict
+resources:
+  description: Each resource's C(id), C(kind), C(mode), C(state) and C(replicas), as in C(status --json).
+  returned: if O(command=status) succeeds
+  type: list
+  elements: dict
+"""
+
+import json
+import shutil
+
+from ansible.module_utils.basic import AnsibleModule
+
+SCHEMA = 1
+BAD_OUTCOMES = ("failed", "timeout", "refused")
+
+# What each command takes, besides the options in EVERYWHERE.
+TAKES = {
+    "restart": (
+        *("resources", "local", "nodes", "strategy", "primary", "max_unavailable", "health_cmd"),
+        *("min_healthy", "timeout", "if_changed", "config_hash", "allow_collateral", "force", "parallel"),
+    ),
+    "apply": ("manifest", "services", "step", "strict", "force", "parallel"),
+    "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
+    "status": ("resources",),
+    "recover": ("resources", "health_cmd"),
+    "cancel": ("resources",),
+}
+EVERYWHERE = ("command", "executable", "cib", "crm_mon")
+NOT_FLAGS = ("resources", "manifest", "services")
+
+ARGUMENTS = {
+    "command": {"type": "str", "required": True, "choices": list(TAKES)},
+    "resources": {"type": "list", "elements": "str", "aliases": ["resource"]},
+    "nodes": {"type": "list", "elements": "str", "aliases": ["node"]},
+    "strategy": {"type": "str", "choices": ["rolling", "all-at-once"]},
+    "primary": {"type": "str", "choices": ["switchover", "in-place", "skip"]},
+    "if_changed": {"type": "list", "elements": "path"},
+    "services": {"type": "list", "elements": "dict"},
+    "executable": {"type": "list", "elements": "str", "default": ["pcmk-restart"]},
+    **{name: {"type": "bool"} for name in ("local", "allow_collateral", "force", "parallel", "strict")},
+    **{name: {"type": "int"} for name in ("max_unavailable", "step")},
+    **{name: {"type": "path"} for name in ("manifest", "cib", "crm_mon")},
+    **{
+        name: {"type": "str"}
+        for name in ("health_cmd", "min_healthy", "timeout", "config_hash", "role", "anywhere")
+    },
+}
+
+
+def misuse(given):
+    """What is wrong with the options, where the command could not tell or would not use the task's words."""
+    command = given["command"]
+    for name, value in given.items():
+        if name not in (*TAKES[command], *EVERYWHERE) and value is not False:
+            takers = " and ".join(each for each in TAKES if name in TAKES[each])
+            return f"{command} does not take {name}, which is for {takers}."
+        # An empty list would otherwise mean every node, every resource, or whether changed or not.
+        if value in ("", [], [""]) and (name, value) != ("services", []):
+            return f"{name} is empty. Is the variable behind it set?"
+    conditional = "if_changed" in given or "config_hash" in given
+    for is_wrong, problem in (
+        (
+            command in ("restart", "wait", "cancel") and "resources" not in given,
+            f"{command} needs resources.",
+        ),
+        (
+            command == "apply" and ("manifest" in given) == ("services" in given),
+            "apply needs either manifest or services.",
+        ),
+        (
+            command == "wait" and max(len(given.get(name, ())) for name in ("resources", "nodes")) > 1,
+            "wait takes one resource, and at most one node. Use a loop for more.",
+        ),
+        (given.get("local") and "nodes" in given, "Give nodes or local: true, not both."),
+        (
+            conditional and ("nodes" in given or given.get("local") is False),
+            "if_changed and config_hash concern this node only. Leave out local and nodes.",
+        ),
+        (
+            given.get("strategy") == "all-at-once" and given.get("local") is not False,
+            "all-at-once restarts every replica. Add local: false, and run it on one host per cluster.",
+        ),
+    ):
+        if is_wrong:
+            return problem
+    return None
+
+
+def flags(given, names):
+    for name in names:
+        flag = "--node" if name == "nodes" else "--" + name.replace("_", "-")
+        value = given.get(name, False)
+        if value is True:
+            yield flag
+        elif value is not False:
+            yield from (f"{flag}={each}" for each in (value if isinstance(value, list) else [value]))
+
+
+def call(module, given, command, *extra):
+    """The command's JSON document, and what every result says about the call."""
+    name, *first = given["executable"]
+    program = shutil.which(name) or shutil.which(name, path="/usr/local/bin")
+    if not program:
+        module.fail_json(
+            msg=f"Cannot find {name} on this host. Install it, or give its path in executable.",
+            reason="missing-tool",
+        )
+    options = flags(given, (each for each in TAKES[command] if each not in NOT_FLAGS))
+    operands = [given.get("manifest", "-")] if command == "apply" else given.get("resources", [])
+    argv = [program, *first, *flags(given, ("cib", "crm_mon")), command, "--json", *extra, *options]
+    manifest = None
+    if "services" in given:  # JSON is YAML
+        manifest = json.dumps({"services": given["services"]}, indent=1, ensure_ascii=False)
+    rc, stdout, stderr = module.run_command(
+        [*argv, "--", *operands], data=manifest, expand_user_and_vars=False, errors="replace"
+    )
+    ran = {"rc": rc, "stderr": stderr}
+    try:
+        document = json.loads(stdout)
+        schema = document["schema"]
+    except (ValueError, KeyError, TypeError):
+        said = (stderr.strip() or stdout.strip() or "nothing").splitlines()[-1]
+        module.fail_json(
+            msg=f"{name} exited with {rc} and gave no result. It last said: {said}",
+            reason="no-result",
+            stdout=stdout,
+            **ran,
+        )
+    if schema != SCHEMA:
+        module.fail_json(
+            msg=f"{name} answers in schema {schema}, and this module reads {SCHEMA}. Install the collection "
+            "of the same version.",
+            reason="no-result",
+            **ran,
+        )
+    if "error" in document:
+        module.fail_json(msg=document["error"]["message"], reason=document["error"]["reason"], **ran)
+    return document, ran
+
+
+def status(document):
+    cluster, resources = document["cluster"], document["resources"]
+    nodes = cluster["nodes"]
+    online = sum(node["state"] == "online" for node in nodes)
+    title = f"Cluster {cluster['name']}: " if cluster.get("name") else ""
+    sentences = [f"{title}{online} of {len(nodes)} nodes online."]
+    for each in resources:
+        replicas = each["replicas"]
+        serving = sum(replica["ready"] is not False for replica in replicas)
+        sentences.append(f"{each['id']} is {each['state']}, {serving} of {len(replicas)} replicas serve.")
+    return {
+        "changed": False,
+        "msg": " ".join(sentences + cluster["warnings"]),
+        "reason": None,
+        "ready": all(each["state"] == "ready" for each in resources),
+        "cluster": cluster,
+        "resources": resources,
+    }
+
+
+def foresee(command, document):
+    """`recover` and `cancel` have no dry run. These are their results as far as `status` can tell."""
+    results = []
+    for each in document["resources"]:
+        run = each["run"]
+        unfinished = run["state"] == "cut-short" if run else each["held"]
+        acts = run if command == "cancel" else unfinished
+        message = f"{'Would' if acts else 'There is no need to'} {command} a run on {each['id']}."
+        outcome = "planned" if acts else "unchanged"
+        results.append(
+            {"resource": each["id"], "outcome": outcome, "reason": None, "message": message, "steps": []}
+        )
+    return {"changed": False, "results": results}
+
+
+def report(module, document):
+    outcomes = document["results"]
+    bad = [each for each in outcomes if each["outcome"] in BAD_OUTCOMES]
+    planned = any(each["outcome"] == "planned" for each in outcomes)
+    for each in outcomes:
+        for note in each.get("notes", ()):
+            module.warn(f"{each['resource']}: {note}")
+        if each["outcome"] == "skipped" and each.get("service") and not bad:
+            module.warn(titled(each))
+    result = {
+        "changed": document["changed"] or (module.check_mode and planned),
+        "msg": " ".join(dict.fromkeys(map(titled, bad or outcomes))) or "Nothing to do.",
+        "reason": next((each["reason"] for each in bad or outcomes if each["reason"]), None),
+        "outcomes": outcomes,
+    }
+    diffs = ["\n".join([each["resource"] + ":", *each["diff"], ""]) for each in outcomes if each.get("diff")]
+    if diffs:
+        result["diff"] = {"prepared": "".join(diffs)}
+    return result
+
+
+def titled(outcome):
+    # An error from before any work began is the same for every resource, and has none of its own.
+    title, message = outcome.get("service") or outcome["resource"], outcome["message"]
+    return message if title in message or outcome["reason"] == "bad-usage" else f"{title}: {message}"
+
+
+def main():
+    module = AnsibleModule(ARGUMENTS, supports_check_mode=True)
+    given = {name: module.params[name] for name in ARGUMENTS if module.params[name] is not None}
+    given.setdefault("executable", ARGUMENTS["executable"]["default"])
+    command = given["command"]
+    problem = misuse(given)
+    if problem:
+        module.fail_json(msg=problem, reason="bad-usage")
+    if command == "restart":
+        given.setdefault("local", "nodes" not in given)
+
+    if module.check_mode and command in ("recover", "cancel"):
+        document, ran = call(module, given, "status")
+        document = foresee(command, document)
+    else:
+        dry_run = ["--dry-run"] if module.check_mode and command in ("restart", "apply") else []
+        document, ran = call(module, given, command, *dry_run)
+    result = report(module, document) if "results" in document else status(document)
+    finish = module.fail_json if ran["rc"] else module.exit_json
+    finish(**result, **ran)
+
+
+if __name__ == "__main__":
+    main()
