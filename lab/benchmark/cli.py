@@ -1,0 +1,125 @@
+"""lab/bench: runs the suites, keeps each result as it comes, and reports."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lab.benchmark import tables, targets, timeline
+from lab.benchmark.results import Results, Trial
+from lab.benchmark.suites import HERE, SUITES, Suite
+from lab.cluster import Cluster
+from lab.host import LabError
+
+
+def turns(suite: Suite, repeats: int) -> Iterator[str]:
+    """Every contender once in each round, and another one first each time."""
+    names = list(suite.contenders)
+    for number in range(repeats * suite.rounds):
+        first = number % len(names)
+        yield from names[first:] + names[:first]
+
+
+def trials(cluster: Cluster, chosen: Sequence[str], repeats: int) -> Iterator[Trial]:
+    prepared, used = None, False
+    for name in chosen:
+        suite = SUITES[name]
+        for contender in turns(suite, repeats):
+            if prepared is not suite.prepare:
+                _say(f"{name}: preparing a cluster")
+                try:
+                    if used:
+                        cluster.reset()
+                    prepared, used = None, True
+                    suite.prepare(cluster)
+                except LabError as error:
+                    yield Trial(name, contender, error=f"could not prepare the cluster: {error}")
+                    break
+                prepared = suite.prepare
+            try:
+                trial = suite.contenders[contender](cluster)
+            except LabError as error:
+                trial, prepared = Trial(error=str(error)), None  # The next must not inherit the wreck.
+            trial.suite, trial.contender = name, contender
+            yield trial
+
+
+def _measure(results: Results, options: argparse.Namespace) -> None:
+    chosen = [name for name in SUITES if name in (options.only or SUITES)]
+    load = os.getloadavg()[0]
+    with Cluster(f"bench-{os.getpid()}") as cluster:
+        results.machine = f"{_machine(cluster)} Load average before the run: {load:.1f}."
+        for trial in trials(cluster, chosen, options.repeats):
+            results.trials.append(trial)
+            if options.json:
+                results.save(options.json)
+            figures = [f"{name} {targets.shown(name, value)}" for name, value in trial.figures.items()]
+            failure = [f"FAILED: {trial.error}"] if trial.error else []
+            _say(f"{trial.suite}: {trial.contender}: {', '.join(figures + failure)}")
+
+
+def _machine(cluster: Cluster) -> str:
+    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    pacemaker, pcs, podman = (
+        cluster.run(HERE, tool, "--version").stdout.splitlines()[0].split()[-1]
+        for tool in ("pacemakerd", "pcs", "podman")
+    )
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}. "
+        f"Debian {cluster.release}, Pacemaker {pacemaker}, pcs {pcs}, podman {podman}."
+    )
+
+
+def _say(line: str) -> None:
+    print(time.strftime("%H:%M:%S"), line, file=sys.stderr, flush=True)
+
+
+def _options(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="lab/bench", description="Measure pcmk-restart beside pcs.")
+    add = parser.add_argument
+    add("--only", action="append", choices=SUITES, help="run only this suite; repeatable")
+    add("--repeats", type=int, default=3, metavar="N", help="runs of each contender (default: %(default)s)")
+    add("--json", type=Path, metavar="FILE", help="keep every run's results here, as they come")
+    add("--svg", type=Path, metavar="FILE", help="draw the galera suite's timeline here")
+    add("--from", type=Path, metavar="FILE", dest="saved", help="report on what --json kept; needs no root")
+    options = parser.parse_args(argv)
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if options.saved and (options.only or options.json):
+        parser.error("--from measures nothing: leave out --only and --json")
+    if options.svg and "galera" not in (options.only or SUITES):
+        parser.error("--svg draws the galera suite: add --only galera")
+    for file in filter(None, (options.json, options.svg)):
+        if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+            parser.error(f"cannot write {file}: name a file in a folder that exists and is writable")
+    return options
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _options(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    results = Results("")
+    try:
+        try:
+            if options.saved:
+                results = Results.load(options.saved)
+            else:
+                _measure(results, options)
+        finally:
+            if results.trials:
+                print(tables.markdown(results))
+        if options.svg:
+            options.svg.write_text(timeline.svg(results))
+    except (LabError, OSError) as error:
+        print(f"lab/bench: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    good = all(verdict.word == "met" for verdict in targets.verdicts(results))
+    return 0 if good and not any(trial.error for trial in results.trials) else 1

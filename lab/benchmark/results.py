@@ -1,0 +1,58 @@
+"""What one run of one contender measured, and the file that keeps it."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from lab.host import LabError
+
+Outages = dict[str, list[tuple[float, float]]]
+
+
+@dataclass
+class Trial:
+    """Moments are in seconds from the start of the command."""
+
+    suite: str = ""
+    contender: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+    down: Outages = field(default_factory=dict)
+    steps: list[tuple[float, float, float]] = field(default_factory=list)  # Write, first action, ready.
+    output: str = ""
+    error: str = ""
+
+
+@dataclass
+class Results:
+    machine: str
+    trials: list[Trial] = field(default_factory=list)
+
+    def of(self, suite: str, contender: str) -> list[Trial]:
+        return [trial for trial in self.trials if (trial.suite, trial.contender) == (suite, contender)]
+
+    def save(self, file: Path) -> None:
+        draft = file.with_name(f"{file.name}.draft")
+        draft.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        draft.replace(file)
+
+    @classmethod
+    def load(cls, file: Path) -> Results:
+        try:
+            saved = json.loads(file.read_text())
+            return cls(saved["machine"], [Trial(**each) for each in saved["trials"]])
+        except (ValueError, LookupError, TypeError):
+            raise LabError(f"{file} is not a file that lab/bench --json wrote") from None
+
+
+def values(trials: Iterable[Trial], figure: str) -> list[float]:
+    """From the trials that went well."""
+    return [trial.figures[figure] for trial in trials if not trial.error and figure in trial.figures]
+
+
+def median(trials: Iterable[Trial], figure: str) -> float | None:
+    found = values(trials, figure)
+    return statistics.median(found) if found else None

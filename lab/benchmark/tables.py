@@ -1,0 +1,56 @@
+"""Results as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from lab.benchmark.results import Results, Trial, median, values
+from lab.benchmark.suites import SUITES
+from lab.benchmark.targets import shown, verdicts
+
+COLUMNS = {
+    "serving": "All back after",
+    "gap": "Write gap",
+    "most_down": "Most down",
+    "share": "Share of a core",
+    "cpu": "CPU",
+    "megabytes": "Memory",
+}
+FLOOR = {"wall": "Wall time", "floor": "Floor", "reaction": "Of it, write to first action", "own": "Our own"}
+
+
+def markdown(results: Results) -> str:
+    judged = ([each.measure, each.target, each.measured, each.word] for each in verdicts(results))
+    parts = [results.machine, "### Targets", _table(["Measure", "Target", "Measured", "Verdict"], judged)]
+    floors = []
+    for name, suite in SUITES.items():
+        runs = {each: trials for each in suite.contenders if (trials := results.of(name, each))}
+        if runs:
+            parts += [f"### {suite.title}", _contenders(runs)]
+        floors += [[suite.title, *_medians(each, FLOOR)] for each in runs.values() if values(each, "floor")]
+    if floors:
+        parts += ["### The floor", _table(["", *FLOOR.values()], floors)]
+    if failed := [trial for trial in results.trials if trial.error]:
+        lines = (f"- {each.suite}, {each.contender}: {each.error.splitlines()[0]}" for each in failed)
+        parts += ["### Runs that failed", "\n".join(lines)]
+    return "\n\n".join(parts)
+
+
+def _contenders(runs: dict[str, list[Trial]]) -> str:
+    figures = [figure for figure in COLUMNS if any(values(trials, figure) for trials in runs.values())]
+    rows = []
+    for contender, trials in runs.items():
+        walls = values(trials, "wall")
+        count = f"{len(walls)}" if len(walls) == len(trials) else f"{len(walls)} of {len(trials)}"
+        spread = f"{shown('wall', min(walls))} to {shown('wall', max(walls))}" if walls else ""
+        rows.append([contender, count, *_medians(trials, ["wall"]), spread, *_medians(trials, figures)])
+    return _table(["Contender", "Runs", "Wall time", "Range", *(COLUMNS[each] for each in figures)], rows)
+
+
+def _medians(trials: list[Trial], figures: Iterable[str]) -> list[str]:
+    return [shown(figure, median(trials, figure)) for figure in figures]
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
