@@ -28,12 +28,43 @@ def join(status: Status, cib: Cib | None) -> Snapshot:
     for ban in status.bans:
         name = base_name(ban.resource)
         bans.setdefault(owners.get(name, name), []).append(ban)
-    hosts = [node for node in status.nodes.values() if not CONTAINER.fullmatch(node.container or "")]
+    eligible = _eligible(status, cib, bans)
     resources = {
-        listed.id: _Classifier(listed, status, cib, failures.get(listed.id, []), bans, hosts).resource()
-        for listed in status.resources
+        each.id: _Classifier(each, status, cib, failures.get(each.id, []), bans.get(each.id, [])).resource(
+            eligible[each.id]
+        )
+        for each in status.resources
     }
     return Snapshot(resources, status.nodes, status.dc, status.quorum, cib, status.guessed)
+
+
+def _eligible(status: Status, cib: Cib | None, bans: dict[str, list[Ban]]) -> dict[str, list[Node]]:
+    """For each resource, the nodes that the operator's constraints leave open, whatever their state."""
+    opt_in = status.options.get("symmetric-cluster") == "false"
+    banned: dict[str, set[str]] = {}
+    for name, own in bans.items():
+        for ban in own:
+            if not ban.promoted_only and not ban.id.startswith(ids.PREFIX):
+                banned.setdefault(ban.node, set()).add(name)
+    # A resource with no instance left to place will not come to another node, nor will what must be with it.
+    placed = {
+        each.id: {node for parts in each.instances for part in parts for node in part.nodes}
+        for each in status.resources
+        if cib and each.id in cib.constraints.bound and all(parts[0].nodes for parts in each.instances)
+    }
+    eligible: dict[str, list[Node]] = {each.id: [] for each in status.resources}
+    for node in status.nodes.values():
+        if CONTAINER.fullmatch(node.container or ""):
+            continue
+        closed = banned.get(node.name, set())
+        if cib:
+            limits = cib.constraints
+            choosy = eligible if opt_in else limits.exclusive
+            closed |= {name for name in choosy if node.name not in limits.invited.get(name, ())}
+            closed |= limits.bound_to(closed | {name for name in placed if node.name not in placed[name]})
+        for name in eligible.keys() - closed:
+            eligible[name].append(node)
+    return eligible
 
 
 def _with_sites(replicas: list[Replica]) -> list[Replica]:
@@ -55,11 +86,10 @@ class _Classifier:
         status: Status,
         cib: Cib | None,
         failures: list[Failure],
-        bans: dict[str, list[Ban]],
-        hosts: list[Node],
+        bans: list[Ban],
     ) -> None:
         self.listed, self.status, self.cib = listed, status, cib
-        self.failures, self.bans, self.hosts = failures, bans, hosts
+        self.failures, self.bans = failures, bans
         self.id = listed.id
         self.top = cib.resources.get(listed.id) if cib else None
         self.parts = tuple(part for instance in listed.instances for part in instance)
@@ -71,9 +101,8 @@ class _Classifier:
         }
         self.obstacles = obstacles.find(listed, status, cib, failures, self.guests)
 
-    def resource(self) -> Resource:
+    def resource(self, eligible: list[Node]) -> Resource:
         listed = self.listed
-        eligible = self._eligible()
         replicas = [self._replica(parts) for parts in listed.instances]
         if listed.tag == "clone":
             replicas = self._without_spares(replicas, eligible)
@@ -82,7 +111,6 @@ class _Classifier:
             replicas = [replace(r, ready=False) if r.role == UNPROMOTED else r for r in replicas]
         replicas = [self._with_records(replica) for replica in _with_sites(replicas)]
         occupied = {replica.host for replica in replicas}
-        own_bans = self.bans.get(self.id, [])
         return Resource(
             id=self.id,
             kind="ocf-bundle" if listed.tag == "bundle" and self.services else listed.tag,
@@ -94,9 +122,9 @@ class _Classifier:
             timeout=self._timeout(bool(promoted_max)),
             obstacles=self.obstacles,
             failures=tuple(dict.fromkeys((*self.failures, *(f for r in replicas for f in r.failures)))),
-            bans=tuple(ban for ban in own_bans if not ban.id.startswith(ids.PREFIX)),
+            bans=tuple(ban for ban in self.bans if not ban.id.startswith(ids.PREFIX)),
             absent=tuple(node for node in eligible if not node.available and node.name not in occupied),
-            edited=any(ban.id.startswith(ids.PREFIX) for ban in own_bans)
+            edited=any(ban.id.startswith(ids.PREFIX) for ban in self.bans)
             or any(each.edits for each in (self.top.walk() if self.top else ())),
             parts=self.parts,
             group=listed.group,
@@ -143,7 +171,7 @@ class _Classifier:
         )
 
     def _explains(self, failure: Failure, parts: Sequence[Part], host: str | None, guest: str | None) -> bool:
-        part = next((part for part in parts if failure.resource in (part.id, part.name)), None)
+        part = next((part for part in parts if failure.concerns(part)), None)
         if part is None or (part.nodes and not part.failed):
             return False
         if guest and not self._is_plumbing(part):
@@ -153,25 +181,12 @@ class _Classifier:
         node = self.status.nodes.get(failure.node)
         return node is None or node.available
 
-    def _eligible(self) -> list[Node]:
-        """The nodes that the operator's constraints leave open, whatever state they are in."""
-        limits = self.cib.constraints if self.cib else None
-        opt_in = self.status.options.get("symmetric-cluster") == "false"
-        nodes = self.hosts
-        for name in limits.needs(self.id) if limits else (self.id,):
-            bans = self.bans.get(name, ())
-            banned = {b.node for b in bans if not b.promoted_only and not b.id.startswith(ids.PREFIX)}
-            nodes = [node for node in nodes if node.name not in banned]
-            if limits and (opt_in or name in limits.exclusive):
-                nodes = [node for node in nodes if node.name in limits.invited.get(name, ())]
-        return nodes
-
     def _without_spares(self, replicas: list[Replica], eligible: list[Node]) -> list[Replica]:
         """A clone lists an instance for every node. Only those that have a node to run on can be down."""
         running = [replica for replica in replicas if replica.host]
         stopped = [replica for replica in replicas if not replica.host]
         occupied = {replica.host for replica in running}
-        banned_by_us = {ban.node for ban in self.bans.get(self.id, ()) if ban.id.startswith(ids.PREFIX)}
+        banned_by_us = {ban.node for ban in self.bans if ban.id.startswith(ids.PREFIX)}
         vacancies = []
         for node in eligible:
             failures = tuple(f for f in self.failures if f.node == node.name and node.available)
@@ -187,10 +202,12 @@ class _Classifier:
 
     def _should_run_on(self, node: Node) -> bool:
         """Whether only a fault could keep the clone off this healthy node."""
+        if node.remote and self._first_agent().startswith("stonith:"):
+            return False
         if not self.cib:
             return not node.remote and self.status.options.get("symmetric-cluster") != "false"
         by_capacity = self.cib.properties.get("placement-strategy", "default") != "default"
-        return not by_capacity and self.id not in self.cib.constraints.repelled
+        return not by_capacity and self.id not in self.cib.constraints.confined
 
     def _promoted_max(self, replicas: list[Replica]) -> int | None:
         if any(part.target_role == UNPROMOTED for part in self.services):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 ENGINES = ("podman", "docker", "rkt")
+DEFAULTS = "the resource defaults"
 _RESOURCES = ("primitive", "group", "clone", "master", "bundle")
 _OPERATIONS = ("demote", "stop", "start", "promote")
 _DEFAULT_TIMEOUT = 20.0
@@ -21,7 +22,8 @@ _DEFAULT_TIMEOUT = 20.0
 
 class Setting(NamedTuple):
     value: str
-    where: str  # the id of the resource that holds it, or "the resource defaults"
+    where: str  # the id of the resource or template that holds it, or DEFAULTS
+    pair: str  # the id of its nvpair
 
 
 @dataclass(frozen=True)
@@ -137,14 +139,10 @@ class _Reader:
         sources = [element] if template is None else [element, template]
         agent = ":".join(filter(None, (sources[-1].get(key) for key in ("class", "provider", "type"))))
         facts = replace(self.facts, agent=agent)
-        own: dict[str, Setting] = {}
-        for source in sources:
-            for pair in rules.pairs(source, "meta_attributes", facts):
-                if not _is_ours(pair):
-                    own.setdefault(pair.get("name", ""), Setting(pair.get("value", ""), source.get("id", "")))
-        handed_down = {**inherited, **own}
-        defaults = rules.table(self.resource_defaults, "meta_attributes", facts)
-        meta = {**{key: Setting(v, "the resource defaults") for key, v in defaults.items()}, **handed_down}
+        handed_down = dict(inherited)
+        for source in reversed(sources):
+            handed_down.update(_settings(source, source.get("id", ""), facts))
+        meta = {**_settings(self.resource_defaults, DEFAULTS, facts), **handed_down}
         per_host, promoted_max = _counts(element, {key: each.value for key, each in meta.items()})
         return Configured(
             id=name,
@@ -164,13 +162,22 @@ class _Reader:
 
     def _timeout(self, sources: list[Element], facts: Facts) -> float:
         for source in sources:
-            for op in source.iterfind("operations/op"):
+            lists = (rules.referent(each, facts) for each in source.iterchildren("operations"))
+            for op in (op for each in lists for op in each):
                 if op.get("name") == facts.operation:
                     text = op.get("timeout") or rules.table(op, "meta_attributes", facts).get("timeout")
                     if seconds := values.duration(text):
                         return seconds
         default = rules.table(self.operation_defaults, "meta_attributes", facts).get("timeout")
         return values.duration(default) or _DEFAULT_TIMEOUT
+
+
+def _settings(owner: Element | None, where: str, facts: Facts) -> dict[str, Setting]:
+    return {
+        pair.get("name", ""): Setting(pair.get("value", ""), where, pair.get("id", ""))
+        for pair in reversed(list(rules.pairs(owner, "meta_attributes", facts)))
+        if not _is_ours(pair)
+    }
 
 
 def _is_ours(pair: Element) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -18,16 +19,16 @@ class Constraints:
 
     invited: Mapping[str, set[str]]  # the nodes that a location constraint opens to a resource
     exclusive: set[str]  # resources that run only where they are invited
-    bound_to: Mapping[str, set[str]]  # mandatory colocations: a resource, and those it must run with
-    repelled: set[str]  # resources that must stay away from another
+    bound: Mapping[str, set[str]]  # mandatory colocations: a resource, and those that must run with it
+    confined: set[str]  # resources that a colocation keeps off nodes which only the scheduler can name
     followers: Mapping[str, set[str]]  # ordered after, or colocated with; a set of resources is one vertex
 
     def dependents(self, resource: str) -> set[str]:
-        return _reachable(resource, self.followers) - {resource}
+        return _reachable([resource], self.followers) - {resource}
 
-    def needs(self, resource: str) -> set[str]:
-        """The resource, and all that it must run with."""
-        return _reachable(resource, self.bound_to)
+    def bound_to(self, resources: Iterable[str]) -> set[str]:
+        """All that cannot run on a node without one of these."""
+        return _reachable((each for name in resources for each in self.bound.get(name, ())), self.bound)
 
     def linked(self, resource: str) -> set[str]:
         """The resource, and all that a chain of constraints ties to it, in either direction."""
@@ -35,17 +36,17 @@ class Constraints:
         for leader, followers in self.followers.items():
             for follower in followers:
                 both_ways.setdefault(follower, set()).add(leader)
-        return _reachable(resource, both_ways)
+        return _reachable([resource], both_ways)
 
 
 def parse(root: Element, facts: rules.Facts) -> Constraints:
     tops = _tops(root)
     nodes = _nodes(root, facts)
     invited: dict[str, set[str]] = {}
-    bound_to: dict[str, set[str]] = {}
+    bound: dict[str, set[str]] = {}
     followers: dict[str, set[str]] = {}
     exclusive: set[str] = set()
-    repelled: set[str] = set()
+    confined: set[str] = set()
 
     def named(names: Iterable[str | None]) -> set[str]:
         return {top for name in names for top in tops.get(name or "", ())}
@@ -53,8 +54,9 @@ def parse(root: Element, facts: rules.Facts) -> Constraints:
     for each in root.iterfind("configuration/constraints/*"):
         members = named(ref.get("id") for ref in each.iter("resource_ref"))
         if each.tag == "rsc_location":
-            for resource in members | named([each.get("rsc")]):
-                invited.setdefault(resource, set()).update(_welcoming(each, nodes))
+            welcoming = _welcoming(each, nodes)
+            for resource in members | named([each.get("rsc"), *_matching(each.get("rsc-pattern"), tops)]):
+                invited.setdefault(resource, set()).update(welcoming)
                 if each.get("resource-discovery") == "exclusive":
                     exclusive.add(resource)
         elif each.tag in ("rsc_order", "rsc_colocation"):
@@ -65,12 +67,27 @@ def parse(root: Element, facts: rules.Facts) -> Constraints:
             for leader in members | leaders:
                 followers.setdefault(leader, set()).add(vertex)
             score = values.score(each.get("score")) if each.tag == "rsc_colocation" else 0
-            if score == values.INFINITY:
-                for other in others:
-                    bound_to.setdefault(other, set()).update(leaders)
-            elif score == -values.INFINITY:
-                repelled.update(members | others)
-    return Constraints(invited, exclusive, bound_to, repelled, followers)
+            if abs(score) < values.INFINITY or values.role(each.get("rsc-role")) == values.PROMOTED:
+                continue
+            by_role = values.role(each.get("with-rsc-role")) in (values.PROMOTED, values.UNPROMOTED)
+            if score < 0 or by_role or each.get("node-attribute", "#uname") != "#uname":
+                confined.update(members | others)
+            else:
+                for leader in leaders:
+                    bound.setdefault(leader, set()).update(others)
+    return Constraints(invited, exclusive, bound, confined, followers)
+
+
+def _matching(pattern: str | None, names: Iterable[str]) -> list[str]:
+    """A pattern that Python would read otherwise than POSIX does is taken to match every name."""
+    if not pattern:
+        return []
+    try:
+        wanted = re.compile("" if "[:" in pattern else pattern.removeprefix("!"))
+    except (re.error, RecursionError, OverflowError):
+        return list(names)
+    inverted = pattern.startswith("!") and bool(wanted.pattern)
+    return [name for name in names if bool(wanted.search(name)) != inverted]
 
 
 def _tops(root: Element) -> dict[str, set[str]]:
@@ -106,8 +123,9 @@ def _welcoming(location: Element, nodes: Mapping[str, rules.Facts]) -> set[str]:
     return {name for name, facts in nodes.items() if any(rules.holds(rule, facts) for rule in positive)}
 
 
-def _reachable(start: str, edges: Mapping[str, set[str]]) -> set[str]:
-    seen, todo = {start}, [start]
+def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+    seen = set(starts)
+    todo = list(seen)
     while todo:
         new = edges.get(todo.pop(), set()) - seen
         seen |= new

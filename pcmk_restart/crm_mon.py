@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 CONTAINER = re.compile(r"(.+)-(podman|docker|rkt)-([0-9]+)")
 _ADDRESS = re.compile(r"(.+)-ip-[0-9a-fA-F._]+")
+_OPERATION = re.compile(r"_(migrate_to|migrate_from|[a-z-]+)_[0-9]+$")
+_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _IN_FLIGHT = ("Starting", "Stopping", "Promoting", "Demoting", "Migrating")
 
 
@@ -47,6 +49,7 @@ class Part(NamedTuple):
     blocked: bool
     failed: bool
     orphaned: bool
+    maintenance: bool = False  # shown since 2.1.6
 
     @property
     def name(self) -> str:
@@ -74,6 +77,10 @@ class Failure(NamedTuple):
     cause: str
     key: str  # tells this failure from an earlier one of the same kind
     fatal: bool  # Pacemaker will not try again on that node
+
+    def concerns(self, part: Part) -> bool:
+        """Of an anonymous clone, either may lack the instance number."""
+        return self.resource in (part.id, part.name) or base_name(self.resource) == part.id
 
 
 class Ban(NamedTuple):
@@ -165,6 +172,7 @@ def _part(element: Element) -> Part:
         blocked=_flag(element, "blocked"),
         failed=_flag(element, "failed") and not _flag(element, "failure_ignored"),
         orphaned=_flag(element, "orphaned") or _flag(element, "removed"),
+        maintenance=_flag(element, "maintenance"),
     )
 
 
@@ -190,17 +198,24 @@ def _failures(root: Element) -> Iterable[Failure]:
         if 0 < values.score(entry.get("migration-threshold")) <= values.score(entry.get("fail-count"))
     }
     for each in root.iterfind("failures/failure"):
-        resource = re.sub(r"_(migrate_to|migrate_from|[a-z-]+)_[0-9]+$", "", each.get("op_key", ""))
+        resource = _OPERATION.sub("", each.get("op_key") or each.get("id", ""))
         node, status = each.get("node", ""), each.get("status", "complete")
         yield Failure(
             resource=resource,
             node=node,
             operation=each.get("task", "an operation"),
-            cause=each.get("exitreason")
+            cause=_exit_reason(each.get("exitreason", ""))
             or (each.get("exitstatus", "") if status.lower() in ("complete", "done") else status),
             key=f"{resource} {node} {each.get('call')}",
             fatal=(base_name(resource), node) in exhausted,
         )
+
+
+def _exit_reason(text: str) -> str:
+    """crm_mon escapes it twice, and some versions spell the bytes beyond ASCII in octal."""
+    text = re.sub("|".join(_ENTITIES), lambda match: _ENTITIES[match[0]], text)
+    raw = re.sub(rb"\\([23][0-7]{2})", lambda match: bytes([int(match[1], 8)]), text.encode())
+    return "" if text == "none" else raw.decode(errors="replace")
 
 
 def _regrouped(parts: list[Part], configured: Mapping[str, Configured]) -> list[Listed]:

@@ -33,12 +33,14 @@ class Facts:
 
 def pairs(owner: Element | None, tag: str, facts: Facts) -> Iterator[Element]:
     """The pairs in force in `owner`'s sets. Of two with one name, the first wins."""
-    sets = [] if owner is None else [_referent(each, facts) for each in owner.iterchildren(tag)]
+    # Of sets with equal scores, Pacemaker 2.0.5 to 3.0.0 take the one that is listed last.
+    sets = [] if owner is None else [referent(e, facts) for e in owner.iterchildren(tag, reversed=True)]
     sets.sort(key=lambda each: (each.get("id") != "cib-bootstrap-options", -values.score(each.get("score"))))
     for each in sets:
         rules = each.findall("rule")
         if not rules or any(holds(rule, facts) for rule in rules):
-            yield from (_referent(pair, facts) for pair in each.iterchildren("nvpair"))
+            found = (referent(pair, facts) for pair in each.iterchildren("nvpair"))
+            yield from (pair for pair in found if pair.get("value", "").lower() != "#default")
 
 
 def table(owner: Element | None, tag: str, facts: Facts) -> dict[str, str]:
@@ -49,7 +51,7 @@ def holds(rule: Element, facts: Facts) -> bool:
     """Calendar specifications and durations count as false: crm_mon has the last word on their effect."""
     if rule.tag == "rule":
         # Only the outermost rule follows id-ref, so that rules which name each other cannot loop.
-        rule = _referent(rule, facts)
+        rule = referent(rule, facts)
     return _evaluate(rule, facts)
 
 
@@ -92,6 +94,7 @@ def _instant(text: str | None) -> float | None:
     return local + time.localtime(local).tm_gmtoff - offset
 
 
-def _referent(element: Element, facts: Facts) -> Element:
+def referent(element: Element, facts: Facts) -> Element:
+    """What the element's id-ref names, or else the element."""
     reference = element.get("id-ref")
     return element if reference is None else facts.by_id.get(reference, element)

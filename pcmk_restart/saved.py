@@ -25,33 +25,72 @@ class Saved(Pacemaker):
         super().__init__(trace)
         self._files = cib_file, crm_mon_file
         self._snapshot: Snapshot | None = None
+        self._native: Element | None = None
 
     def look(self) -> Snapshot:
         self._snapshot = self._snapshot or self._read()
         return self._snapshot
 
+    def simulate(self, root: Element, *, execute: bool = False) -> tuple[Element, Element | None]:
+        return super().simulate(self._restated(root), execute=execute)
+
     def _read(self) -> Snapshot:
         cib_file, crm_mon_file = self._files
         if cib_file == crm_mon_file == "-":
             raise InputError("bad-usage", "Only one of --cib and --crm-mon can be standard input.")
-        root = None if cib_file is None else _parse(cib_file, "cib")
-        if crm_mon_file is not None:
-            return snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
-        assert root is not None and cib_file is not None
+        if cib_file is None:
+            assert crm_mon_file is not None
+            return snapshot_of(None, _parse(crm_mon_file, "crm_mon"))
+        root = _parse(cib_file, "cib")
+        # In a pe-input, this would set crm_simulate's clock back, but neither crm_mon's nor ours.
+        root.attrib.pop("execution-date", "")
+        if crm_mon_file is None:
+            return snapshot_of(root, self._derived_status(root, documents.label(cib_file)))
+        snapshot = snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
+        if stranger := _stranger(snapshot):
+            raise InputError(
+                "bad-file",
+                f"{documents.label(crm_mon_file)} lists {stranger}, which {documents.label(cib_file)} does "
+                "not define. Give files that were saved from one cluster at one time, or only one of them.",
+            )
+        return snapshot
+
+    def _derived_status(self, root: Element, name: str) -> Element:
         try:
-            return snapshot_of(root, self._status_of(etree.tostring(root)))
+            return self._status_of(etree.tostring(self._restated(root)))
         except ClusterError as error:
             if error.reason == "missing-tool":
                 raise ClusterError(
                     error.reason, f"{error.message} Or add crm_mon's XML with --crm-mon."
                 ) from None
-            raise InputError(
-                "bad-file",
-                f"{documents.label(cib_file)} is not a CIB that this machine's Pacemaker can read: it is "
-                "invalid, or from a newer version. Check it with crm_verify, or add crm_mon's XML with "
-                "--crm-mon.",
-            ) from None
+        local = self._native.get("validate-with") if self._native is not None else "unknown"
+        raise InputError(
+            "bad-file",
+            f"{name} is not a CIB that this machine's Pacemaker can read: it is invalid, or uses what that "
+            f"version lacks (its schema is {root.get('validate-with', 'none')[:40]}, and this machine's is "
+            f"{local}). Check it with `crm_verify -V --xml-file FILE`, or add crm_mon's XML with --crm-mon.",
+        )
+
+    def _restated(self, root: Element) -> Element:
+        from . import dialect
+
+        if self._native is None:
+            empty = self._run("cibadmin", "--empty").stdout
+            self._native = documents.parse_xml(empty, "cib", "The output of cibadmin")
+        return dialect.restated(root, self._native)
 
 
 def _parse(path: str, kind: documents.Kind) -> Element:
     return documents.parse_xml(documents.read(path), kind, path)
+
+
+def _stranger(snapshot: Snapshot) -> str | None:
+    """A resource that has no definition, though it is neither an orphan nor the connection to a guest."""
+    configured = snapshot.cib.resources if snapshot.cib else {}
+    for name, resource in snapshot.resources.items():
+        top = configured.get(name)
+        if top is None and (name in snapshot.nodes or all(part.orphaned for part in resource.parts)):
+            continue
+        if top is None or top.tag != resource.kind.removeprefix("ocf-"):
+            return f"the {resource.kind.removeprefix('ocf-')} {name}"
+    return None

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import gate, names, processes, records
+from .crm_mon import Failure
 from .progress import Request
 from .results import SCHEMA
 from .snapshot import Replica, Resource, Snapshot
@@ -16,9 +17,11 @@ from .verdicts import End
 
 def document(snapshot: Snapshot, asked: Iterable[str]) -> dict[str, Any]:
     chosen = {each.id: each for each in (names.owner(snapshot, name) for name in asked)} or snapshot.resources
-    warnings = (
-        [f"{snapshot.unsettled.capitalize()}, so this may be incomplete."] if snapshot.unsettled else []
-    )
+    warnings = [f"This may be incomplete: {snapshot.unsettled}."] if snapshot.unsettled else []
+    configured = snapshot.cib.resources if snapshot.cib else ()
+    if unlisted := [name for name in configured if name not in snapshot.resources]:
+        which = ", ".join(unlisted[:5]) + (", ..." if unlisted[5:] else "")
+        warnings.append(f"crm_mon lists no instance of {which}. Without --inactive it omits what is stopped.")
     if snapshot.guessed:
         warnings.append(
             "Output grouped by node leaves out the names of healthy clones and groups. Add --cib."
@@ -26,6 +29,7 @@ def document(snapshot: Snapshot, asked: Iterable[str]) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "cluster": {
+            "name": snapshot.properties.get("cluster-name"),
             "dc": snapshot.dc,
             "quorum": snapshot.quorum,
             "nodes": [
@@ -62,9 +66,11 @@ def _resource(snapshot: Snapshot, resource: Resource) -> dict[str, Any]:
 
 def _replica(snapshot: Snapshot, resource: Resource, replica: Replica) -> dict[str, Any]:
     failure = replica.failures[0] if replica.failures else None
+    if replica.failed and not failure:
+        failure = Failure(resource.id, "", "an operation", "crm_mon does not say why", "", fatal=False)
     unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
     return {
-        "node": replica.host,
+        "node": snapshot.guests.get(replica.host or "", replica.host),
         "role": replica.role,
         "ready": None if unknown else replica.ready,
         "container": replica.container,

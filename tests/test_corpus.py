@@ -1,0 +1,199 @@
+"""`status` agrees with crm_mon, and every resource gets a plan or a reasoned refusal.
+
+The judge here reads crm_mon's XML by itself, and shares no code with the product. Beside our fixtures, it
+runs on other people's files where $PCMK_RESTART_CORPUS names a folder with cib/*.xml and crm_mon/*.xml.
+"""
+
+import os
+import subprocess
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.files import FIXTURES, run, status
+
+CORPUS = Path(os.environ.get("PCMK_RESTART_CORPUS") or FIXTURES.parents[2] / "shared/corpus")
+TODAY = {"Master": "Promoted", "Slave": "Unpromoted"}
+IN_FLIGHT = {"Starting", "Stopping", "Promoting", "Demoting", "Migrating"}
+ENGINES = ("podman", "docker", "rkt")
+
+
+def files(folder, pattern):
+    absent = pytest.mark.skip(reason=f"there is no {folder}; set PCMK_RESTART_CORPUS to a folder of files")
+    found = [pytest.param(path, id=f"{folder.name}/{path.name}") for path in sorted(folder.glob(pattern))]
+    return found or [pytest.param(None, marks=absent)]
+
+
+def ours(pattern):
+    return files(FIXTURES, pattern) + files(CORPUS.parent / "captures", pattern)
+
+
+def role(primitive):
+    shown = primitive.get("pending") if primitive.get("pending") in IN_FLIGHT else primitive.get("role")
+    return TODAY.get(shown, shown)
+
+
+def host(primitive):
+    return next((node.get("name") for node in primitive.iter("node")), None)
+
+
+def is_container(primitive):
+    return primitive.get("resource_agent").rpartition(":")[2] in ENGINES
+
+
+def is_service(primitive):
+    plumbing = (":remote", ":IPaddr2")
+    return not is_container(primitive) and not primitive.get("resource_agent").endswith(plumbing)
+
+
+def instances(top):
+    """For each: its host, and its primitives."""
+    for instance in top if top.tag in ("clone", "bundle") else [top]:
+        primitives = list(instance.iter("resource"))
+        placed = [each for each in primitives if top.tag != "bundle" or is_container(each)]
+        yield next(filter(None, map(host, placed)), None), primitives
+
+
+def kind(top):
+    if top.tag == "bundle" and any(map(is_service, top.iter("resource"))):
+        return "ocf-bundle"
+    return "primitive" if top.tag == "resource" else top.tag
+
+
+def states(top, lost, has_failures):
+    """Those that crm_mon's flags allow. Where it takes the constraints to tell, there are two."""
+    primitives = list(top.iter("resource"))
+
+    def some(name, value="true"):
+        return any(each.get(name) == value for each in primitives)
+
+    leading = [each[0] if top.tag != "bundle" else each[-1] for _, each in instances(top)]
+    if any((each.get("target_role") or "").lower() == "stopped" for each in leading):
+        return {"disabled"}
+    if any(each.get("managed") == "false" and each.get("blocked") != "true" for each in primitives):
+        return {"unmanaged"}
+    if some("blocked"):
+        return {"blocked"} | ({"unmanaged"} if some("managed", "false") and not some("failed") else set())
+    if any(each.get("failed") == "true" != each.get("failure_ignored") for each in primitives):
+        return {"failed", "blocked"} if has_failures else {"failed"}
+    if any(role(each) in IN_FLIGHT for each in primitives):
+        return {"changing"}
+    hosts, roles = set(map(host, primitives)), set(map(role, primitives))
+    gave_up = {"failed"} if has_failures and None in hosts else set()
+    if hosts == {None}:
+        return {"stopped"} | gave_up
+    if (
+        hosts & lost
+        or {p.get("orphaned") for p in primitives} == {"true"}
+        or (None in hosts and top.tag != "clone")
+    ):
+        return {"degraded"} | gave_up
+    if None in hosts or "Unpromoted" in roles:
+        return {"ready", "degraded"} | gave_up
+    return {"ready"}
+
+
+def assert_agreement(resources, xml):
+    root = ElementTree.fromstring(xml)
+    nodes = root.findall("nodes/node")
+    lost = {n.get("name") for n in nodes if n.get("online") != "true" or n.get("unclean") == "true"}
+    guests = {n.get("name") for n in nodes if any(f"-{e}-" in n.get("id_as_resource", "") for e in ENGINES)}
+    tops = root.findall("resources/*")
+    assert list(resources) == [top.get("id") for top in tops]
+    for top in tops:
+        name, listed = top.get("id"), list(instances(top))
+        shown = resources[name]
+        assert shown["kind"] == kind(top), name
+        assert shown["state"] in states(top, lost, root.find("failures/failure") is not None), name
+        if top.get("multi_state") == "true" or {"Promoted", "Unpromoted"} & set(
+            map(role, top.iter("resource"))
+        ):
+            assert shown["mode"] == "promotable", name
+        elif shown["kind"] != "ocf-bundle" or any(
+            role(p) == "Started" for p in top.iter("resource") if is_service(p)
+        ):
+            assert shown["mode"] == ("active-passive" if len(listed) == 1 else "active-active"), name
+
+        running = [replica for replica in shown["replicas"] if replica["node"]]
+        assert not guests & {replica["node"] for replica in running}, name
+        placed = [(node, primitives) for node, primitives in listed if node]
+        assert len(running) == len(placed), name
+        assert len(shown["replicas"]) == len(listed) or top.tag == "clone", name
+        assert not any(replica["ready"] for replica in shown["replicas"] if not replica["node"]), name
+        for replica, (node, primitives) in zip(running, placed):
+            assert replica["node"] == node or node in guests, name
+            services = [each for each in primitives if shown["kind"] != "ocf-bundle" or is_service(each)]
+            busy = IN_FLIGHT.intersection(map(role, primitives))
+            assert replica["role"] in (busy or set(map(role, services))), name
+            wanted = [each for each in primitives if each.get("target_role") != "Stopped"] or primitives
+            well = (
+                node not in lost and not busy and all(host(p) and p.get("failed") != "true" for p in wanted)
+            )
+            assert replica["ready"] is well or (replica["role"] == "Unpromoted" and well), name
+
+
+def crm_mon(cib):
+    command = ["crm_mon", "--output-as=xml", "--inactive"]
+    env = {**os.environ, "CIB_file": str(cib)}
+    return subprocess.run(command, env=env, capture_output=True, check=True, timeout=120).stdout
+
+
+@pytest.mark.parametrize("path", ours("*.mon.xml") + files(CORPUS / "crm_mon", "*.xml"))
+def test_status_agrees_with_a_saved_crm_mon(path):
+    resources, root = status("--crm-mon", path), ElementTree.parse(path).getroot()
+    if root.find("nodes/node/resource") is None:
+        assert_agreement(resources, path.read_bytes())
+        return
+    hosts = {node.get("name") for node in root.findall("nodes/node") if node.get("type") == "member"}
+    shown = Counter(r["node"] for each in resources.values() for r in each["replicas"] if r["node"])
+    assert set(shown) == hosts
+    for node in root.findall("nodes/node[@type='member']"):
+        # On a host, a bundle's replica has one container, and each other replica here has one primitive.
+        names = (each.get("id") for each in node if is_container(each) or is_service(each))
+        addresses = [
+            each for each in node if "IPaddr" in each.get("resource_agent") and "-ip-" not in each.get("id")
+        ]
+        assert shown[node.get("name")] == len({*names, *(each.get("id") for each in addresses)})
+
+
+@pytest.mark.parametrize("path", ours("*.mon.xml"))
+def test_status_of_both_files_agrees_with_crm_mon(path):
+    cib = path.with_name(path.name.replace(".mon.", ".cib."))
+    assert_agreement(status("--cib", cib, "--crm-mon", path), path.read_bytes())
+
+
+@pytest.mark.parametrize("path", files(CORPUS / "cib", "*.xml"))
+def test_status_of_a_cib_agrees_with_crm_mon_run_on_it(tools, path):
+    assert_agreement(status("--cib", path), crm_mon(path))
+
+
+def test_the_judge_notices_a_wrong_status():
+    healthy = status("--crm-mon", FIXTURES / "healthy.mon.xml")
+    for other in ("bundle-unmanaged", "mid-restart", "node-standby", "promote-blocked"):
+        with pytest.raises(AssertionError):
+            assert_agreement(healthy, (FIXTURES / f"{other}.mon.xml").read_bytes())
+
+
+def assert_plans(*given):
+    names = list(status(*given))
+    ran = run(*given, "restart", "--json", *names)
+    results = ran.json["results"]
+    assert [each["resource"] for each in results] == names
+    assert ran.code == (3 if any(each["outcome"] == "refused" for each in results) else 0)
+    for each in results:
+        assert each["outcome"] in ("planned", "refused"), each
+        assert bool(each["reason"]) == (each["outcome"] == "refused"), each
+        assert each["message"]
+
+
+@pytest.mark.parametrize("path", files(FIXTURES, "*.mon.xml") + files(CORPUS / "crm_mon", "*.xml"))
+def test_every_resource_of_a_saved_crm_mon_gets_a_plan_or_a_refusal(path):
+    assert_plans("--crm-mon", path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("path", files(FIXTURES, "*.cib.xml") + files(CORPUS / "cib", "*.xml"))
+def test_every_resource_of_a_cib_gets_a_plan_or_a_refusal(tools, path):
+    assert_plans("--cib", path)
