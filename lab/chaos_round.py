@@ -82,8 +82,7 @@ def furnish(cluster: Cluster, shape: Shape) -> None:
 def sweep(cluster: Cluster, shape: Shape) -> None:
     """Once a round is judged, remove its failures and what a dead run left, so that rounds stand alone."""
     left = " or ".join(f"starts-with(@id,'pcmk-restart-{kind}-')" for kind in ("run", "down", "demote"))
-    sets = "self::cluster_property_set or self::rsc_location or self::meta_attributes"
-    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", f"//*[{sets}][{left}]")
+    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", f"//*[{left}][not(ancestor::*[{left}])]")
     if cluster.status().root.find("failures/failure") is not None:
         cluster.ask("crm_resource", "--cleanup")
     cluster.settle()
