@@ -166,7 +166,8 @@ class _Gate:
         lost = [r for r in lost if r.host] + [r for r in lost if not r.host][arrivals:]
         if len(taken) + len(lost) <= budget:
             idle = not coming and not any(replica.busy for replica in down)
-            yield Wait(f"{resource.id} {_down(resource, next(r for r in down if r not in lost))}", idle)
+            awaited = next(r for r in down if not any(r is each for each in lost))  # stopped ones are equal
+            yield Wait(f"{resource.id} {_down(resource, awaited)}", idle)
             return
         hosts = [replica.host or "" for replica in taken]
         causes = [f"it {_down(resource, replica)}" for replica in lost]

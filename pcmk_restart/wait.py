@@ -56,7 +56,9 @@ def judge(
 
     if step.mechanism != verdicts.PROVE:
         # Just after the write, Pacemaker still shows the old replica as healthy. Only history counts.
-        if not all(progress.is_fresh(request, replica) for replica in step.replicas if replica.host):
+        # A lost node records no stop, and our edit must not keep its resource from starting elsewhere.
+        lost = {node.name for node in snapshot.nodes.values() if node.state == "offline" and resource.single}
+        if not all(progress.is_fresh(request, r) for r in step.replicas if r.host and r.host not in lost):
             demoting = any(replica.role in (PROMOTED, "Demoting") for replica in here)
             return Wait("demoting" if demoting else "stopping")
         if snapshot.has_edit(ids.DOWN, resource.id):
