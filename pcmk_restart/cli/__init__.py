@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import io
+import os
 import signal
 import sys
 from types import FrameType
 
 from ..errors import Interrupted
+
+_SCRIPTS = {
+    "pacemaker_restart_bundle.sh": "restart-bundle",
+    "pacemaker_wait_bundle.sh": "wait-bundle",
+    "pacemaker_mutex_restart_bundle.sh": "mutex-restart-bundle",
+}
 
 
 def main() -> None:
@@ -21,9 +28,21 @@ def main() -> None:
     try:
         from .commands import run
 
-        sys.exit(run(sys.argv[1:]))
+        if os.environ.get("PCMK_RESTART_SIDECAR"):
+            from .. import ipc
+
+            ipc.adapt()
+        sys.exit(run(_arguments(sys.argv)))
     except Interrupted as interrupted:
         sys.exit(interrupted.exit_code)
+
+
+def _arguments(argv: list[str]) -> list[str]:
+    """A script's name is ours when we are installed under it, and comes next when we are an entrypoint."""
+    for position, word in enumerate(argv[:2]):
+        if command := _SCRIPTS.get(os.path.basename(word)):
+            return ["tripleo", command, *argv[position + 1 :]]
+    return argv[1:]
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:

@@ -1,10 +1,101 @@
-"""The command lines of TripleO's scripts."""
+"""The command lines of TripleO's scripts. They check their own arguments, since bad ones exit with 1."""
 
 from __future__ import annotations
 
+import os
+import syslog
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
 import click
+
+from ..errors import Error, InputError, Interrupted
+from . import output
+
+if TYPE_CHECKING:
+    from ..tripleo import Call, Ending, Scripts
+
+_RESTART = "SERVICE RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE]"
+_WAIT = "RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE] [HOST] [TIMEOUT]"
+_MUTEX = f"--lock {_RESTART}"
 
 
 @click.group("tripleo")
 def group() -> None:
     """Stand in for TripleO's restart scripts."""
+
+
+def _script(name: str, usage: str) -> Callable[[Callable[..., int]], click.Command]:
+    command = group.command(name, context_settings={"ignore_unknown_options": True})
+    words = click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar=usage)
+    return lambda function: command(words(function))
+
+
+@_script("restart-bundle", _RESTART)
+def restart_bundle(words: tuple[str, ...]) -> int:
+    """As pacemaker_restart_bundle.sh: this node's replica in a minor update, or all in a stack update."""
+    return _run(words, _RESTART, lambda scripts: scripts.restart_bundle(words[0], _call(words[1:])))
+
+
+@_script("wait-bundle", _WAIT)
+def wait_bundle(words: tuple[str, ...]) -> int:
+    """As pacemaker_wait_bundle.sh: wait for a role on one host, and for a role anywhere."""
+    host, timeout = (*words[4:], "", "")[:2]
+    return _run(words, _WAIT, lambda scripts: scripts.wait_bundle(_call(words[:4]), host, timeout))
+
+
+@_script("mutex-restart-bundle", _MUTEX)
+def mutex_restart_bundle(words: tuple[str, ...]) -> int:
+    """As pacemaker_mutex_restart_bundle.sh: restart this node's replica under a cluster-wide lock."""
+    return _run(words, _MUTEX, lambda scripts: scripts.mutex_restart_bundle(words[1], _call(words[2:])))
+
+
+def _call(words: Sequence[str]) -> Call:
+    from ..tripleo import Call
+
+    return Call.parse(*words)
+
+
+def _fits(words: Sequence[str], usage: str) -> bool:
+    wanted = usage.split()
+    return len(wanted) - usage.count("[") <= len(words) <= len(wanted) and all(
+        word == name if name.startswith("-") else not word.startswith("--")
+        for word, name in zip(words, wanted)
+    )
+
+
+def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) -> int:
+    from .. import tripleo
+    from ..pacemaker import Pacemaker
+    from ..results import Event
+    from ..saved import Saved
+
+    context = click.get_current_context()
+    given, strict = context.obj, False
+    live = given.cib is None and given.crm_mon is None
+    try:
+        settings = tripleo.Settings.read(os.environ)
+        strict = settings.strict_exit
+        if not _fits(words, usage):
+            raise InputError("bad-usage", f"Wrong arguments. Usage: {context.command_path} {usage}")
+        with output.Progress(given.verbosity) as progress:
+
+            def trace(call: str) -> None:
+                progress.show(Event("run", call, kind="debug"))
+
+            cluster = Pacemaker(trace) if live else Saved(given.cib, given.crm_mon, trace)
+            ending = work(tripleo.Scripts(cluster, progress.show, settings))
+        output.results(ending.report, to_stdout=True)
+    except (Error, Interrupted) as error:
+        output.error(error.message)
+        ending = tripleo.Ending(tripleo.failure("", error))
+    code = tripleo.exit_code(ending, strict=strict)
+    if live:
+        # Like the scripts, and unlike our other commands, also when nothing was done.
+        (result,) = ending.report.results
+        line = (
+            f"{' '.join((context.info_name or '', *words))}: exit {code}, {result.outcome}: {result.message}"
+        )
+        syslog.openlog(tripleo.SYSLOG_TAG, syslog.LOG_PID, syslog.LOG_DAEMON)
+        syslog.syslog(syslog.LOG_NOTICE, output.plain(line))
+    return code
