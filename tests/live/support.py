@@ -88,8 +88,9 @@ def epoch(cluster):
 def configuration(cluster):
     """The operator's part of it, as text."""
     root = cluster.cib().find("configuration")
+    others = ("pcmk-restart-", "cib-bootstrap-options-last-lrm-refresh")  # Pacemaker stamps every cleanup
     for parent in root.iter():
-        parent[:] = [child for child in parent if not child.get("id", "").startswith("pcmk-restart-")]
+        parent[:] = [child for child in parent if not child.get("id", "").startswith(others)]
         parent.text = parent.tail = None
     return tostring(root, "unicode")
 

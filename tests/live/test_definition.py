@@ -264,3 +264,18 @@ def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
     before = epoch(cluster)
     assert not any(run.json["changed"] for run in everywhere(cluster))
     assert epoch(cluster) == before
+
+
+@long
+def test_a_change_that_no_probe_hides_is_taken_back(cluster):
+    cluster.add("mq-bundle")
+    command = "pcs resource bundle update mq-bundle network control-port=3999"
+    manifest(cluster, {"name": "mq", "resource": "mq-bundle", "init": {"command": command, "roll": True}})
+
+    run = apply(cluster).ends(1)
+
+    cluster.settle()
+    assert run.verdict == ("failed", "cannot-absorb")
+    assert not cluster.journal().select("mq-bundle", "stop", since=run.began)
+    assert "3999" not in configuration(cluster)
+    assert not leftovers(cluster)

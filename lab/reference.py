@@ -1,0 +1,54 @@
+"""Prints docs/cli.md from the options themselves: python -m lab.reference > docs/cli.md"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import click
+
+from pcmk_restart.cli.commands import cli
+
+INTRODUCTION = """\
+# Command reference
+
+Generated from the options by `python -m lab.reference`.
+
+`RESOURCE` is any name that an operator sees: a top-level id, the primitive inside, a container, a guest,
+or `name:1`. A name for one replica means that replica, and a group's member means that member and what
+follows it. A node's name may be short, fully qualified or in another case, if only one node matches.
+`PCMK_RESTART_LOCAL_NODE` names this node where its host name does not. A duration is `90`, `90s`, `5min`,
+`1h` or `PT5M`. `NO_COLOR` turns colour off.
+"""
+
+
+def page() -> str:
+    return "\n".join([INTRODUCTION, *_section(cli, "pcmk-restart")])
+
+
+def _section(command: click.Command, name: str) -> Iterator[str]:
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    words = [name, *["[OPTIONS]"] * bool(options), *map(_argument, arguments)]
+    yield f"## `{' '.join(words + ['COMMAND'] * isinstance(command, click.Group))}`\n"
+    yield " ".join((command.help or "").split()) + "\n"
+    if options:
+        yield "\n".join(["| Option | Meaning |", "|---|---|", *map(_row, options)]) + "\n"
+    if isinstance(command, click.Group):
+        for word, each in command.commands.items():
+            yield from _section(each, f"{name} {word}".removeprefix("pcmk-restart "))
+
+
+def _argument(argument: click.Argument) -> str:
+    name = (argument.name or "").upper()
+    return argument.metavar or (name if argument.required else f"[{name}]")
+
+
+def _row(option: click.Option) -> str:
+    choices = "\\|".join(map(str, getattr(option.type, "choices", ())))
+    value = "" if option.is_flag else f" {option.metavar or choices or option.type.name.upper()}"
+    default = f" Default: {option.default}." if option.show_default else ""
+    return f"| `{', '.join(option.opts)}{value}` | {option.help}{default} |"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
