@@ -121,7 +121,7 @@ class Round:
         elif draw.fault == "stop-dc":
             self._stop(dc)
         else:
-            self._cut_off(draw.target)
+            self._cut_off(self._target())
         for each in self.runs:
             each.over.wait(LONGEST_RUN + 30)
         settled = False
@@ -143,12 +143,16 @@ class Round:
             reconnected=self.reconnected,
         )
 
+    def _target(self) -> str:
+        """A group is hit where it was last seen, since a fault elsewhere would hardly touch it."""
+        if self.shape.members:
+            return self.cluster.journal().select(self.shape.members[-1])[-1].node
+        return self.draw.target
+
     def _kill_replica(self) -> bool:
         """Outside a bundle there is no container, so the service itself dies. False if none runs now."""
         name, unit = self.shape.name, self.shape.units[-1]
-        node = self.draw.target
-        if self.shape.members:
-            node = min(self.cluster.journal().serving(unit), default=node)
+        node = self._target()
         if name.endswith("-bundle"):
             find = f"podman ps --filter name={name}-podman --format '{{{{.Pid}}}}'"
             kill = f'pid=$({find}); [ "$pid" -gt 1 ]; now=$(date +%s.%N); kill -KILL "$pid"'

@@ -312,7 +312,12 @@ def test_nothing_is_done_to_what_is_unmanaged_or_disabled(run):
 @seeded
 @given(runs(FAULTS + OBSTACLES[:1]))
 def test_every_run_comes_to_a_verdict(run):
-    assert isinstance(roll(*run).last, End)
+    world, _, _ = run
+    last = roll(*run).last
+    if world.slots[0].online or len(world.slots) > 1:
+        assert isinstance(last, End)
+    else:  # It might start anywhere, so it is for `Rollout` to notice that Pacemaker is idle.
+        assert isinstance(last, End) or (isinstance(last, Wait) and not last.idle)
 
 
 @seeded
