@@ -67,6 +67,7 @@ def nodes(result):
 def test_the_archive_holds_the_collection_at_the_package_version(ansible):
     with tarfile.open(ansible.archive) as archive:
         files = {member.name for member in archive if member.isfile()}
+        assert archive.extractfile("LICENSE").read() == (CHECKOUT / "LICENSE").read_bytes()
     assert ansible.archive.name == f"pcmk_restart-cluster-{__version__}.tar.gz"
     assert files == {
         *("FILES.json", "MANIFEST.json", "LICENSE", "README.md", "meta/runtime.yml"),

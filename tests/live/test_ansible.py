@@ -68,8 +68,9 @@ def test_one_play_rolls_clusters_of_different_sizes(ansible, hosts, cluster, sma
         assert rolled_once(each, "kv-bundle", since)
         assert each.journal().start_order("kv-bundle", since)[-1] == primaries[each]
         for node in each.nodes:
-            assert ran["Summary"][f"{name}-{node}"]["msg"].endswith(
-                f"{size} of {size} nodes online. kv-bundle is ready, {size} of {size} replicas serve."
+            assert ran["Summary"][f"{name}-{node}"]["msg"] == (
+                f"Cluster {each.name}: {size} of {size} nodes online. "
+                f"kv-bundle is ready, {size} of {size} replicas serve."
             )
     last = {f"big-{primaries[cluster]}", f"small-{primaries[small]}"}
     assert changed(ran["Restart the primary"]) == last
