@@ -27,8 +27,7 @@ _TROUBLE = {
     78: ("invalid-cib", "Pacemaker's tools here do not accept this CIB. Check it with: crm_verify -V"),
     124: ("no-cluster", "Pacemaker does not answer. Check the cluster with: crm_mon -1"),
 }
-# Without quorum a node still accepts writes, and its copy may then replace the cluster's when it rejoins.
-_QUORATE = "(@have-quorum='1' or @have-quorum='true')"
+_NEW_MEMBERSHIP = 2.0  # seconds: Corosync needs longer to form one, and the CIB less to learn of it
 
 
 class Pacemaker:
@@ -53,28 +52,16 @@ class Pacemaker:
 
     def write(self, condition: str, fragment: Element, timeout: float = _PATIENCE) -> bool:
         """Merge the fragment into the configuration, atomically, if the condition on <cib> holds."""
-        xpath = f"/cib[{_QUORATE} and {condition}]/configuration"
-        arguments = ("--modify", "--xpath", xpath, "--xml-pipe")
-        done = self._run(
-            "cibadmin", *arguments, data=etree.tostring(fragment), ok=(_NOT_FOUND,), timeout=timeout
-        )
-        return done.returncode == 0
+        return self._change(timeout, "--modify", "--xpath", _where(condition), "--xml-pipe", xml=fragment)
 
     def delete(self, condition: str, xpaths: Iterable[str], timeout: float = _PATIENCE) -> None:
         """Likewise, except that only a new look tells whether the condition held."""
-        union = " | ".join(f"/cib[{_QUORATE} and {condition}]/configuration/{xpath}" for xpath in xpaths)
-        self._run("cibadmin", "--delete-all", "--force", "--xpath", union, ok=(_NOT_FOUND,), timeout=timeout)
+        union = " | ".join(f"{_where(condition)}/{xpath}" for xpath in xpaths)
+        self._change(timeout, "--delete-all", "--force", "--xpath", union)
 
     def replace(self, condition: str, xpath: str, element: Element) -> None:
-        xpath = f"/cib[{_QUORATE} and {condition}]/configuration/{xpath}"
-        self._run(
-            "cibadmin",
-            "--replace",
-            "--xpath",
-            xpath,
-            "--xml-pipe",
-            data=etree.tostring(element),
-            ok=(_NOT_FOUND,),
+        self._change(
+            _PATIENCE, "--replace", "--xpath", f"{_where(condition)}/{xpath}", "--xml-pipe", xml=element
         )
 
     def cleanup(self, resource: str, node: str) -> None:
@@ -113,6 +100,16 @@ class Pacemaker:
             return etree.parse(graph, parser).getroot(), etree.parse(
                 result, parser
             ).getroot() if execute else None
+
+    def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
+        # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition
+        # just before the CIB learns that quorum is gone. So let a change of nothing take that wait instead.
+        began = time.monotonic()
+        self._run("cibadmin", "--delete", "--xpath", "/cib/nothing", ok=(_NOT_FOUND,), timeout=timeout)
+        if time.monotonic() - began > _NEW_MEMBERSHIP:
+            time.sleep(_NEW_MEMBERSHIP)
+        data = b"" if xml is None else etree.tostring(xml)
+        return not self._run("cibadmin", *arguments, data=data, ok=(_NOT_FOUND,), timeout=timeout).returncode
 
     def _status_of(self, data: bytes) -> Element:
         """crm_mon's view of this very CIB. Asking the cluster a second time would show a later one."""
@@ -173,6 +170,11 @@ def unchanged_since(snapshot: Snapshot) -> str:
     """The condition that nobody has changed the configuration since this look."""
     assert snapshot.cib
     return "@admin_epoch='{}' and @epoch='{}'".format(*snapshot.cib.version)
+
+
+def _where(condition: str) -> str:
+    # Without quorum a node still accepts writes, and its copy may then replace the cluster's when it rejoins.
+    return f"/cib[(@have-quorum='1' or @have-quorum='true') and {condition}]/configuration"
 
 
 def snapshot_of(root: Element | None, status: Element) -> Snapshot:

@@ -160,7 +160,9 @@ def _conclusion(resource: Resource, request: Request, progress: Progress) -> End
     if vacancy and (lost := sorted(progress.wanted - progress.done - {replica.host for replica in scope})):
         return refused("stopped", f"{name} has stopped on {lost[0]}. {wait.why_stopped(resource)}")
     serving = {replica.host for replica in (resource.replicas if resource.single else scope) if replica.ready}
-    if len(serving) < len(progress.wanted) and (gone := (progress.wanted & progress.done) - serving):
+    if (vacancy or len(serving) < len(progress.wanted)) and (
+        gone := (progress.wanted & progress.done) - serving
+    ):
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
         return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]

@@ -152,7 +152,7 @@ def kill_at(cluster, number):
         tool = cluster.path("node-0", f"/opt/deadly/{name}")
         tool.parent.mkdir(exist_ok=True)
         tool.write_text(
-            f'#!/bin/sh\n/usr/sbin/{name} "$@"\ncode=$?\n[ "$1" = --query ] && exit $code\n'
+            f'#!/bin/sh\n/usr/sbin/{name} "$@"\ncode=$?\ncase "$1" in --query|--delete) exit $code;; esac\n'
             "left=$(($(cat /tmp/writes) - 1))\necho $left >/tmp/writes\n"
             "[ $left = 0 ] && kill -9 $PPID\nexit $code\n"
         )

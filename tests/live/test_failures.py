@@ -61,7 +61,8 @@ def test_a_failure_stops_the_roll_and_the_next_run_recovers_it_first(cluster, na
 
     still_broken = Run(cluster, "restart", name, on="node-1").ends(1)
 
-    assert set(run.starts(name)) == set(still_broken.starts(name)) == {"node-0"}
+    assert "node-0" in still_broken.result["message"]
+    assert set(run.starts(name)) <= {"node-0"}
 
     cluster.settle()
     cluster.clear_faults()
@@ -83,7 +84,6 @@ def test_a_failure_stops_the_roll_and_the_next_run_recovers_it_first(cluster, na
         pytest.param("mq-bundle", {"start": "fail"}, marks=long),
         pytest.param("db-bundle", {"promote": "fail"}, marks=long),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_a_resource_that_has_failed_everywhere_is_recovered(cluster, name, fault):
     cluster.fault(name, **fault)

@@ -172,6 +172,24 @@ def test_when_our_own_node_is_lost_the_replica_returns_and_the_lease_comes_free(
     assert run.starts("web-clone") == EACH_ONCE
 
 
+@long
+def test_a_run_on_a_node_that_is_cut_off_writes_nothing_that_could_replace_the_cib(cluster):
+    cluster.add("web-clone")
+    node = other_than(cluster, cluster.dc())
+    run = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "60", on=node)
+    run.reaches("web-clone", "start", "end")
+    seen = epoch(cluster)
+    cluster.until(lambda: epoch(cluster) > seen, 20, "a renewal")
+    time.sleep(1)
+
+    cluster.cut_off(node)
+
+    assert run.ends(1, 3).result["reason"] in ("no-quorum", "node-unavailable")
+    assert f'epoch="{epoch(cluster)}"' in cluster.run(node, "cibadmin", "--query").stdout.replace(
+        "admin_e", ""
+    )
+
+
 @pytest.mark.parametrize(
     "name",
     [

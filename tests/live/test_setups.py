@@ -64,9 +64,8 @@ def test_redis_switches_over_once_and_keeps_what_it_acknowledged(cluster):
     assert [node for (_, node, _), (_, then, _) in zip(writes, writes[1:]) if node != then] == [old]
     kept = set(map(int, cluster.run(new, "redis-cli", "smembers", "numbers").stdout.split()))
     lost = [when for when, _, number in writes if number not in kept]
-    print(
-        f"{len(writes)} writes, {len(lost)} lost, gap {max(b[0] - a[0] for a, b in zip(writes, writes[1:])):.1f} s"
-    )
+    gap = max(later[0] - earlier[0] for earlier, later in zip(writes, writes[1:]))
+    print(f"{len(writes)} writes, {len(lost)} lost, longest gap {gap:.1f} s")
     # Replication is asynchronous, so the old primary's very last writes may not have reached its heir.
     assert all(when > max(w for w, node, _ in writes if node == old) - 0.5 for when in lost)
 
