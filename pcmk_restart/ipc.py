@@ -72,7 +72,7 @@ def explain(facts: Facts) -> ClusterError:
     if server.ids and server.ids[0] == _UNMAPPED:
         return ClusterError(
             "user-namespace",
-            "This container has user ids of its own, so Pacemaker does not take it for root. "
+            "This container has user ids of its own, so it and Pacemaker do not trust each other. "
             "Start it as root, with --userns=host.",
         )
     if facts.contained and not facts.shared_memory:
@@ -188,7 +188,8 @@ def _server(sockets: dict[str, bool]) -> Server | None:
         folder, base = os.path.split(name)
         if base == _CIB and ((ids := _peer(name)) or os.path.join(folder, _SCHEDULER) in listening):
             return Server(folder, ids)
-    return None
+    # While the CIB manager is being respawned, the cluster is still there.
+    return Server(None, None) if f"@{_SCHEDULER}" in (name.rstrip("@") for name in listening) else None
 
 
 def _peer(address: str) -> tuple[int, int] | None:
