@@ -40,7 +40,6 @@ def join(status: Status, cib: Cib | None) -> Snapshot:
 
 def _eligible(status: Status, cib: Cib | None, bans: dict[str, list[Ban]]) -> dict[str, list[Node]]:
     """For each resource, the nodes that the operator's constraints leave open, whatever their state."""
-    opt_in = status.options.get("symmetric-cluster") == "false"
     banned: dict[str, set[str]] = {}
     for name, own in bans.items():
         for ban in own:
@@ -59,8 +58,7 @@ def _eligible(status: Status, cib: Cib | None, bans: dict[str, list[Ban]]) -> di
         closed = banned.get(node.name, set())
         if cib:
             limits = cib.constraints
-            choosy = eligible if opt_in else limits.exclusive
-            closed |= {name for name in choosy if node.name not in limits.invited.get(name, ())}
+            closed |= {name for name, where in limits.invited.items() if node.name not in where}
             closed |= limits.bound_to(closed | {name for name in placed if node.name not in placed[name]})
         for name in eligible.keys() - closed:
             eligible[name].append(node)

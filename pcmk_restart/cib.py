@@ -87,13 +87,16 @@ def parse(root: Element, now: float) -> Cib:
     tops = [reader.resource(e, {}) for e in root.iterfind("configuration/resources/*") if e.tag in _RESOURCES]
     bans = (e.get("id", "") for e in root.iterfind("configuration/constraints/rsc_location"))
     history, failure_keys = _history(root)
+    properties = rules.table(section.get("crm_config"), "cluster_property_set", facts)
     return Cib(
         root=root,
         version=(values.integer(root.get("admin_epoch")), values.integer(root.get("epoch"))),
         schema=tuple(int(n) for n in re.findall(r"[0-9]{1,4}", root.get("validate-with", ""))),
-        properties=rules.table(section.get("crm_config"), "cluster_property_set", facts),
+        properties=properties,
         resources={top.id: top for top in tops},
-        constraints=constraints.parse(root, facts),
+        constraints=constraints.parse(
+            root, facts, opt_in=values.boolean(properties.get("symmetric-cluster")) is False
+        ),
         edits=frozenset(name for name in bans if name.startswith(ids.PREFIX)).union(
             *(each.edits for top in tops for each in top.walk())
         ),

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 class Constraints:
     """Resources are named by their top-level ids."""
 
-    invited: Mapping[str, set[str]]  # the nodes that a location constraint opens to a resource
-    exclusive: set[str]  # resources that run only where they are invited
+    invited: Mapping[str, set[str]]  # the resources that run only where a constraint lets them, and where
     bound: Mapping[str, set[str]]  # mandatory colocations: a resource, and those that must run with it
     confined: set[str]  # resources that a colocation keeps off nodes which only the scheduler can name
     followers: Mapping[str, set[str]]  # ordered after, or colocated with; a set of resources is one vertex
@@ -39,13 +38,13 @@ class Constraints:
         return _reachable([resource], both_ways)
 
 
-def parse(root: Element, facts: rules.Facts) -> Constraints:
+def parse(root: Element, facts: rules.Facts, *, opt_in: bool) -> Constraints:
     tops = _tops(root)
-    nodes = _nodes(root, facts)
-    invited: dict[str, set[str]] = {}
+    nodes: dict[str, rules.Facts] = {}
+    invited: dict[str, set[str]] = {top: set() for each in tops.values() for top in each if opt_in}
     bound: dict[str, set[str]] = {}
     followers: dict[str, set[str]] = {}
-    exclusive: set[str] = set()
+    exclusive: dict[str, set[str]] = {}
     confined: set[str] = set()
 
     def named(names: Iterable[str | None]) -> set[str]:
@@ -53,12 +52,12 @@ def parse(root: Element, facts: rules.Facts) -> Constraints:
 
     for each in root.iterfind("configuration/constraints/*"):
         members = named(ref.get("id") for ref in each.iter("resource_ref"))
-        if each.tag == "rsc_location":
+        is_exclusive = each.get("resource-discovery") == "exclusive"
+        if each.tag == "rsc_location" and (opt_in or is_exclusive):
+            nodes = nodes or _nodes(root, facts)
             welcoming = _welcoming(each, nodes)
             for resource in members | named([each.get("rsc"), *_matching(each.get("rsc-pattern"), tops)]):
-                invited.setdefault(resource, set()).update(welcoming)
-                if each.get("resource-discovery") == "exclusive":
-                    exclusive.add(resource)
+                (exclusive if is_exclusive else invited).setdefault(resource, set()).update(welcoming)
         elif each.tag in ("rsc_order", "rsc_colocation"):
             leaders = named([each.get("first"), each.get("with-rsc")])
             others = named([each.get("then"), each.get("rsc")])
@@ -75,7 +74,7 @@ def parse(root: Element, facts: rules.Facts) -> Constraints:
             else:
                 for leader in leaders:
                     bound.setdefault(leader, set()).update(others)
-    return Constraints(invited, exclusive, bound, confined, followers)
+    return Constraints({**invited, **exclusive}, bound, confined, followers)
 
 
 def _matching(pattern: str | None, names: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 CONTAINER = re.compile(r"(.+)-(podman|docker|rkt)-([0-9]+)")
 _ADDRESS = re.compile(r"(.+)-ip-[0-9a-fA-F._]+")
 _OPERATION = re.compile(r"_(migrate_to|migrate_from|[a-z-]+)_[0-9]+$")
+_OCTAL = re.compile(rb"\\(37777777[67][0-7]{2}|[23][0-7]{2})")  # the long form where char is signed
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _IN_FLIGHT = ("Starting", "Stopping", "Promoting", "Demoting", "Migrating")
 
@@ -214,7 +215,7 @@ def _failures(root: Element) -> Iterable[Failure]:
 def _exit_reason(text: str) -> str:
     """crm_mon escapes it twice, and some versions spell the bytes beyond ASCII in octal."""
     text = re.sub("|".join(_ENTITIES), lambda match: _ENTITIES[match[0]], text)
-    raw = re.sub(rb"\\([23][0-7]{2})", lambda match: bytes([int(match[1], 8)]), text.encode())
+    raw = _OCTAL.sub(lambda match: bytes([int(match[1], 8) & 0xFF]), text.encode())
     return "" if text == "none" else raw.decode(errors="replace")
 
 

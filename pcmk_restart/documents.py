@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import re
 import sys
 from typing import Literal
@@ -15,7 +16,7 @@ from lxml import etree
 
 from .errors import InputError
 
-# 32 nodes with 5,000 resources and their history make 100 MiB, and 3 million tags and attributes.
+# 32 nodes with 5,000 resources and their history make 150 MiB, and 5 million tags and attributes.
 MAX_BYTES = 256 << 20
 MAX_MARKUP = 12_000_000  # tags and attributes: these, not bytes, are what a tree's memory grows with
 MAX_DEPTH = 256  # libxml2's own
@@ -50,6 +51,8 @@ def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
     try:
         if path != "-":
             with open(path, "rb") as file:
+                if os.fstat(file.fileno()).st_size > limit:
+                    raise _too_large(path, limit)
                 data = file.read(limit + 1)
         else:
             data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
@@ -64,7 +67,7 @@ def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
     if data[256:262] == b"\0ustar":
         raise _bad(path, "is a tar archive; extract it, and name a file in it")
     if len(data) > limit:
-        raise _bad(path, f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
+        raise _too_large(path, limit)
     return data
 
 
@@ -171,6 +174,10 @@ def _missing(root: etree._Element, kind: Kind) -> str | None:
 
 def _bad(name: str, fault: str) -> InputError:
     return InputError("bad-file", f"{label(name)} {fault}")
+
+
+def _too_large(name: str, limit: int) -> InputError:
+    return _bad(name, f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
 
 
 def _unusable(name: str, kind: Kind, fault: str) -> InputError:

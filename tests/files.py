@@ -1,4 +1,4 @@
-"""For tests on saved files: the fixtures, edited copies of them, and the command line without a new process."""
+"""For tests on saved files: the fixtures, edited copies of them, and the command line in this process."""
 
 import contextlib
 import io
