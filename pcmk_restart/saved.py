@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lxml import etree
 
@@ -13,6 +13,8 @@ from .pacemaker import Pacemaker, snapshot_of
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
     from lxml.etree import _Element as Element
 
 
@@ -33,6 +35,10 @@ class Saved(Pacemaker):
 
     def simulate(self, root: Element, *, execute: bool = False) -> tuple[Element, Element | None]:
         return super().simulate(self._restated(root), execute=execute)
+
+    def _run(self, tool: str, *arguments: str, **options: Any) -> CompletedProcess[bytes]:
+        # In a crm_shadow session, the tools would read the shadow copy instead of our file.
+        return super()._run(tool, *arguments, CIB_shadow="", **options)
 
     def _read(self) -> Snapshot:
         cib_file, crm_mon_file = self._files

@@ -76,6 +76,13 @@ def test_a_wrong_file_exits_2_with_its_cause_in_every_form_of_output(tmp_path, o
     )
 
 
+def test_a_crm_shadow_session_does_not_replace_the_file(tools, tmp_path, monkeypatch):
+    shutil.copy(pair("bookworm-healthy")[1], tmp_path / "shadow.mine")
+    monkeypatch.setenv("CIB_shadow", "mine")
+    monkeypatch.setenv("CIB_shadow_dir", str(tmp_path))
+    assert status(*BROKEN[:2])["single"]["state"] == "blocked"
+
+
 def test_a_tab_in_a_manifest_is_named_with_its_line(tmp_path):
     (tmp_path / "m.yaml").write_text("services:\n\t- name: a\n")
     ran = run(*BROKEN, "apply", tmp_path / "m.yaml")
