@@ -59,6 +59,12 @@ def test_every_target_names_contenders_that_run():
     assert len(targets.verdicts(Results("", trials))) == len(targets.TARGETS)
 
 
+def test_a_later_file_replaces_whole_suites():
+    kept, again = runs("galera", RESTART, "wall", 1), runs("plain", RESTART, "wall", 2)
+    earlier = Results("A", kept + runs("plain", PCS_LOOP, "wall", 3))
+    assert earlier.updated(Results("A", again)) == Results("A", kept + again)
+
+
 def test_contenders_alternate_and_take_turns_to_go_first():
     suite = suites.Suite("", print, dict.fromkeys("abc", print))
     assert "".join(cli.turns(suite, 3)) == "abcbcacab"

@@ -87,7 +87,7 @@ def _options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--repeats", type=int, default=3, metavar="N", help="runs of each contender (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="keep every run's results here, as they come")
     add("--svg", type=Path, metavar="FILE", help="draw the galera suite's timeline here")
-    add("--from", type=Path, metavar="FILE", dest="saved", help="report on what --json kept; needs no root")
+    add("--from", type=Path, metavar="FILE", dest="saved", nargs="+", help="report on what --json kept")
     options = parser.parse_args(argv)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -107,9 +107,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     results = Results("")
     try:
         try:
-            if options.saved:
-                results = Results.load(options.saved)
-            else:
+            for file in options.saved or ():
+                results = results.updated(Results.load(file))
+            if not options.saved:
                 _measure(results, options)
         finally:
             if results.trials:

@@ -34,6 +34,13 @@ class Results:
     def of(self, suite: str, contender: str) -> list[Trial]:
         return [trial for trial in self.trials if (trial.suite, trial.contender) == (suite, contender)]
 
+    def updated(self, later: Results) -> Results:
+        """Whole suites are replaced, so that contenders are only compared within one run."""
+        again = {trial.suite for trial in later.trials}
+        kept = [trial for trial in self.trials if trial.suite not in again]
+        both = kept and self.machine != later.machine
+        return Results(f"{self.machine}\n\n{later.machine}" if both else later.machine, kept + later.trials)
+
     def save(self, file: Path) -> None:
         draft = file.with_name(f"{file.name}.draft")
         draft.write_text(json.dumps(asdict(self), indent=1) + "\n")
