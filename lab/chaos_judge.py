@@ -50,7 +50,7 @@ class Evidence:
     hosts: Sequence[str]  # those with a replica; none if there is one replica, which may be anywhere
     runs: Sequence[Run]
     end: float  # when all served again, or when we gave up on that
-    settled: bool  # whether Pacemaker was then idle, with every replica healthy and in its role
+    settled: bool  # whether Pacemaker was then idle, and the journal showed the right number of primaries
     views: Sequence[View] = ()
     victim: str | None = None  # the host that the fault hit; none for a fault that hits only the tool
     struck: float = 0.0
@@ -106,7 +106,7 @@ def _stranded(e: Evidence) -> Iterator[str]:
     elif not serving:
         yield f"it served nowhere at {e.clock(e.end)}"
     elif not e.settled:
-        yield f"Pacemaker was not at rest with every replica in its role at {e.clock(e.end)}"
+        yield f"a primary was missing, or Pacemaker was still at work, at {e.clock(e.end)}"
 
 
 def _over_budget(e: Evidence) -> Iterator[str]:

@@ -86,7 +86,7 @@ def sweep(cluster: Cluster, shape: Shape) -> None:
     if cluster.status().root.find("failures/failure") is not None:
         cluster.ask("crm_resource", "--cleanup")
     cluster.settle()
-    cluster.wait_serving(shape.name, deadline=60)
+    cluster.wait_serving(shape.name, deadline=15)
 
 
 class Round:
@@ -191,21 +191,21 @@ class Round:
         return {host for host, count in counts.items() if count >= len(self.shape.units)} & status.online
 
     def _is_whole(self) -> bool:
+        """By the journal, since after a partition crm_mon can show a finished action as pending for good."""
         wanted = 1 if self.shape.members else len(NODES)
 
         def all_serve() -> bool:
             journal = self.cluster.journal()
-            return all(len(journal.serving(unit)) == wanted for unit in self.shape.units)
+            last = {entry.node: (entry.action, entry.result) for entry in journal}
+            primaries = sum(each == ("promote", 0) for each in last.values())
+            serving = {len(journal.serving(unit)) for unit in self.shape.units}
+            return serving == {wanted} and primaries == self.resource.promoted
 
-        if not all_serve():
-            return False
-        try:
-            self.cluster.settle(5)
-            status = self.cluster.status()
-        except LabError:
-            return False
-        promoted = sum(role == "Promoted" for _, role in status.roles(self.shape.name))
-        return len(self._healthy(status)) == wanted and promoted == self.resource.promoted and all_serve()
+        with contextlib.suppress(LabError):
+            if all_serve():
+                self.cluster.settle(5)
+                return all_serve()
+        return False
 
     def keep(self, folder: Path) -> None:
         """Save all that is needed to find out what went wrong."""

@@ -72,7 +72,7 @@ def test_a_replica_that_stays_down_after_a_kill_is_stranded():
     assert kinds(evidence(stop(12, "a") + start(57, "a"), killed)) == []
 
 
-def test_a_replica_that_pacemaker_does_not_have_in_its_role_is_stranded():
+def test_a_cluster_that_does_not_come_to_rest_is_stranded():
     assert kinds(evidence(ROLL, run(**ORDERS), settled=False)) == ["stranded"]
 
 
