@@ -73,6 +73,8 @@ class Cluster:
             raise InputError("bad-usage", "Name at least one resource.")
         conditional = bool(if_changed) or config_hash is not None
         for is_wrong, problem in (
+            (not all(isinstance(each, str) for each in resources), "Give each resource as an argument."),
+            (isinstance(nodes, str) or isinstance(if_changed, str), "nodes and if_changed take lists."),
             (nodes and local, "Give --node or --local, not both."),
             (if_changed and config_hash is not None, "Give --if-changed or --config-hash, not both."),
             (config_hash == "", "--config-hash is empty. Is the variable behind it set?"),
@@ -143,6 +145,8 @@ class Cluster:
         return apply.Apply(deployments, strict=strict, parallel=parallel).report(dry_run=dry_run)
 
     def recover(self, *resources: str, health: Sequence[str] = ()) -> Report:
+        if isinstance(health, str):
+            raise InputError("bad-usage", "health takes a list: a command and its arguments.")
         from . import recover
 
         return recover.recover(self._session("recover"), resources, tuple(health))

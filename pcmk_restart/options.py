@@ -28,6 +28,8 @@ class Options:
             (self.strategy not in STRATEGIES, f"strategy must be one of {', '.join(STRATEGIES)}"),
             (self.primary not in PRIMARY_POLICIES, f"primary must be one of {', '.join(PRIMARY_POLICIES)}"),
             (self.max_unavailable < 1, "max_unavailable must be 1 or more"),
+            (self.timeout is not None and not self.timeout > 0, "timeout must be above 0"),
+            (self.min_healthy is not None and not self.min_healthy >= 0, "min_healthy must be 0 or more"),
             (isinstance(self.health, str), "health must be a tuple: a command and its arguments"),
         ):
             if is_wrong:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 Task = Generator[None, None, _T]
 
-_CPU_SHARE = 0.13  # of one core, for us and the tools that we start, while we wait
+_CPU_SHARE = 0.11  # of one core, for us and the tools that we start, while we wait
 _BURST = 0.25  # seconds of CPU that may be spent ahead of that share
 _PERSISTENCE = 60.0  # seconds to keep trying to store a record
 _PASSING = ("no-cluster", "tool-failed")  # what a DC election or a restarting daemon looks like
@@ -223,6 +223,8 @@ class Session:
                 if error.reason not in _PASSING:
                     raise
                 return False  # it may have landed all the same, and then the next look shows it
+        if self._written and batch:  # deciding was work, not waiting
+            self._credit, self._metered = _BURST, (time.monotonic(), _cpu())
         if self._written and not self._logging:
             self._logging = True
             syslog.openlog(self._tag, syslog.LOG_PID, syslog.LOG_DAEMON)

@@ -69,6 +69,11 @@ def test_it_prints_nothing(cluster, capfd, tmp_path):
         lambda cluster: api.Options(strategy="fast"),
         lambda cluster: api.Options(max_unavailable=0),
         lambda cluster: api.Options(health="curl localhost"),
+        lambda cluster: api.Options(timeout=0),
+        lambda cluster: api.Options(min_healthy=-1),
+        lambda cluster: cluster.restart(["galera", "volume"]),
+        lambda cluster: cluster.restart("galera", nodes="controller-0"),
+        lambda cluster: cluster.restart("galera", if_changed="etc"),
     ],
 )
 def test_misuse_raises_an_input_error(cluster, misuse):
