@@ -107,7 +107,11 @@ def finish(session: Session, lease: Lease, result: Result, spare: Collection[str
         probing = any(_last_key(snapshot, *place) in (None, key) for place, key in refreshed.items())
         if name not in snapshot.resources:  # it has been deleted, but its dependents are still held
             lease.lift(ids.HOLD)
-        elif snapshot.unsettled or not snapshot.quorum or probing or _is_busy(snapshot, name):
+        elif snapshot.unsettled or not snapshot.quorum or _is_busy(snapshot, name):
+            pass
+        elif unprobed := _unprobed(snapshot, name):
+            session.pacemaker.refresh(*unprobed)
+        elif probing:
             pass
         elif rollover.target and not _is_written(session, lease, definition.unpack(rollover.target)):
             result.changed = True
@@ -231,15 +235,17 @@ def _is_written(session: Session, lease: Lease, target: Element) -> bool:
     ours = f"resources/bundle[meta_attributes/@id='{ids.of(ids.HOLD, lease.resource, lease.resource)}']"
     for tag in definition.SECTIONS:
         have, want = definition.of(element).find(tag), target.find(tag)
-        if have is None and want is not None:
-            session.pacemaker.write(lease.condition, edits.inside(element, want))
-        elif have is not None and want is None:
+        if want is None:
+            if have is None:
+                continue
             session.pacemaker.delete(lease.condition, [f"{ours}/{tag}"])
-        elif have is not None and want is not None and definition.fields(have) != definition.fields(want):
+        elif have is not None and definition.fields(have) == definition.fields(want):
+            continue
+        elif have is None or definition.fields(edits.combined([want], have)) == definition.fields(want):
+            session.pacemaker.write(lease.condition, edits.inside(element, want))
+        else:  # a merge cannot take anything away
             want.extend(copy.deepcopy(meta) for meta in element.iterfind(f"{tag}/meta_attributes"))
             session.pacemaker.replace(lease.condition, f"{ours}/{tag}", want)
-        else:
-            continue
         return False
     return True
 
@@ -267,6 +273,13 @@ def _with_running(snapshot: Snapshot, bundle: str, victims: list[forecast.Action
         if replica.host and (replica.host not in running or (last and last.name == "start")):
             running[replica.host] = rollover.before
     return replace(rollover, running=running)
+
+
+def _unprobed(snapshot: Snapshot, bundle: str) -> tuple[str, str] | None:
+    """A new definition makes Pacemaker reschedule each container's monitor. If that lands just after our
+    refresh, the container counts as known: it is never probed, and no token would restart it."""
+    places = ((r.units[0], r.host) for r in snapshot.resources[bundle].replicas if r.host)
+    return next((place for place in places if _last_key(snapshot, *place) is None), None)
 
 
 def _is_busy(snapshot: Snapshot, bundle: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from . import forecast, guards, verdicts
+from . import forecast, guards, values, verdicts
 from .forecast import TAKE_DOWN, Forecast, Predict
 from .progress import Progress, Request
 from .snapshot import Replica, Resource, Snapshot
@@ -28,6 +28,13 @@ def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
             if position > first if obstacle.reason == "disabled" else position < first:
                 continue
         return refused(obstacle.reason, obstacle.message)
+    if snapshot.cib and resource.id not in snapshot.cib.resources:
+        guest = snapshot.nodes.get(resource.id)
+        return refused(
+            "not-configured",
+            f"{resource.id} is Pacemaker's own connection to a guest node. "
+            f"Restart {guest.container if guest and guest.container else 'its machine'} instead.",
+        )
     if request.member and resource.kind == "clone" and request.options.strategy == "rolling":
         return refused(
             "member-of-clone",
@@ -37,6 +44,9 @@ def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
     if snapshot.dc is not None and not snapshot.quorum:
         return refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
     if (node := snapshot.unclean) and snapshot.dc is not None and not request.lenient:
+        fencing = snapshot.properties.get("fencing-enabled") or snapshot.properties.get("stonith-enabled")
+        if values.boolean(fencing) is False:  # then it counts as offline in a moment
+            return Wait(f"{node.name} is unclean")
         return refused(
             "unclean-node",
             f"{node.name} is unclean, so nobody knows what runs there. Let fencing finish, or if the "

@@ -140,7 +140,7 @@ class Pacemaker:
             "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin",
             **extra,
         }
-        self._trace(" ".join((tool, *arguments)))
+        self._trace(" ".join((tool, *arguments))[:300])
         try:
             done = subprocess.run(
                 [tool, *arguments], input=data, capture_output=True, env=env, timeout=timeout

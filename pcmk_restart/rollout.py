@@ -122,7 +122,7 @@ class Rollout:
                 else Wait("another run has a claim on it or its dependents")
             )
             if time.monotonic() > began + timeout:
-                return timed_out(name, timeout, waiting)
+                return self._timed_out(timeout, waiting)
             self.session.say(Event(name, f"waiting: {waiting.why}", kind="phase"))
             yield from self.session.pause(began + timeout)
 
@@ -244,7 +244,7 @@ class Rollout:
             if not verdict.idle and stillness.is_complete():
                 return self._no_effect(step, verdict)
             if time.monotonic() > deadline:
-                return timed_out(resource.id, timeout, Wait(f"{verdict.why} on {', '.join(step.hosts)}"))
+                return self._timed_out(timeout, Wait(f"{verdict.why} on {', '.join(step.hosts)}"))
             self._say(step, verdict.why, "phase")
             yield from session.pause(deadline)
 
@@ -309,6 +309,18 @@ class Rollout:
             f"{end.message.partition(' The other replicas')[0]} The old definition is back, and {state}. "
             "The new one is not tried again without --force.",
         )
+
+    def _timed_out(self, timeout: float, waiting: Wait) -> End:
+        name, dc = self.request.resource, self.snapshot.dc
+        end = timed_out(name, timeout, waiting)
+        busy = any(replica.busy for replica in self.snapshot.resources[name].replicas)
+        if not (busy and dc and self.session.pacemaker.is_idle(dc)):
+            return end
+        # A CIB that was replaced after a partition can hold an action that never ends.
+        stale = (
+            f"Pacemaker is idle, so that record is stale. Renew it: crm_resource --refresh --resource {name}"
+        )
+        return replace(end, message=f"Gave up on {name}: {waiting.why}. {stale}")
 
     def _no_effect(self, step: Step, waiting: Wait) -> End:
         resource = self.snapshot.resources[self.request.resource]

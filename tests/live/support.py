@@ -92,7 +92,7 @@ def configuration(cluster):
     for parent in root.iter():
         parent[:] = [child for child in parent if not child.get("id", "").startswith(others)]
         parent.text = parent.tail = None
-    return tostring(root, "unicode")
+    return tostring(root, "unicode").replace("><", ">\n<")
 
 
 def ours(cluster, *kinds):

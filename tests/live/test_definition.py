@@ -234,6 +234,21 @@ def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
 
 
 @long
+def test_a_container_left_with_a_monitor_and_no_probe_is_probed_again(cluster):
+    cluster.add("proxy-bundle")
+    manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
+    killed = kill_at(cluster, 3)
+    killed.process.communicate(timeout=60)
+    cluster.settle()
+    entries = "//node_state[@uname='node-1']//lrm_resource[lrm_rsc_op/@interval!=0]/*[@interval=0]"
+    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", entries)
+
+    Run(cluster, "restart", "proxy-bundle", "--min-healthy", "0").ends()
+
+    assert killed.starts("proxy-bundle") == EACH_ONCE
+
+
+@long
 def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
     cluster.add("galera-bundle")
     for node in cluster.nodes:

@@ -66,6 +66,7 @@ def test_resources_with_one_instance_restart_once(cluster):
     assert "app-ip and what follows it" in member.stderr
 
 
+@pytest.mark.every_release
 @pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
 def test_the_primary_goes_last_after_one_switchover(cluster, name):
     cluster.add(name)

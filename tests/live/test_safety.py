@@ -217,14 +217,13 @@ def test_when_all_nodes_ask_at_once_each_replica_restarts_once(cluster, name, sc
 
 def test_unrelated_resources_do_not_wait_for_each_other(cluster):
     cluster.add("web-clone", "multi-clone")
-    cluster.fault("web-clone", start=40)
-    slow = Run(cluster, "restart", "web-clone", "--local")
+    slow = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "200")
     slow.reaches("web-clone", "start")
 
     quick = Run(cluster, "restart", "multi-clone", on="node-1").ends()
 
     assert quick.starts("multi-clone") == EACH_ONCE
-    assert not cluster.journal().select("web-clone", "start", phase="end", since=slow.began)
+    assert status(cluster, "web-clone")["run"]["state"] == "in-progress"
     slow.kill()
 
 
