@@ -12,14 +12,13 @@ from . import absorb, edits, gate, health, ids, plan, records, verdicts, wait
 from .lock import Lease
 from .progress import Progress, Request
 from .results import Event, Result, StepResult
-from .session import Session, Task, timed_out
+from .session import Session, Task
 from .snapshot import Replica, Snapshot
+from .stillness import Stillness, gave_up
 from .verdicts import Collateral, End, Step, Wait, failed, refused
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
-
-_STILL = 4.0  # seconds without any change after which we ask the DC whether it is doing anything at all
 
 
 class Rollout:
@@ -122,7 +121,7 @@ class Rollout:
                 else Wait("another run has a claim on it or its dependents")
             )
             if time.monotonic() > began + timeout:
-                return self._timed_out(timeout, waiting)
+                return gave_up(self.session, name, timeout, waiting)
             self.session.say(Event(name, f"waiting: {waiting.why}", kind="phase"))
             yield from self.session.pause(began + timeout)
 
@@ -213,7 +212,7 @@ class Rollout:
         began = time.monotonic()
         deadline = began + timeout + (request.options.min_healthy or 0)
         watch = health.Watch(session, request, resource, self._note)
-        stillness = _Stillness(session)
+        stillness = Stillness(session)
         while True:
             self.observe()
             verdict = self.lease.lost() or wait.judge(self.snapshot, request, self.progress, step, ordered)
@@ -242,9 +241,11 @@ class Rollout:
             if isinstance(verdict, End):
                 return verdict
             if not verdict.idle and stillness.is_complete():
-                return self._no_effect(step, verdict)
+                return stillness.explain(resource.id, step, verdict)
             if time.monotonic() > deadline:
-                return self._timed_out(timeout, Wait(f"{verdict.why} on {', '.join(step.hosts)}"))
+                return gave_up(
+                    session, resource.id, timeout, Wait(f"{verdict.why} on {', '.join(step.hosts)}")
+                )
             self._say(step, verdict.why, "phase")
             yield from session.pause(deadline)
 
@@ -310,30 +311,6 @@ class Rollout:
             "The new one is not tried again without --force.",
         )
 
-    def _timed_out(self, timeout: float, waiting: Wait) -> End:
-        name, dc = self.request.resource, self.snapshot.dc
-        end = timed_out(name, timeout, waiting)
-        busy = any(replica.busy for replica in self.snapshot.resources[name].replicas)
-        if not (busy and dc and self.session.pacemaker.is_idle(dc)):
-            return end
-        # A CIB that was replaced after a partition can hold an action that never ends.
-        stale = (
-            f"Pacemaker is idle, so that record is stale. Renew it: crm_resource --refresh --resource {name}"
-        )
-        return replace(end, message=f"Gave up on {name}: {waiting.why}. {stale}")
-
-    def _no_effect(self, step: Step, waiting: Wait) -> End:
-        resource = self.snapshot.resources[self.request.resource]
-        where = f"{resource.id} on {', '.join(step.hosts)}"
-        if waiting.why == "starting":
-            return failed("stopped", f"Pacemaker does not start {where}. {wait.why_stopped(resource)}")
-        cause = (
-            "Did a refresh swallow the token? Run this again."
-            if step.mechanism == verdicts.TOKEN
-            else f"Our edit expires by the clock of {self.snapshot.dc}, the DC: does ours agree with it?"
-        )
-        return failed("no-effect", f"Pacemaker is idle, and has not stopped {where}. {cause}")
-
     def _notes(
         self, hosts: Iterable[str], change: Callable[[records.Note, str], records.Note]
     ) -> list[Element]:
@@ -373,24 +350,3 @@ class Rollout:
 
     def _say(self, step: Step, text: str, kind: str = "info") -> None:
         self.session.say(Event(self.request.resource, text, ", ".join(step.hosts), kind))
-
-
-class _Stillness:
-    """Notices that nothing has happened for a while, and that the DC has no plans either."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._seen: object = None
-        self._since = 0.0
-        self._idle_answers = 0
-
-    def is_complete(self) -> bool:
-        snapshot, now = self._session.snapshot, time.monotonic()
-        history = snapshot.cib.history if snapshot.cib else {}
-        pending = any(last.pending for by_node in history.values() for last in by_node.values())
-        if history != self._seen or pending or snapshot.unsettled or snapshot.dc is None:
-            self._seen, self._since, self._idle_answers = history, now, 0
-        elif now - self._since > _STILL:
-            self._since = now
-            self._idle_answers = self._idle_answers + 1 if self._session.pacemaker.is_idle(snapshot.dc) else 0
-        return self._idle_answers > 1
