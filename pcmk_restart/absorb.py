@@ -20,7 +20,7 @@ from .progress import Request
 from .records import Rollover
 from .results import Event, Result
 from .session import Session, Task, timed_out
-from .snapshot import Resource, Snapshot
+from .snapshot import Replica, Resource, Snapshot
 from .verdicts import End, Step, Wait, failed, refused
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ def hold(session: Session, lease: Lease, wanted: Callable[[], Element | End | No
         fragments = [*edits.hold(snapshot.cib, name, [name, *dependents]), _begin(snapshot, name, target)]
         if (yield from lease.write(fragments, covers=dependents)):
             return None
+        if time.monotonic() > deadline:
+            return session.unwritable(name, timeout)
 
 
 def finish(session: Session, lease: Lease, result: Result, spare: Collection[str] = ()) -> Task[End | None]:
@@ -107,6 +109,8 @@ def finish(session: Session, lease: Lease, result: Result, spare: Collection[str
         probing = any(_last_key(snapshot, *place) in (None, key) for place, key in refreshed.items())
         if name not in snapshot.resources:  # it has been deleted, but its dependents are still held
             lease.lift(ids.HOLD)
+        elif end := _blinded(snapshot, name):
+            return end
         elif snapshot.unsettled or not snapshot.quorum or _is_busy(snapshot, name):
             pass
         elif unprobed := _unprobed(snapshot, name):
@@ -127,7 +131,9 @@ def finish(session: Session, lease: Lease, result: Result, spare: Collection[str
             # From here on Pacemaker cannot tell which replicas are outdated; the record just written can.
             for each in victims:
                 refreshed[each.unit, each.node] = _last_key(snapshot, each.unit, each.node) or ""
-                session.pacemaker.refresh(each.unit, each.node)
+                # Without its number, the service inside is refreshed only in the first guest.
+                number = f":{each.node.rpartition('-')[2]}" if each.node in snapshot.guests else ""
+                session.pacemaker.refresh(each.unit + number, each.node)
                 yield from session.write([])
         yield from session.pause(deadline)
     return None
@@ -165,7 +171,16 @@ def go_back(session: Session, lease: Lease, hosts: Collection[str], result: Resu
     return lease.lost() or (yield from finish(session, lease, result, hosts))
 
 
-def is_on_trial(snapshot: Snapshot, bundle: str, step: Step) -> bool:
+def is_to_blame(before: Snapshot, now: Snapshot, bundle: str, step: Step, end: End) -> bool:
+    """Whether the step ended badly for a cause that a new definition could be."""
+    resource = now.resources.get(bundle)
+    if resource is None or end.outcome == "refused" or end.reason in ("node-unavailable", "no-effect"):
+        return False
+    still_working = end.outcome == "timeout" and any(replica.busy for replica in resource.on(step.hosts))
+    return not still_working and _is_on_trial(before, bundle, step)
+
+
+def _is_on_trial(snapshot: Snapshot, bundle: str, step: Step) -> bool:
     """Whether this step is the first proof of a new definition on its host."""
     rollover = snapshot.rollover(bundle)
     if not rollover.previous or step.mechanism == verdicts.SWITCHOVER:
@@ -262,17 +277,39 @@ def _victims(session: Session, bundle: str, spare: Collection[str]) -> list[fore
     restarts = [
         a for a in actions if a.operation == "stop" and a.host in healthy and (a.unit, a.node) in starts
     ]
-    return [action for action in restarts if CONTAINER.fullmatch(action.unit)] or restarts
+    # Even if only the service inside has changed: a container's probe is what marks a replica as outdated.
+    containers = [
+        forecast.Action(bundle, "stop", r.host, r.units[0], r.host)
+        for r in session.snapshot.resources[bundle].replicas
+        if r.host and any(a.host == r.host for a in restarts) and _has_started(session.snapshot, r)
+    ]
+    return [action for action in restarts if CONTAINER.fullmatch(action.unit)] or containers or restarts
 
 
 def _with_running(snapshot: Snapshot, bundle: str, victims: list[forecast.Action]) -> Rollover:
     rollover = snapshot.rollover(bundle)
     running = dict(rollover.running)
     for replica in snapshot.resources[bundle].on([each.host for each in victims]):
-        last = snapshot.history(replica.units[0]).get(replica.host or "")
-        if replica.host and (replica.host not in running or (last and last.name == "start")):
+        if replica.host and (replica.host not in running or _has_started(snapshot, replica)):
             running[replica.host] = rollover.before
     return replace(rollover, running=running)
+
+
+def _has_started(snapshot: Snapshot, replica: Replica) -> bool:
+    """Since its container was last probed."""
+    last = snapshot.history(replica.units[0]).get(replica.host or "")
+    return last is not None and last.name == "start"
+
+
+def _blinded(snapshot: Snapshot, bundle: str) -> End | None:
+    """While the operator has it unmanaged too, the scheduler does not show what a change would restart."""
+    rollover = snapshot.rollover(bundle)
+    if rollover.target or rollover.before != definition.digest(current(snapshot, bundle)):
+        for each in snapshot.resources[bundle].obstacles:
+            if each.reason in ("unmanaged", "maintenance"):
+                stays = f"Our hold stays, or every replica would restart. Then: pcmk-restart recover {bundle}"
+                return failed(each.reason, f"{each.message.rstrip('.')}. {stays}")
+    return None
 
 
 def _unprobed(snapshot: Snapshot, bundle: str) -> tuple[str, str] | None:

@@ -216,17 +216,20 @@ class _Gate:
 
     def _switchover(self) -> Iterator[End | Wait | str]:
         name, host = self.resource.id, self.step.hosts[0]
+        running = (replica for replica in self.resource.replicas if replica.host)
+        restarted = {r.host for r in running if self.progress.is_fresh(self.request, r)}
         if heirs := forecast.hosts(self.after, name, "promote") - {host}:
             if self.planning:
                 yield f"By the present scores {min(heirs)} takes over; the agent may change them."
-        elif self.progress.done or forecast.hosts(self.before, name, "start") - {host}:
+        elif self.progress.done or (forecast.hosts(self.before, name, "start") | restarted) - {host}:
             # A replica that has just started gets its score a little later.
             yield Wait(f"no other replica has a promotion score to take over from {host}", idle=True)
         else:
             yield refused(
                 "no-peer-to-promote",
                 f"No other replica of {name} can take over from {host}: none has a positive promotion score "
-                "and is allowed the role. Accept a moment without a primary with --primary in-place.",
+                "and is allowed the role. If one is still catching up, try again then. Or accept a moment "
+                "without a primary with --primary in-place.",
             )
 
     def _effect(self) -> Iterator[End | str]:

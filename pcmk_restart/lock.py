@@ -28,6 +28,7 @@ class Lease:
         self.run = self._new_run()
         self._had = False
         self._renewed = 0.0
+        self._displaced: Run | None = None  # the dead run that we took it from
         self._watched: dict[str, tuple[int, float]] = {}  # by run: its last beat, and when we first saw that
         self.saw_renewal = False
 
@@ -77,6 +78,7 @@ class Lease:
         """Take or renew the lease and make these changes, all or nothing. Ask `rival` first."""
         if self.lost():
             return False
+        self._displaced = self._displaced if self.mine else self.stored
         before, self.run = self.run, replace(self.run, **journal)
         if self not in self.session.held:
             self.session.held.append(self)
@@ -122,6 +124,14 @@ class Lease:
                 )
             self.session.held.remove(self)
             self.run, self._had = self._new_run(), False
+
+    def hand_back(self) -> None:
+        """Release it without having restarted anything. A replica that a dead run left is still unproven."""
+        cib, dead = self.session.snapshot.cib, self._displaced
+        if cib and dead and dead.hosts and self.mine:
+            with contextlib.suppress(ClusterError):
+                self.session.pacemaker.write(self.condition, edits.lease(cib, replace(dead, released=True)))
+        self.release()
 
     def renewal(self, *, urgent: bool) -> list[Element]:
         cib = self.session.snapshot.cib

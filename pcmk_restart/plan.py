@@ -159,7 +159,10 @@ def _conclusion(resource: Resource, request: Request, progress: Progress) -> End
             )
     if vacancy and (lost := sorted(progress.wanted - progress.done - {replica.host for replica in scope})):
         return refused("stopped", f"{name} has stopped on {lost[0]}. {wait.why_stopped(resource)}")
-    serving = {replica.host for replica in (resource.replicas if resource.single else scope) if replica.ready}
+    proven = progress.done - progress.suspects  # it may have moved out of the scope
+    serving = {
+        r.host for r in resource.replicas if r.ready and (resource.single or r in scope or r.host in proven)
+    }
     if (vacancy or len(serving) < len(progress.wanted)) and (
         gone := (progress.wanted & progress.done) - serving
     ):
@@ -170,7 +173,7 @@ def _conclusion(resource: Resource, request: Request, progress: Progress) -> End
         return End(
             "skipped", "primary-skipped", f"{name} is the primary on {left[0]}, and was left as it is."
         )
-    if progress.done - progress.suspects or progress.done & {replica.host for replica in scope}:
+    if proven or progress.done & {replica.host for replica in scope}:
         rest = f" The primary on {left[0]} was left as it is." if left else ""
         return End("restarted", None, f"{name} restarted and is ready.{rest}")
     if not any(replica.host for replica in resource.replicas):

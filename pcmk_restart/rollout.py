@@ -77,18 +77,22 @@ class Rollout:
 
     def run(self) -> Task[End]:
         """The caller releases the lease."""
+        name, losing_since = self.request.resource, None
         while isinstance(step := (yield from self._next_step()), Step):
             ordered = self.snapshot
             if not (yield from self._order(step)):
+                losing_since = None if self.lease.rival() else losing_since or time.monotonic()
+                timeout = self.request.timeout(ordered.resources[name])
+                if losing_since and time.monotonic() > losing_since + timeout:
+                    return self.session.unwritable(name, timeout)
                 continue
+            losing_since = None
             if end := (yield from self._follow(step, ordered)):
-                if end.outcome != "refused" and absorb.is_on_trial(ordered, self.request.resource, step):
+                if absorb.is_to_blame(ordered, self.snapshot, name, step, end):
                     return (yield from self._go_back(step, end))
                 return end
         if step.outcome == "restarted" and not self.result.steps:
-            return End(
-                "unchanged", None, f"{self.request.resource} has restarted since this request, and is ready."
-            )
+            return End("unchanged", None, f"{name} has restarted since this request, and is ready.")
         return step
 
     def _next_step(self) -> Task[Step | End]:

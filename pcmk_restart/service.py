@@ -72,7 +72,7 @@ class Deployment:
                 lease.release()
                 lease = Lease(self.session, self.name)
             end = yield from self._define(lease)
-        lease.release()
+        lease.hand_back()
         if not end and not self.resolve():
             return failed(
                 "unknown-resource", f"There is still no resource named {self.name} after init has run."

@@ -64,6 +64,7 @@ class Session:
         self._written = self._logging = self._hurry = False
         self._phases: dict[str, Event] = {}
         self._patience = 0.0
+        self._write_error = ""
         self._credit, self._metered = _BURST, (time.monotonic(), _cpu())
 
     @cached_property
@@ -145,6 +146,10 @@ class Session:
                 return False
         return True
 
+    def unwritable(self, subject: str, timeout: float) -> End:
+        why = self._write_error or "something else kept changing the configuration"
+        return timed_out(subject, timeout, Wait(f"no write landed: {why.rstrip('.')}"))
+
     def look_again(self) -> bool:
         """For a task that has thought for long. Returns whether anything has changed meanwhile."""
         before = self.snapshot
@@ -216,12 +221,15 @@ class Session:
         renewals = [each for held in self.held for each in held.renewal(urgent=not batch)]
         self._written = False
         if batch or renewals:
+            self._write_error = ""
             try:
                 condition = pacemaker.unchanged_since(self.snapshot)
                 self._written = self.pacemaker.write(condition, edits.combined(renewals + batch))
             except ClusterError as error:
                 if error.reason not in _PASSING:
                     raise
+                self._write_error = error.message
+                self.say(Event("cluster", f"waiting: the write failed: {error.message}", kind="phase"))
                 return False  # it may have landed all the same, and then the next look shows it
         if self._written and batch:  # deciding was work, not waiting
             self._credit, self._metered = _BURST, (time.monotonic(), _cpu())

@@ -108,6 +108,16 @@ def test_trouble_with_the_tools_exits_5(cli, tmp_path, code, reason):
     assert "hunter2" not in ran.stdout + ran.stderr
 
 
+def test_a_write_that_keeps_failing_ends_with_the_timeout_and_the_cause(cli, tools, tmp_path):
+    query = f'[ "$1" = --query ] && exec cat {FIXTURES}/healthy.cib.xml'
+    env = stand_in(tmp_path, f"{query}; echo disk full >&2; exit 1")
+
+    ran = cli("restart", "galera", "--timeout", "1", "--json", env=env)
+
+    assert (ran.returncode, ran.json["changed"]) == (4, False)
+    assert "disk full" in ran.result["message"]
+
+
 def on_a_terminal(code, **env):
     ours, theirs = pty.openpty()
     env = {"PATH": os.environ["PATH"], "TERM": "xterm", **env}

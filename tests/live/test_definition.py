@@ -294,3 +294,36 @@ def test_a_change_that_no_probe_hides_is_taken_back(cluster):
     assert not cluster.journal().select("mq-bundle", "stop", since=run.began)
     assert "3999" not in configuration(cluster)
     assert not leftovers(cluster)
+
+
+@long
+def test_a_new_parameter_of_the_service_inside_is_rolled_too(cluster):
+    cluster.add("mq-bundle")
+    init = {"command": "pcs resource update mq serves_when=started", "roll": True}
+    manifest(cluster, {"name": "mq", "resource": "mq-bundle", "init": init})
+
+    first = apply(cluster).ends()
+
+    assert first.starts("mq-bundle") == {"node-0": 1}
+    assert outdated(cluster, "mq-bundle") == {"node-1", "node-2"}
+    everywhere(cluster)
+    cluster.settle()
+    assert first.starts("mq-bundle") == EACH_ONCE
+    assert first.most_down("mq-bundle") == 1
+
+
+@long
+def test_under_maintenance_a_hold_that_was_cut_short_stays(cluster):
+    cluster.add("proxy-bundle")
+    manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
+    killed = kill_at(cluster, 2)
+    killed.process.communicate(timeout=60)
+    cluster.ask("crm_attribute", "--name", "maintenance-mode", "--update", "true")
+
+    assert Run(cluster, "recover").ends(1).verdict == ("failed", "maintenance")
+
+    cluster.ask("crm_attribute", "--name", "maintenance-mode", "--delete")
+    Run(cluster, "recover").ends()
+    cluster.settle()
+    assert not killed.starts("proxy-bundle")
+    assert outdated(cluster, "proxy-bundle") == set(cluster.nodes)

@@ -14,6 +14,7 @@ from tests.live.support import (
     other_than,
     ours,
     primary,
+    set_meta,
     sticky,
 )
 
@@ -280,3 +281,17 @@ def test_what_is_unknown_or_out_of_reach_changes_nothing(cluster):
     cluster.stop_node("node-2")
     assert Run(cluster, "restart", "web-clone", on="node-2").ends(5).result["reason"] == "no-cluster"
     assert not misspelt.starts("web-clone")
+
+
+@long
+def test_a_clones_instance_that_moves_to_a_spare_node_is_followed(cluster):
+    cluster.add("web-clone")
+    set_meta(cluster, "web-clone", "clone-max", "2")
+    cluster.until(lambda: len(cluster.roles("web-clone")) == 2, 30, "two instances")
+    cluster.settle()
+    home, spare = min(cluster.roles("web-clone")), other_than(cluster, *cluster.roles("web-clone"))
+
+    run = Run(cluster, "restart", "web-clone", "--node", home).ends()
+
+    assert run.starts("web-clone") == {spare: 1}
+    assert run.result["steps"][0]["moved_to"] == spare
