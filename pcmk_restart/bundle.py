@@ -101,7 +101,9 @@ class _Classifier:
 
     def resource(self, eligible: list[Node]) -> Resource:
         listed = self.listed
-        replicas = [self._replica(parts) for parts in listed.instances]
+        # After clone-max has been lowered, the instances beyond it linger as stopped orphans.
+        wanted = [parts for parts in listed.instances if any(p.nodes or not p.orphaned for p in parts)]
+        replicas = [self._replica(parts) for parts in wanted or listed.instances]
         if listed.tag == "clone":
             replicas = self._without_spares(replicas, eligible)
         promoted_max = self._promoted_max(replicas)
