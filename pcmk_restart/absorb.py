@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from . import definition, edits, forecast, gate, ids, records, scheduler, verdicts
+from .cib import Cib
 from .crm_mon import CONTAINER
 from .errors import ClusterError
 from .lock import Lease
@@ -65,7 +66,7 @@ def hold(session: Session, lease: Lease, wanted: Callable[[], Element | End | No
     while True:
         snapshot = session.snapshot
         assert snapshot.cib
-        dependents = sorted(snapshot.cib.constraints.dependents(name) & set(snapshot.cib.resources))
+        dependents = _dependents(snapshot.cib, name)
         if not lease.mine and (rival := lease.rival(dependents)):
             yield from lease.queue(rival)
             deadline = time.monotonic() + timeout
@@ -159,7 +160,7 @@ def go_back(session: Session, lease: Lease, hosts: Collection[str], result: Resu
     def fragments() -> list[Element]:
         cib = session.snapshot.cib
         assert cib
-        held = [name, *sorted(cib.constraints.dependents(name) & set(cib.resources))]
+        held = [name, *_dependents(cib, name)]
         return (
             []
             if lease.lost()
@@ -167,7 +168,7 @@ def go_back(session: Session, lease: Lease, hosts: Collection[str], result: Resu
         )
 
     if not (yield from session.persist(fragments)):
-        return failed("no-cluster", "the cluster took no write.")
+        return verdicts.NO_WRITE
     return lease.lost() or (yield from finish(session, lease, result, hosts))
 
 
@@ -204,6 +205,10 @@ def passed(snapshot: Snapshot, bundle: str, hosts: Collection[str]) -> list[Elem
     cleared = rollover.failed == definition.digest(current(snapshot, bundle))  # it was forced, and works now
     previous, bad = rollover.previous if running else "", "" if cleared else rollover.failed
     return [_store(bundle, replace(rollover, running=running, previous=previous, failed=bad))]
+
+
+def _dependents(cib: Cib, bundle: str) -> list[str]:
+    return sorted(cib.constraints.dependents(bundle) & set(cib.resources))
 
 
 def _begin(snapshot: Snapshot, bundle: str, target: Element | None) -> Element:

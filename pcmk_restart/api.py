@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import ClusterError, Error, InputError, Refusal
 from .options import Options
-from .pacemaker import Pacemaker
 from .results import Event, Report, Result, StepResult
-from .saved import Saved
+from .saved import source
 
 if TYPE_CHECKING:
     from .session import Session
@@ -45,11 +44,7 @@ class Cluster:
         on_event: Callable[[Event], None] | None = None,
     ) -> None:
         self._on_event = on_event or (lambda event: None)
-
-        def trace(call: str) -> None:
-            self._on_event(Event("run", call, kind="debug"))
-
-        self._pacemaker = Pacemaker(trace) if cib is None and crm_mon is None else Saved(cib, crm_mon, trace)
+        self._pacemaker = source(cib, crm_mon, self._on_event)
 
     def status(self, *resources: str) -> dict[str, Any]:
         """The document that `status --json` prints."""

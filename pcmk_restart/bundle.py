@@ -114,7 +114,7 @@ class _Classifier:
         return Resource(
             id=self.id,
             kind="ocf-bundle" if listed.tag == "bundle" and self.services else listed.tag,
-            mode=self._mode(replicas),
+            mode=self._mode(),
             replicas=tuple(replicas),
             agent=next((p.agent for p in self.services if guards.known(p.agent)), self._first_agent()),
             members=tuple(dict.fromkeys(part.name for part in self.services)),
@@ -214,13 +214,13 @@ class _Classifier:
             return 0
         if self.top:
             return self.top.promoted_max
-        if self._mode(replicas) != "promotable":
+        if self._mode() != "promotable":
             return 0
         if guards.promotes_all(self._first_agent()):
             return len(replicas)
         return 1 if sum(replica.role == PROMOTED for replica in replicas) == 1 else None
 
-    def _mode(self, replicas: list[Replica]) -> str | None:
+    def _mode(self) -> str | None:
         roles = {part.role for part in self.services}
         if self.listed.promotable or (self.top and self.top.promoted_max and self.services):
             return "promotable"

@@ -37,7 +37,6 @@ class Configured:
     timeouts: Mapping[str, float]
     children: tuple[Configured, ...]
     edits: frozenset[str]  # the ids of our temporary sets on it
-    per_host: int
     promoted_max: int
 
     def value(self, name: str) -> str | None:
@@ -146,7 +145,7 @@ class _Reader:
         for source in reversed(sources):
             handed_down.update(_settings(source, source.get("id", ""), facts))
         meta = {**_settings(self.resource_defaults, DEFAULTS, facts), **handed_down}
-        per_host, promoted_max = _counts(element, {key: each.value for key, each in meta.items()})
+        promoted_max = _promoted_max(element, {key: each.value for key, each in meta.items()})
         return Configured(
             id=name,
             tag="clone" if element.tag == "master" else str(element.tag),
@@ -159,7 +158,6 @@ class _Reader:
                 for each in element.iterchildren("meta_attributes")
                 if any(_is_ours(pair) for pair in each)
             ),
-            per_host=per_host,
             promoted_max=promoted_max,
         )
 
@@ -187,14 +185,10 @@ def _is_ours(pair: Element) -> bool:
     return pair.get("id", "").startswith(ids.PREFIX) and pair.get("value") in (ids.OUR_STOPPED, ids.OUR_FALSE)
 
 
-def _counts(element: Element, meta: Mapping[str, str]) -> tuple[int, int]:
-    """How many instances may share a host, and how many are promoted."""
+def _promoted_max(element: Element, meta: Mapping[str, str]) -> int:
     engine = next(element.iterchildren(*ENGINES), None)
     if engine is not None:
-        promoted = values.integer(engine.get("promoted-max") or engine.get("masters"))
-        return values.integer(engine.get("replicas-per-host"), 1), promoted
-    promotable = element.tag == "master" or (
-        element.tag == "clone" and values.boolean(meta.get("promotable"))
-    )
-    promoted = values.integer(meta.get("promoted-max") or meta.get("master-max"), 1) if promotable else 0
-    return values.integer(meta.get("clone-node-max"), 1), promoted
+        return values.integer(engine.get("promoted-max") or engine.get("masters"))
+    if element.tag == "master" or (element.tag == "clone" and values.boolean(meta.get("promotable"))):
+        return values.integer(meta.get("promoted-max") or meta.get("master-max"), 1)
+    return 0

@@ -33,7 +33,7 @@ class ClusterError(Error):
 
 
 class Interrupted(BaseException):
-    """SIGINT or SIGTERM arrived. Not an Exception, so that only code that tidies up catches it."""
+    """SIGINT, SIGTERM or SIGHUP. Not an Exception, so that only code that tidies up catches it."""
 
     reason = "interrupted"
     message = "Interrupted. What was stopped starts again by itself."

@@ -42,7 +42,7 @@ def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
             f"Restart {resource.id} instead, or add --strategy all-at-once.",
         )
     if snapshot.dc is not None and not snapshot.quorum:
-        return refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+        return verdicts.NO_QUORUM
     if (node := snapshot.unclean) and snapshot.dc is not None and not request.lenient:
         fencing = snapshot.properties.get("fencing-enabled") or snapshot.properties.get("stonith-enabled")
         if values.boolean(fencing) is False:  # then it counts as offline in a moment

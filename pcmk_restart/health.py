@@ -11,7 +11,7 @@ from . import commands, containers
 from .progress import Request
 from .session import Session, Task
 from .snapshot import Replica, Resource
-from .verdicts import End, Wait, failed
+from .verdicts import LEFT_ALONE, End, Wait, failed
 
 _WATCH = 5.0  # seconds for a plain container, whose death Pacemaker may take a minute to notice
 _BETWEEN_CHECKS = 1.0
@@ -56,7 +56,7 @@ class Watch:
         name = self.resource.id
         return failed(
             "unhealthy",
-            f"{what}. The other replicas were left alone. Fix the cause, then: pcmk-restart restart {name}",
+            f"{what}.{LEFT_ALONE} Fix the cause, then: pcmk-restart restart {name}",
         )
 
     def _container(self, replica: Replica) -> End | None:

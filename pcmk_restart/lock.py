@@ -14,7 +14,7 @@ from .errors import ClusterError
 from .records import Run
 from .results import Event
 from .session import Session, Task
-from .verdicts import End, refused
+from .verdicts import NO_QUORUM, End, refused
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -96,7 +96,7 @@ class Lease:
             if lost := self.lost():
                 return lost
             if snapshot.dc is not None and not snapshot.quorum:
-                return refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+                return NO_QUORUM
             if time.monotonic() > deadline:
                 return End(
                     "timeout", "timeout", f"Could not take the lease on {self.resource} in {timeout:g} s."

@@ -14,7 +14,7 @@ from .results import Report, Result
 from .rollout import Rollout
 from .session import Session, Task
 from .snapshot import Snapshot
-from .verdicts import End, failed
+from .verdicts import NO_WRITE, End
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -109,7 +109,7 @@ def _cancel(session: Session, result: Result) -> Task[End]:
         return [edits.record(records.cancel_id(name), run.id)] if now and now.id == run.id else []
 
     if not (yield from session.persist(mark)):
-        return failed("no-quorum", "The cluster took no write. Does this node have quorum?")
+        return NO_WRITE
     result.changed = True
     return End(
         "skipped",

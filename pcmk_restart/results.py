@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from .errors import Error, Interrupted
 
 SCHEMA = 1
 _EXIT_CODES = {"failed": 1, "timeout": 4, "refused": 3}  # the worst first
@@ -64,3 +67,9 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, "changed": self.changed, "results": [asdict(each) for each in self.results]}
+
+
+def failure(names: Iterable[str], error: Error | Interrupted) -> Report:
+    """The report of a command that ended before its work began."""
+    outcome = "refused" if error.exit_code in (2, 3) else "failed"
+    return Report([Result(name, outcome, error.reason, error.message) for name in names], error.exit_code)

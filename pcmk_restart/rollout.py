@@ -222,7 +222,7 @@ class Rollout:
             verdict = self.lease.lost() or wait.judge(self.snapshot, request, self.progress, step, ordered)
             if isinstance(verdict, wait.Lift):
                 yield from self._lift(step)
-                verdict = Wait("starting")
+                verdict = verdicts.STARTING
             elif isinstance(verdict, wait.Proven):
                 replicas = verdict.replicas
                 checked = (
@@ -311,7 +311,7 @@ class Rollout:
         )
         return failed(
             "definition-failed",
-            f"{end.message.partition(' The other replicas')[0]} The old definition is back, and {state}. "
+            f"{end.message.partition(verdicts.LEFT_ALONE)[0]} The old definition is back, and {state}. "
             "The new one is not tried again without --force.",
         )
 

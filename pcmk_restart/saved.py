@@ -10,6 +10,7 @@ from lxml import etree
 from . import documents
 from .errors import ClusterError, InputError
 from .pacemaker import Pacemaker, snapshot_of
+from .results import Event
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -84,6 +85,16 @@ class Saved(Pacemaker):
             empty = self._run("cibadmin", "--empty").stdout
             self._native = documents.parse_xml(empty, "cib", "The output of cibadmin")
         return dialect.restated(root, self._native)
+
+
+def source(cib_file: str | None, crm_mon_file: str | None, listener: Callable[[Event], None]) -> Pacemaker:
+    """The files if any is given, or else the live cluster."""
+
+    def trace(call: str) -> None:
+        listener(Event("run", call, kind="debug"))
+
+    live = cib_file is None and crm_mon_file is None
+    return Pacemaker(trace) if live else Saved(cib_file, crm_mon_file, trace)
 
 
 def _parse(path: str, kind: documents.Kind) -> Element:

@@ -34,7 +34,7 @@ class Stillness:
     def explain(self, name: str, step: Step, waiting: Wait) -> End:
         snapshot = self._session.snapshot
         where = f"{name} on {', '.join(step.hosts)}"
-        if waiting.why == "starting":
+        if waiting == verdicts.STARTING:
             why = wait.why_stopped(snapshot.resources[name])
             return failed("stopped", f"Pacemaker does not start {where}. {why}")
         cause = (

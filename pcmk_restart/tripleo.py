@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import forecast, gate, ipc, operations, values, verdicts
-from .errors import ClusterError, Error, InputError, Interrupted
+from .errors import ClusterError, Error, InputError
 from .options import STRATEGIES, Options
 from .pacemaker import Pacemaker
 from .progress import Request
-from .results import Event, Report, Result
+from .results import Event, Report, Result, failure
 from .session import Session
 from .tripleo_lock import ScriptLock
 from .values import PROMOTED, STARTED, UNPROMOTED
@@ -140,7 +140,7 @@ class Scripts:
             request = replace(request, options=Options(timeout=max(seconds, 0.01)))
             return Ending(_await(session, request, call), forgiven=True)
         except Error as error:
-            return Ending(failure(call.bundle, error), forgiven=True)
+            return Ending(failure([call.bundle], error), forgiven=True)
 
     def _on_this_node(self, call: Call, command: str, work: Callable[[Session, Call], Report]) -> Ending:
         """One bad node must not stop an update. A cluster that runs but cannot be reached must."""
@@ -150,7 +150,7 @@ class Scripts:
             if error.reason == "unknown-resource" or (
                 isinstance(error, ClusterError) and self._cluster.live and ipc.is_absent()
             ):
-                return Ending(failure(call.bundle, error), forgiven=True)
+                return Ending(failure([call.bundle], error), forgiven=True)
             raise
 
     def _minor_update(self, session: Session, call: Call) -> Report:
@@ -207,11 +207,6 @@ class Scripts:
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
             session.say(Event(request.resource, text, kind="warning"))
         return replace(request, lenient=True)
-
-
-def failure(name: str, error: Error | Interrupted) -> Report:
-    outcome = "refused" if error.exit_code in (2, 3) else "failed"
-    return Report([Result(name, outcome, error.reason, error.message)], error.exit_code)
 
 
 def exit_code(ending: Ending, *, strict: bool) -> int:

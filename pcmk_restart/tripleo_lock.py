@@ -13,6 +13,7 @@ from . import edits
 from .errors import ClusterError, Refusal
 from .results import Event
 from .session import Session, Task
+from .verdicts import NO_QUORUM
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -47,7 +48,7 @@ class ScriptLock:
         while self.stored not in self._values:
             snapshot = session.snapshot
             if snapshot.dc is not None and not snapshot.quorum:
-                raise Refusal("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+                raise Refusal("no-quorum", NO_QUORUM.message)
             if time.monotonic() > deadline:
                 raise Refusal(
                     "timeout", f"Could not take {self.resource} in {timeout:g} s. See: pcmk-restart status"

@@ -66,3 +66,9 @@ def refused(reason: str, message: str) -> End:
 
 def failed(reason: str, message: str) -> End:
     return End("failed", reason, message)
+
+
+NO_QUORUM = refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+NO_WRITE = failed("no-quorum", "The cluster took no write. Does this node have quorum?")
+STARTING = Wait("starting")
+LEFT_ALONE = " The other replicas were left alone."  # what follows it in a message is advice

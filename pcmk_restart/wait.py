@@ -69,9 +69,9 @@ def judge(
         untouched = {(r.host, r.units) for r in earlier.replicas if r not in step.replicas}
         arrived = [r for r in resource.replicas if r in here or (r.host, r.units) not in untouched]
     if len(arrived) < len(step.replicas):
-        return Wait("starting")
+        return verdicts.STARTING
     if late := next((replica for replica in arrived if not replica.ready), None):
-        return _promotion(resource, late) if late.role in (UNPROMOTED, "Promoting") else Wait("starting")
+        return _promotion(resource, late) if late.role in (UNPROMOTED, "Promoting") else verdicts.STARTING
     expects_primary = earlier.primaries or not earlier.serving or _is_last(resource, request, progress)
     if resource.has_primary and expects_primary and not resource.primaries:
         return Wait("waiting for a replica to be promoted", idle=True)
@@ -123,7 +123,7 @@ def failure(resource: Resource, host: str | None, each: Failure) -> End:
     )
     return failed(
         "replica-failed",
-        f"{what} on {where}: {each.cause.rstrip('.')}. The other replicas were left alone. "
+        f"{what} on {where}: {each.cause.rstrip('.')}.{verdicts.LEFT_ALONE} "
         f"Fix the cause, then: pcmk-restart restart {resource.id}",
     )
 

@@ -24,7 +24,9 @@ def test_every_reason_is_documented():
     reasons = set()
     for file in CHECKOUT.glob("pcmk_restart/**/*.py"):
         for call in ast.walk(ast.parse(file.read_text())):
-            position = REASON_AT.get(getattr(getattr(call, "func", None), "id", None))
+            position = (
+                REASON_AT.get(ast.unparse(call.func).rpartition(".")[2]) if hasattr(call, "func") else None
+            )
             if position is not None and position < len(call.args):
                 reasons.add(getattr(call.args[position], "value", None))
     manual = "".join(

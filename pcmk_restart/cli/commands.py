@@ -12,7 +12,7 @@ import click
 from .. import __version__, values
 from ..errors import Error, InputError, Interrupted
 from ..options import PRIMARY_POLICIES, STRATEGIES, Options
-from ..results import SCHEMA, Report, Result
+from ..results import SCHEMA, Report, failure
 from . import output, tripleo
 
 if TYPE_CHECKING:
@@ -108,8 +108,8 @@ def status(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
             document = _cluster(given, progress).status(*resources)
     except Error as error:
         if as_json:
-            failure = {"reason": error.reason, "message": error.message}
-            click.echo(json.dumps({"schema": SCHEMA, "resources": [], "error": failure}, indent=2))
+            problem = {"reason": error.reason, "message": error.message}
+            click.echo(json.dumps({"schema": SCHEMA, "resources": [], "error": problem}, indent=2))
         output.error(error.message)
         return error.exit_code
     click.echo(
@@ -120,9 +120,7 @@ def status(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
 
 @cli.command()
 @_resources(required=True)
-@click.option(
-    "--node", "nodes", multiple=True, metavar="NAME", help="Only the replica on this node. Repeatable."
-)
+@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only the replica on NAME. Repeatable.")
 @_local
 @click.option(
     "--strategy",
@@ -204,7 +202,7 @@ def restart(
 
 @cli.command()
 @click.argument("resource", shell_complete=_complete_resource)
-@click.option("--node", metavar="NAME", help="Only the replica on this node.")
+@click.option("--node", metavar="NAME", help="Only the replica on NAME.")
 @_local
 @click.option(
     "--role",
@@ -271,9 +269,7 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         if "--json" in arguments:
             click.echo(
-                json.dumps(
-                    _failure([""], InputError("bad-usage", error.format_message())).to_json(), indent=2
-                )
+                json.dumps(failure([""], InputError("bad-usage", error.format_message())).to_json(), indent=2)
             )
         return InputError.exit_code
 
@@ -297,12 +293,7 @@ def _report(given: _Globals, asked: Sequence[str], as_json: bool, work: Callable
         output.results(report, to_stdout=not as_json)
     except (Error, Interrupted) as error:
         output.error(error.message)
-        report = _failure(asked or [""], error)
+        report = failure(asked or [""], error)
     if as_json:
         click.echo(json.dumps(report.to_json(), indent=2))
     return report.exit_code
-
-
-def _failure(asked: Sequence[str], error: Error | Interrupted) -> Report:
-    outcome = "refused" if error.exit_code in (2, 3) else "failed"
-    return Report([Result(name, outcome, error.reason, error.message) for name in asked], error.exit_code)

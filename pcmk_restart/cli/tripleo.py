@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import Error, InputError, Interrupted
+from ..results import failure
 from . import output
 
 if TYPE_CHECKING:
@@ -65,10 +66,7 @@ def _fits(words: Sequence[str], usage: str) -> bool:
 
 
 def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) -> int:
-    from .. import tripleo
-    from ..pacemaker import Pacemaker
-    from ..results import Event
-    from ..saved import Saved
+    from .. import saved, tripleo
 
     context = click.get_current_context()
     given, strict = context.obj, False
@@ -79,16 +77,12 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
         if not _fits(words, usage):
             raise InputError("bad-usage", f"Wrong arguments. Usage: {context.command_path} {usage}")
         with output.Progress(given.verbosity) as progress:
-
-            def trace(call: str) -> None:
-                progress.show(Event("run", call, kind="debug"))
-
-            cluster = Pacemaker(trace) if live else Saved(given.cib, given.crm_mon, trace)
+            cluster = saved.source(given.cib, given.crm_mon, progress.show)
             ending = work(tripleo.Scripts(cluster, progress.show, settings))
         output.results(ending.report, to_stdout=True)
     except (Error, Interrupted) as error:
         output.error(error.message)
-        ending = tripleo.Ending(tripleo.failure("", error))
+        ending = tripleo.Ending(failure([""], error))
     code = tripleo.exit_code(ending, strict=strict)
     if live:
         # Like the scripts, and unlike our other commands, also when nothing was done.

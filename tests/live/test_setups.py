@@ -130,7 +130,7 @@ def test_the_manuals_recipe_removes_everything_one_replica_at_a_time(cluster):
     Run(cluster, "restart", "db-bundle").ends()
     Run(cluster, "restart", "db-bundle", "--config-hash", "x").ends()
     page = (CHECKOUT / "docs" / "how-it-works.md").read_text()
-    recipe = page.partition("## Removing it for good")[2].split("```")[1].removeprefix("sh")
+    recipe = "".join(re.findall("```sh(.*?)```", page.partition("## Removing it for good")[2], re.DOTALL))
     since = time.time()
 
     cluster.run("node-0", "sh", "-ec", recipe, env={"bundle": "db-bundle"}, timeout=240)
