@@ -118,20 +118,21 @@ def test_after_sigkill_what_was_stopped_starts_again_by_itself(cluster):
     for name in names:
         cluster.fault(name, stop=4)
     before = configuration(cluster)
-    runs = [Run(cluster, "restart", name) for name in names[:2]]
-    runs.append(Run(cluster, "restart", "store-clone", "--strategy", "all-at-once"))
-    stopped = min(run.reaches(name, "stop").time for run, name in zip(runs, names))
-    assert status(cluster, "single", on="node-1")["run"]["state"] == "in-progress"
+    runs = []
+    for name, strategy in zip(names, ("rolling", "rolling", "all-at-once")):
+        runs.append(Run(cluster, "restart", name, "--strategy", strategy))
+        runs[-1].reaches(name, "stop")
+        runs[-1].process.send_signal(signal.SIGSTOP)
+        assert status(cluster, name, on="node-1")["run"]["state"] == "in-progress"
+        runs[-1].kill()
+        runs[-1].reaches(name, "stop", "end")
+        assert status(cluster, name, on="node-1")["state"] == "changing"
 
-    for run in runs:
-        run.kill()
-
-    runs[0].reaches("web-clone", "stop", "end")
-    assert status(cluster, "single", on="node-1")["state"] == "changing"
     cluster.clear_faults()
     cluster.wait_serving(*names, deadline=90)
-    assert max(each.time for each in cluster.journal().select(action="start")) - stopped < 60
-    assert status(cluster, "web-clone", on="node-1")["run"]["state"] == "cut-short"
+    for run, name in zip(runs, names):
+        assert run.reaches(name, "start", "end").time - run.reaches(name, "stop", "end").time < 60
+        assert status(cluster, name, on="node-1")["run"]["state"] == "cut-short"
 
     Run(cluster, "recover", on="node-1").ends()
 
