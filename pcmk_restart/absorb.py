@@ -60,7 +60,7 @@ def hold(session: Session, lease: Lease, wanted: Callable[[], Element | End | No
         if verdict := lease.lost() or gate.hindrance(snapshot, request):
             return verdict
         planned = forecast.hosts(session.predictor(request)(None), name)
-        return Wait("Pacemaker is acting on it") if planned or _is_busy(snapshot, name) else None
+        return Wait("Pacemaker is acting on it") if planned or snapshot.in_flight(name) else None
 
     deadline = time.monotonic() + timeout
     while True:
@@ -112,7 +112,7 @@ def finish(session: Session, lease: Lease, result: Result, spare: Collection[str
             lease.lift(ids.HOLD)
         elif end := _blinded(snapshot, name):
             return end
-        elif snapshot.unsettled or not snapshot.quorum or _is_busy(snapshot, name):
+        elif snapshot.unsettled or not snapshot.quorum or snapshot.in_flight(name):
             pass
         elif unprobed := _unprobed(snapshot, name):
             session.pacemaker.refresh(*unprobed)
@@ -322,11 +322,6 @@ def _unprobed(snapshot: Snapshot, bundle: str) -> tuple[str, str] | None:
     refresh, the container counts as known: it is never probed, and no token would restart it."""
     places = ((r.units[0], r.host) for r in snapshot.resources[bundle].replicas if r.host)
     return next((place for place in places if _last_key(snapshot, *place) is None), None)
-
-
-def _is_busy(snapshot: Snapshot, bundle: str) -> bool:
-    parts = snapshot.resources[bundle].parts
-    return any(part.busy or any(op.pending for op in snapshot.history(part.id).values()) for part in parts)
 
 
 def _last_key(snapshot: Snapshot, unit: str, node: str) -> str | None:

@@ -41,7 +41,12 @@ def decide(snapshot: Snapshot, request: Request, progress: Progress, predict: Pr
     for action in planned:
         if not request.hosts or action.host in request.hosts or (resource.has_primary and progress.done):
             return Wait(str(action))
-    return _conclusion(resource, request, progress)
+    end = _conclusion(resource, request, progress)
+    return (
+        Wait("Pacemaker is probing it")
+        if end.reason == "stopped" and snapshot.in_flight(resource.id)
+        else end
+    )
 
 
 def remaining(resource: Resource, request: Request, progress: Progress) -> list[Step]:

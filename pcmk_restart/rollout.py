@@ -20,6 +20,8 @@ from .verdicts import Collateral, End, Step, Wait, failed, refused
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
+_CLEARING = 5.0  # seconds that Pacemaker may take to clear a failure
+
 
 class Rollout:
     def __init__(
@@ -97,7 +99,7 @@ class Rollout:
 
     def _next_step(self) -> Task[Step | End]:
         lease, name = self.lease, self.request.resource
-        began = time.monotonic()
+        began, stopped_since = time.monotonic(), 0.0
         while True:
             self.observe()
             verdict: Step | Wait | End | None = lease.lost() or gate.hindrance(self.snapshot, self.request)
@@ -110,6 +112,10 @@ class Rollout:
                 verdict = self._veto() or self._decide()
                 if isinstance(verdict, Step) and verdict.mechanism != verdicts.PROVE:
                     rival = lease.rival(each.resource for each in verdict.collateral)
+            # Pacemaker forgets a failure before it resets the fail count, and in between plans no start.
+            if isinstance(verdict, End) and verdict.reason == "stopped" and lease.mine:
+                stopped_since = stopped_since or time.monotonic()
+                verdict = verdict if time.monotonic() > stopped_since + _CLEARING else Wait("it has stopped")
             if lease.cancelled and not isinstance(verdict, End):
                 return refused("cancelled", f"The restart of {name} was cancelled before its next step.")
             if isinstance(verdict, End) or (isinstance(verdict, Step) and not rival):

@@ -165,6 +165,11 @@ class Snapshot:
     def history(self, unit: str) -> Mapping[str, Operation]:
         return history(self.cib, unit)
 
+    def in_flight(self, resource: str) -> bool:
+        """Whether an action on it is under way. crm_mon shows no probes, so ask the history too."""
+        parts = self.resources[resource].parts
+        return any(part.busy or any(op.pending for op in self.history(part.id).values()) for part in parts)
+
     def has_edit(self, kind: str, owner: str) -> bool:
         prefix = ids.of(kind, owner)
         return self.cib is not None and any(name.startswith(prefix) for name in self.cib.edits)

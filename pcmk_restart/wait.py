@@ -109,7 +109,7 @@ def ready(snapshot: Snapshot, request: Request, goal: Goal, first: Snapshot, pre
         resource.on([h]) for h in request.hosts
     )
     promotable = running and any(replica.role == UNPROMOTED for replica in resource.replicas)
-    if planned or promotable or any(replica.busy for replica in resource.replicas):
+    if planned or promotable or snapshot.in_flight(resource.id):
         return Wait(missing)
     return refused("stopped", f"{resource.id} will not get there: {missing}. {why_stopped(resource)}")
 

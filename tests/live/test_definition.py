@@ -157,7 +157,7 @@ def kill_at(cluster, number):
             "[ $left = 0 ] && kill -9 $PPID\nexit $code\n"
         )
         tool.chmod(0o755)
-    return apply(cluster, env={"PATH": "/opt/deadly:/usr/local/bin:/usr/bin"})
+    return apply(cluster, env={"PATH": "/opt/deadly:/usr/local/bin:/usr/bin:/bin"})
 
 
 @long
