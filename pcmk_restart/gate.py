@@ -28,13 +28,12 @@ def hindrance(snapshot: Snapshot, request: Request) -> End | Wait | None:
             if position > first if obstacle.reason == "disabled" else position < first:
                 continue
         return refused(obstacle.reason, obstacle.message)
-    if snapshot.cib and resource.id not in snapshot.cib.resources:
-        guest = snapshot.nodes.get(resource.id)
-        return refused(
-            "not-configured",
-            f"{resource.id} is Pacemaker's own connection to a guest node. "
-            f"Restart {guest.container if guest and guest.container else 'its machine'} instead.",
+    guest = snapshot.nodes.get(resource.id)
+    if guest and guest.container:
+        message = (
+            f"{resource.id} is Pacemaker's own connection to a guest. Restart {guest.container} instead."
         )
+        return refused("not-configured", message)
     if request.member and resource.kind == "clone" and request.options.strategy == "rolling":
         return refused(
             "member-of-clone",
