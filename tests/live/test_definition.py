@@ -282,7 +282,9 @@ def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
 
 
 @long
-def test_a_change_that_no_probe_hides_is_taken_back(cluster):
+def test_a_change_that_no_probe_hides_is_taken_back(cluster, release):
+    if release == "bullseye":
+        pytest.skip("Pacemaker 2.0.5 restarts no connection for a new port, so this change is simply rolled")
     cluster.add("mq-bundle")
     command = "pcs resource bundle update mq-bundle network control-port=3999"
     manifest(cluster, {"name": "mq", "resource": "mq-bundle", "init": {"command": command, "roll": True}})

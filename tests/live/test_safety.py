@@ -44,7 +44,9 @@ def test_a_peer_that_is_away_uses_up_the_budget(cluster, name):
 
 
 @pytest.mark.parametrize("name", ["multi-clone", pytest.param("db-bundle", marks=long)])
-def test_a_peer_on_its_way_back_is_waited_for(cluster, name):
+def test_a_peer_on_its_way_back_is_waited_for(cluster, release, name):
+    if (release, name) == ("bullseye", "db-bundle"):
+        pytest.skip("Pacemaker 2.0.5 does not get this bundle off a node in standby, so there is no way back")
     cluster.add(name)
     set_node(cluster, "node-2", "standby", "on")
     cluster.settle()
@@ -112,8 +114,9 @@ def test_a_signal_tidies_up_and_recover_does_only_the_rest(cluster, number):
 
 def test_after_sigkill_what_was_stopped_starts_again_by_itself(cluster):
     sticky(cluster)
-    names = ["web-clone", "single", "store-clone"]
-    cluster.add(*names)
+    names = ["web-clone", "single", "app-clone"]
+    wanted = [*names[:2], cluster.resource("web-clone", "app-clone")]
+    cluster.add(*wanted)
     set_meta(cluster, "single", "target-role", "Started")
     for name in names:
         cluster.fault(name, stop=4)
@@ -129,14 +132,14 @@ def test_after_sigkill_what_was_stopped_starts_again_by_itself(cluster):
         assert status(cluster, name, on="node-1")["state"] == "changing"
 
     cluster.clear_faults()
-    cluster.wait_serving(*names, deadline=90)
+    cluster.wait_serving(*wanted, deadline=90)
     for run, name in zip(runs, names):
         assert run.reaches(name, "start", "end").time - run.reaches(name, "stop", "end").time < 60
         assert status(cluster, name, on="node-1")["run"]["state"] == "cut-short"
 
     Run(cluster, "recover", on="node-1").ends()
 
-    assert runs[0].starts("web-clone") == runs[0].starts("store-clone") == EACH_ONCE
+    assert runs[0].starts("web-clone") == runs[0].starts("app-clone") == EACH_ONCE
     assert sum(runs[0].starts("single").values()) == 1
     assert configuration(cluster) == before
     assert not leftovers(cluster)
