@@ -72,18 +72,12 @@ def record(name: str, value: records.Record | str) -> Element:
     return root
 
 
-def lease(cib: Cib, run: records.Run) -> Element:
-    """Any node will do to hold it. pcs writes into a node's first set, so prefer one that has a set."""
+def lease(run: records.Run) -> Element:
+    root = etree.Element("configuration")
+    agent = {"class": "ocf", "provider": "pacemaker", "type": "Dummy"}  # the schema wants one
     name = records.run_id(run.resource)
-
-    def rank(node: Element) -> tuple[bool, bool, bool]:
-        sets = [each.get("id", "") for each in node.iterchildren("instance_attributes")]
-        return name in sets, node.get("type") != "remote", any(not s.startswith(ids.PREFIX) for s in sets)
-
-    node = max(cib.root.iterfind("configuration/nodes/node"), key=rank)
-    holder = _child(_path_to(node), "instance_attributes", name)
-    _child(holder, "nvpair", f"{name}-value", name=f"#{name}", value=records.dump(run))  # crm_mon hides "#"
-    return holder.getroottree().getroot()
+    _child(_child(root, "resources"), "template", name, **agent, description=records.dump(run))
+    return root
 
 
 def inside(parent: Element, child: Element) -> Element:
@@ -105,14 +99,8 @@ def temporary(owner: str, *kinds: str) -> list[str]:
 
 
 def of_run(resource: str) -> list[str]:
-    """XPaths, below <configuration>, of a run's records. A setting of the operator's in our set stays."""
-    name = records.run_id(resource)
-    foreign = f"nvpair[@id!='{name}-value']"
-    return [
-        f"{records.RUNS}[@id='{name}'][not({foreign})]",
-        f"{records.RUNS}[{foreign}]/nvpair[@id='{name}-value']",
-        *stored(records.cancel_id(resource)),
-    ]
+    """XPaths, below <configuration>, of a run's records."""
+    return [f"{records.RUNS}[@id='{records.run_id(resource)}']", *stored(records.cancel_id(resource))]
 
 
 def stored(*names: str) -> list[str]:

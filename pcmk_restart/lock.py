@@ -45,8 +45,8 @@ class Lease:
     @property
     def condition(self) -> str:
         """For writes that need only the lease, whatever else has changed."""
-        pair = f"nvpair[@id='{records.run_id(self.resource)}-value' and contains(@value,'{self.run.id}')]"
-        return f"configuration/{records.RUNS}/{pair}"
+        ours = f"@id='{records.run_id(self.resource)}' and contains(@description,'{self.run.id}')"
+        return f"configuration/{records.RUNS}[{ours}]"
 
     @property
     def cancelled(self) -> bool:
@@ -127,10 +127,9 @@ class Lease:
 
     def hand_back(self) -> None:
         """Release it without having restarted anything. A replica that a dead run left is still unproven."""
-        cib, dead = self.session.snapshot.cib, self._displaced
-        if cib and dead and dead.hosts and self.mine:
+        if (dead := self._displaced) and dead.hosts and self.mine:
             with contextlib.suppress(ClusterError):
-                self.session.pacemaker.write(self.condition, edits.lease(cib, replace(dead, released=True)))
+                self.session.pacemaker.write(self.condition, edits.lease(replace(dead, released=True)))
         self.release()
 
     def renewal(self, *, urgent: bool) -> list[Element]:
@@ -158,8 +157,7 @@ class Lease:
     def _record(self) -> Element:
         self.run = replace(self.run, beat=self.run.beat + 1, renewed=int(time.time()))
         self._renewed = time.monotonic()
-        assert self.session.snapshot.cib
-        return edits.lease(self.session.snapshot.cib, self.run)
+        return edits.lease(self.run)
 
     def _is_alive(self, run: Run) -> bool:
         """By our own clock only. A wrong guess is safe, since each of a holder's writes tests its lease."""

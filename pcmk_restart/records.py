@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 FORMAT = 1
-# The other records are cluster properties. A run's changes with every step, and a change of a property
-# makes the DC read its options again and put off its next transition by a second.
-RUNS = "nodes/node/instance_attributes"
+# The other records are cluster properties. A run's changes with every step, so it is the description of a
+# template that nothing uses. A changed property makes the DC put off its next transition by a second, and
+# in Pacemaker 3 a changed node attribute starts an election.
+RUNS = "resources/template"
 RENEW_EVERY = 5.0  # seconds; each renewal interrupts Pacemaker's transition, so not much more often
 LEASE_LIFE = 20.0  # seconds without a renewal after which the holder counts as dead
 
@@ -105,6 +106,6 @@ def load(kind: type[_R], text: str | None) -> _R:
 
 
 def runs(root: Element) -> dict[str, Run]:
-    pairs = root.iterfind(f"configuration/{RUNS}/nvpair")
-    found = (load(Run, each.get("value")) for each in pairs if each.get("id", "").startswith(ids.of("run")))
+    holders = (e for e in root.iterfind(f"configuration/{RUNS}") if e.get("id", "").startswith(ids.of("run")))
+    found = (load(Run, each.get("description")) for each in holders)
     return {run.resource: run for run in found if run.id}

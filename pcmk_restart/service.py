@@ -241,8 +241,11 @@ class Deployment:
         target = self._target()
         if target is None or isinstance(target, End):
             return target
-        if end := (yield from absorb.hold(session, lease, self._target)):
-            return end
+        made = End("unchanged", None, "Another node has made the change while we waited.")
+        if end := (
+            yield from absorb.hold(session, lease, lambda: made if (t := self._target()) is None else t)
+        ):
+            return (yield from self._finish_hold(lease)) if end is made else end
         for line in self.result.diff:
             session.say(Event(self.name, f"definition: {line}"))
         return (yield from absorb.finish(session, lease, self.result))

@@ -44,6 +44,7 @@ def everywhere(cluster, *codes):
 )
 def test_definition_and_config_together_restart_each_replica_once(cluster, name, how):
     cluster.add(name)
+    cluster.fault(name, demote=6)  # so that a lease is renewed between a demote and its container's stop
     path = cluster.configure(name, None, "tls = on")
     manifest(cluster, {"name": "it", "resource": name, "config": path, "min_healthy": 0, **how})
 

@@ -10,7 +10,7 @@ import pytest
 
 from lab.host import CHECKOUT
 from lab.observer import join_network
-from tests.live.support import EACH_ONCE, Run, configuration, leftovers, ours, primary, set_node, sticky
+from tests.live.support import EACH_ONCE, Run, configuration, leftovers, ours, primary, sticky
 
 pytestmark = pytest.mark.long
 
@@ -22,7 +22,7 @@ def redis(cluster, node, command):
 
 
 class Writer(threading.Thread):
-    """Adds a number to a set twenty times a second, on whichever node takes writes."""
+    """Adds a number to a set twenty times a second, and changes node only when it is refused."""
 
     def __init__(self, cluster):
         super().__init__(daemon=True)
@@ -30,13 +30,14 @@ class Writer(threading.Thread):
 
     def run(self):
         join_network(self.cluster)
-        number = 0
+        number, nodes = 0, list(self.cluster.nodes)
         while not self.stop.wait(0.05):
             number += 1
-            for node in self.cluster.nodes:
+            for node in nodes:
                 with contextlib.suppress(OSError):
                     if redis(self.cluster, node, f"SADD numbers {number}") == ":1\r\n":
                         self.acknowledged.append((time.time(), node, number))
+                        nodes = sorted(nodes, key=node.__ne__)
                         break
 
 
@@ -94,6 +95,8 @@ def test_replicas_on_a_remote_node_roll_too_and_from_there(cluster):
 def test_with_fencing_a_roll_fences_nobody_and_a_failed_stop_ends_it(cluster):
     cluster.add("kv-bundle", "web-clone")
     cluster.enable_fencing()
+    cluster.create('<rsc_location id="aside" rsc="fence" node="node-2" score="INFINITY"/>')
+    cluster.settle()
 
     run = Run(cluster, "restart", "kv-bundle", "web-clone").ends()
 
@@ -108,20 +111,19 @@ def test_with_fencing_a_roll_fences_nobody_and_a_failed_stop_ends_it(cluster):
     assert failed.starts("web-clone") == {"node-0": 1}
 
 
-def test_a_setting_that_pcs_puts_beside_our_lease_survives_the_run(cluster):
+def test_pcs_works_beside_our_lease_and_renewing_it_starts_no_election(cluster):
     cluster.add("web-clone")
-    cluster.fault("web-clone", start=5)
-    run = Run(cluster, "restart", "web-clone", "--node", "node-1")
+    log = cluster.path(cluster.dc(), "/var/log/pacemaker/pacemaker.log")
+    elections = log.read_text().count("-> S_INTEGRATION")
+    run = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "12")
     run.reaches("web-clone", "start")
 
-    cluster.run("node-0", "pcs", "node", "standby", "node-0")
+    shown = cluster.run("node-1", "pcs", "resource", "config").stdout
+    cluster.run("node-1", "pcs", "resource", "meta", "web-clone", "note=1")
 
     run.ends()
-    cluster.settle()
-    assert "node-0" not in cluster.roles("web-clone")
-    set_node(cluster, "node-0", "standby", "off")
-    cluster.clear_faults()
-    assert Run(cluster, "restart", "web-clone", "--node", "node-2").ends().starts("web-clone")["node-2"] == 1
+    assert "web-clone" in shown
+    assert log.read_text().count("-> S_INTEGRATION") == elections > 0
 
 
 def test_the_manuals_recipe_removes_everything_one_replica_at_a_time(cluster):
