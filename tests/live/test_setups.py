@@ -10,7 +10,7 @@ import pytest
 
 from lab.host import CHECKOUT
 from lab.observer import join_network
-from tests.live.support import EACH_ONCE, Run, configuration, leftovers, ours, primary, sticky
+from tests.live.support import EACH_ONCE, Run, configuration, epoch, leftovers, ours, primary, sticky
 
 pytestmark = pytest.mark.long
 
@@ -115,15 +115,16 @@ def test_pcs_works_beside_our_lease_and_renewing_it_starts_no_election(cluster):
     cluster.add("web-clone")
     log = cluster.path(cluster.dc(), "/var/log/pacemaker/pacemaker.log")
     elections = log.read_text().count("-> S_INTEGRATION")
-    run = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "12")
+    run = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "25")
     run.reaches("web-clone", "start")
 
-    shown = cluster.run("node-1", "pcs", "resource", "config").stdout
-    cluster.run("node-1", "pcs", "resource", "meta", "web-clone", "note=1")
+    seen = epoch(cluster)
+    cluster.until(lambda: epoch(cluster) > seen + 2, 30, "renewals")
 
-    run.ends()
-    assert "web-clone" in shown
     assert log.read_text().count("-> S_INTEGRATION") == elections > 0
+    assert "web-clone" in cluster.run("node-1", "pcs", "resource", "config").stdout
+    cluster.run("node-1", "pcs", "resource", "meta", "web-clone", "note=1")
+    run.ends()
 
 
 def test_the_manuals_recipe_removes_everything_one_replica_at_a_time(cluster):
