@@ -20,7 +20,7 @@ from .errors import InputError
 MAX_BYTES = 256 << 20
 MAX_MARKUP = 12_000_000  # tags and attributes: these, not bytes, are what a tree's memory grows with
 MAX_DEPTH = 256  # libxml2's own
-MAX_EXPANSION = 2000  # a CIB compresses about 50 times; unpacking a bzip2 bomb up to MAX_BYTES takes seconds
+MAX_PACKED, MAX_UNPACKED = 4 << 20, 32 << 20  # bzip2 does not tell its size, and this much takes it a second
 
 Kind = Literal["cib", "crm_mon"]
 
@@ -63,8 +63,8 @@ def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
     except OSError as error:
         raise _bad(path, f"cannot be read ({error.strerror}); check the path and its permissions") from None
     if len(data) <= limit and re.match(rb"BZh[1-9]|\x1f\x8b", data):
-        data = _unpack(data, path, limit)
-    if data[256:262] == b"\0ustar":
+        data = _unpack(data, path)
+    if _is_tar(data):
         raise _bad(path, "is a tar archive; extract it, and name a file in it")
     if len(data) > limit:
         raise _too_large(path, limit)
@@ -106,22 +106,27 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
     return root
 
 
-def _unpack(data: bytes, name: str, limit: int) -> bytes:
-    """At most one byte more than `limit`."""
+def _unpack(data: bytes, name: str) -> bytes:
+    """Of a large tar archive, only the beginning."""
     import bz2
     import gzip
     import zlib
 
-    plausible = max(len(data) * MAX_EXPANSION, 1 << 20)
-    packed = io.BytesIO(data)
+    packed, is_large = io.BytesIO(data), len(data) > MAX_PACKED
+    tool, unpack = ("bzcat", bz2.open) if data.startswith(b"BZh") else ("zcat", gzip.open)
     try:
-        with bz2.BZ2File(packed) if data.startswith(b"BZh") else gzip.GzipFile(fileobj=packed) as file:
-            data = file.read(min(limit, plausible) + 1)
+        with unpack(packed) as file:
+            data = file.read(512 if is_large else MAX_UNPACKED + 1)
     except (OSError, EOFError, zlib.error):
         raise _bad(name, "is compressed, but damaged or cut off; copy it again") from None
-    if len(data) > plausible:
-        raise _bad(name, f"unpacks to over the limit of {MAX_EXPANSION} times its size; unpack it first")
+    if (is_large or len(data) > MAX_UNPACKED) and not _is_tar(data):
+        limits = f"{MAX_PACKED >> 20} MiB, or {MAX_UNPACKED >> 20} MiB once unpacked"
+        raise _bad(name, f"is over the limit for compressed files ({limits}); unpack it first with {tool}")
     return data
+
+
+def _is_tar(data: bytes) -> bool:
+    return data[256:262] == b"\0ustar"
 
 
 def _locate(text: str, kind: Kind, name: str) -> tuple[int, int | None]:

@@ -96,7 +96,8 @@ FAULTS = {
     "not UTF-8 or UTF-16 text (line 3)": SECRET.encode("cp1252"),
     "DOCTYPE": '<!DOCTYPE cib [<!ENTITY e SYSTEM "hunter2">]><cib><configuration>&e;</configuration></cib>',
     "256 levels": "<cib>" + "<a>" * 300 + "</a>" * 300 + "</cib>",
-    "2000 times its size": bz2.compress(bytes(2 << 20)) * 10,
+    "unpack it first with bzcat": bz2.compress(bytes(1 << 20)) * 5000,
+    "unpack it first with zcat": gzip.compress(SECRET.encode() + b" " * documents.MAX_PACKED, 0),
 }
 
 
@@ -115,10 +116,13 @@ def test_a_result_with_only_an_error_is_not_an_empty_cluster(load):
     assert "no cluster status" in refusal(load, text.replace("102", "0"), "crm_mon")
 
 
-def test_a_whole_crm_report_is_not_taken_for_the_cib_in_it(load):
+@pytest.mark.parametrize(("mode", "level", "copies"), [("w:bz2", 9, 1), ("w:gz", 0, 200)])
+def test_a_whole_crm_report_is_not_taken_for_the_cib_in_it(load, mode, level, copies):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:bz2") as archive:
-        archive.add(FIXTURES / "healthy.cib.xml", "cib.xml")
+    with tarfile.open(fileobj=packed, mode=mode, compresslevel=level) as archive:
+        for number in range(copies):
+            archive.add(FIXTURES / "healthy.cib.xml", f"{number}/cib.xml")
+    assert (packed.tell() > documents.MAX_PACKED) == (copies > 1)
     assert "tar archive" in refusal(load, packed.getvalue())
 
 
