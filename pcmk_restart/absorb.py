@@ -21,7 +21,7 @@ from .progress import Request
 from .records import Rollover
 from .results import Event, Result
 from .session import Session, Task, timed_out
-from .snapshot import Replica, Resource, Snapshot
+from .snapshot import Resource, Snapshot, started_since_probe
 from .verdicts import End, Step, Wait, failed, refused
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def finish(session: Session, lease: Lease, result: Result, spare: Collection[str
             session.pacemaker.refresh(*unprobed)
         elif probing:
             pass
-        elif rollover.target and not _is_written(session, lease, definition.unpack(rollover.target)):
+        elif rollover.target and _write_section(session, lease, definition.unpack(rollover.target)):
             result.changed = True
         elif (victims := _victims(session, name, spare)) is None:
             pass
@@ -247,14 +247,15 @@ def _give_up(session: Session, lease: Lease, result: Result) -> Task[End]:
     )
 
 
-def _is_written(session: Session, lease: Lease, target: Element) -> bool:
-    """If not, write the next section that differs. Under the hold, a half-written definition does no harm."""
+def _write_section(session: Session, lease: Lease, target: Element) -> bool:
+    """The next that differs, if there is one. Under the hold, a half-written definition does no harm."""
     cib = session.snapshot.cib
     assert cib
     element = cib.element(lease.resource)
+    present = definition.of(element)
     ours = f"resources/bundle[meta_attributes/@id='{ids.of(ids.HOLD, lease.resource, lease.resource)}']"
     for tag in definition.SECTIONS:
-        have, want = definition.of(element).find(tag), target.find(tag)
+        have, want = present.find(tag), target.find(tag)
         if want is None:
             if have is None:
                 continue
@@ -266,18 +267,18 @@ def _is_written(session: Session, lease: Lease, target: Element) -> bool:
         else:  # a merge cannot take anything away
             want.extend(copy.deepcopy(meta) for meta in element.iterfind(f"{tag}/meta_attributes"))
             session.pacemaker.replace(lease.condition, f"{ours}/{tag}", want)
-        return False
-    return True
+        return True
+    return False
 
 
 def _victims(session: Session, bundle: str, spare: Collection[str]) -> list[forecast.Action] | None:
     """What lifting the hold would restart in healthy replicas, outermost first. None while probes are due."""
+    if forecast.hosts(session.predictor(Request(bundle))(None), bundle, "probe"):
+        return None
     root = session.scheduler.copy()
     edits.remove(scheduler.configuration(root), edits.temporary(bundle, ids.HOLD))
     actions = [action for action in session.scheduler.actions(root) if action.resource == bundle]
     healthy = {r.host for r in session.snapshot.resources[bundle].replicas if r.ready and r.host not in spare}
-    if forecast.hosts(session.predictor(Request(bundle))(None), bundle, "probe"):
-        return None
     starts = {(action.unit, action.node) for action in actions if action.operation == "start"}
     restarts = [
         a for a in actions if a.operation == "stop" and a.host in healthy and (a.unit, a.node) in starts
@@ -286,7 +287,7 @@ def _victims(session: Session, bundle: str, spare: Collection[str]) -> list[fore
     containers = [
         forecast.Action(bundle, "stop", r.host, r.units[0], r.host)
         for r in session.snapshot.resources[bundle].replicas
-        if r.host and any(a.host == r.host for a in restarts) and _has_started(session.snapshot, r)
+        if r.host and any(a.host == r.host for a in restarts) and started_since_probe(session.snapshot.cib, r)
     ]
     return [action for action in restarts if CONTAINER.fullmatch(action.unit)] or containers or restarts
 
@@ -295,15 +296,9 @@ def _with_running(snapshot: Snapshot, bundle: str, victims: list[forecast.Action
     rollover = snapshot.rollover(bundle)
     running = dict(rollover.running)
     for replica in snapshot.resources[bundle].on([each.host for each in victims]):
-        if replica.host and (replica.host not in running or _has_started(snapshot, replica)):
+        if replica.host and (replica.host not in running or started_since_probe(snapshot.cib, replica)):
             running[replica.host] = rollover.before
     return replace(rollover, running=running)
-
-
-def _has_started(snapshot: Snapshot, replica: Replica) -> bool:
-    """Since its container was last probed."""
-    last = snapshot.history(replica.units[0]).get(replica.host or "")
-    return last is not None and last.name == "start"
 
 
 def _blinded(snapshot: Snapshot, bundle: str) -> End | None:

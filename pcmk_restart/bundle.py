@@ -8,7 +8,7 @@ from dataclasses import replace
 from . import definition, guards, ids, obstacles, records
 from .cib import Cib
 from .crm_mon import CONTAINER, Ban, Failure, Listed, Node, Part, Status, base_name
-from .snapshot import CHECK, Replica, Resource, Snapshot, history
+from .snapshot import CHECK, Replica, Resource, Snapshot, history, started_since_probe
 from .values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 
 _MARGIN = 30.0  # seconds on top of the operation timeouts, for probes and the scheduler
@@ -250,8 +250,7 @@ class _Classifier:
             failure = Failure(self.id, replica.host, CHECK, cause, note.rejected, fatal=True)
             replica = replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
         running = records.load(records.Rollover, stored.get(records.rollover_id(self.id))).running
-        # Absorbing a definition leaves a probe as the last operation, so a start came after it.
-        if replica.host in running and not (last and last.name == "start"):
+        if replica.host in running and not started_since_probe(self.cib, replica):
             current = definition.digest(definition.of(self.cib.element(self.id)))
             replica = replace(replica, outdated=running[replica.host] != current)
         return replica

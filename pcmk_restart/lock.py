@@ -13,8 +13,8 @@ from . import edits, ids, processes, records
 from .errors import ClusterError
 from .records import Run
 from .results import Event
-from .session import Session, Task
-from .verdicts import NO_QUORUM, End, refused
+from .session import Session, Task, timed_out
+from .verdicts import NO_QUORUM, End, Wait, refused
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -97,11 +97,12 @@ class Lease:
                 return lost
             if snapshot.dc is not None and not snapshot.quorum:
                 return NO_QUORUM
+            rival = self.rival(covered)
             if time.monotonic() > deadline:
-                return End(
-                    "timeout", "timeout", f"Could not take the lease on {self.resource} in {timeout:g} s."
-                )
-            if rival := self.rival(covered):
+                if why := "another run has a claim on it or its dependents" if rival else snapshot.unsettled:
+                    return timed_out(self.resource, timeout, Wait(why))
+                return self.session.unwritable(self.resource, timeout)
+            if rival:
                 yield from self.queue(rival)
                 if not self.mine:  # two holders must not wait for each other for ever
                     deadline = time.monotonic() + timeout

@@ -187,3 +187,9 @@ class Snapshot:
 def history(cib: Cib | None, unit: str) -> Mapping[str, Operation]:
     """By node. Only a unique clone keeps its instance numbers in the history."""
     return cib.history.get(unit) or cib.history.get(base_name(unit), {}) if cib else {}
+
+
+def started_since_probe(cib: Cib | None, replica: Replica) -> bool:
+    """Absorbing a definition leaves a probe as a container's last operation, so a start came after it."""
+    last = history(cib, replica.units[0]).get(replica.host or "")
+    return last is not None and last.name == "start"
