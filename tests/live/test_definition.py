@@ -283,13 +283,18 @@ def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
 
 
 @long
-def test_a_change_that_no_probe_hides_is_taken_back(cluster, release):
-    if release == "bullseye":
-        pytest.skip("Pacemaker 2.0.5 restarts no connection for a new port, so this change is simply rolled")
+def test_a_new_control_port_is_taken_back_where_no_probe_hides_it(cluster, release):
     cluster.add("mq-bundle")
     command = "pcs resource bundle update mq-bundle network control-port=3999"
     manifest(cluster, {"name": "mq", "resource": "mq-bundle", "init": {"command": command, "roll": True}})
 
+    if release == "bullseye":  # 2.0.5 restarts no connection for a new port, so the change can be rolled
+        first, *_ = everywhere(cluster)
+        cluster.settle()
+        assert (first.starts("mq-bundle"), first.most_down("mq-bundle")) == (EACH_ONCE, 1)
+        assert 'control-port="3999"' in configuration(cluster)
+        assert status(cluster, "mq-bundle")["state"] == "ready"
+        return
     run = apply(cluster).ends(1)
 
     cluster.settle()

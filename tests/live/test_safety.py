@@ -44,11 +44,10 @@ def test_a_peer_that_is_away_uses_up_the_budget(cluster, name):
 
 
 @pytest.mark.parametrize("name", ["multi-clone", pytest.param("db-bundle", marks=long)])
-def test_a_peer_on_its_way_back_is_waited_for(cluster, release, name):
-    if (release, name) == ("bullseye", "db-bundle"):
-        pytest.skip("Pacemaker 2.0.5 does not get this bundle off a node in standby, so there is no way back")
-    cluster.add(name)
-    set_node(cluster, "node-2", "standby", "on")
+def test_a_peer_on_its_way_back_is_waited_for(cluster, name):
+    set_node(cluster, "node-2", "standby", "on")  # first, since 2.0.5 cannot take a promoted replica off it
+    cluster.add(name, wait=False)
+    cluster.until(lambda: list(cluster.roles(name).values()).count("Promoted") == 2, 120, "two primaries")
     cluster.settle()
     cluster.fault(name, "node-2", start=2, promote=2)
     set_node(cluster, "node-2", "standby", "off")
