@@ -1,4 +1,4 @@
-"""Clusters as people have them: the stock redis agent, Pacemaker Remote, and fencing."""
+"""Clusters as people have them: the stock redis agent, a DRBD layout, Pacemaker Remote, and fencing."""
 
 import contextlib
 import re
@@ -10,7 +10,17 @@ import pytest
 
 from lab.host import CHECKOUT
 from lab.observer import join_network
-from tests.live.support import EACH_ONCE, Run, configuration, epoch, leftovers, ours, primary, sticky
+from tests.live.support import (
+    EACH_ONCE,
+    Run,
+    configuration,
+    epoch,
+    leftovers,
+    ours,
+    primary,
+    set_meta,
+    sticky,
+)
 
 pytestmark = pytest.mark.long
 
@@ -69,6 +79,31 @@ def test_redis_switches_over_once_and_keeps_what_it_acknowledged(cluster):
     print(f"{len(writes)} writes, {len(lost)} lost, longest gap {gap:.1f} s")
     # Replication is asynchronous, so the old primary's very last writes may not have reached its heir.
     assert all(when > max(w for w, node, _ in writes if node == old) - 0.5 for when in lost)
+
+
+def test_a_group_on_a_notifying_primary_moves_once_with_it(cluster, release):
+    sticky(cluster)
+    role = "Master" if release == "bullseye" else "Promoted"
+    cluster.add("store-clone", "app-group")
+    set_meta(cluster, "store-clone", "notify", "true")
+    cluster.create(
+        f'<rsc_colocation id="on" rsc="app-group" with-rsc="store-clone" with-rsc-role="{role}"'
+        ' score="INFINITY"/>'
+        '<rsc_order id="after" first="store-clone" first-action="promote" then="app-group"'
+        ' then-action="start"/>'
+    )
+    cluster.settle()
+    old = primary(cluster, "store-clone")
+
+    run = Run(cluster, "restart", "store-clone").ends()
+
+    new = primary(cluster, "store-clone")
+    assert cluster.journal().serving("app-server") == {new} != {old}
+    cluster.settle()
+    assert (run.starts("store-clone"), run.most_down("store-clone")) == (EACH_ONCE, 1)
+    assert run.starts("app-server") == {new: 1}
+    assert [each["resource"] for step in run.result["steps"] for each in step["collateral"]] == ["app-group"]
+    assert not leftovers(cluster)
 
 
 def test_replicas_on_a_remote_node_roll_too_and_from_there(cluster):
