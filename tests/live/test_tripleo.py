@@ -287,6 +287,8 @@ def test_waiting_ends_with_the_role_or_the_timeout_or_a_failure_and_always_with_
     cluster.fault("db-bundle", "node-1", promote="fail")
     on_host(cluster, "restart-bundle mysql db db-bundle Master", MINOR, on="node-1").ends(0)
     assert "failed: " in on_host(cluster, wait).ends(0, deadline=60).stderr
+    cluster.clear_faults()
+    on_host(cluster, "restart-bundle mysql db db-bundle Master", {**MINOR, **STRICT}, on="node-1").ends(0)
 
 
 @pytest.mark.long
@@ -308,7 +310,8 @@ def test_galera_comes_back_from_a_minor_update_and_from_a_stack_update(cluster):
 
 @pytest.mark.long
 def test_a_certificate_renewal_succeeds_without_a_cluster_but_not_without_a_way_to_it(cluster):
-    have(cluster, "kv-bundle")
+    # Pacemaker 2.0.5 can loop for ever when a node with a promoted replica of a bundle leaves.
+    cluster.remove(*filter(cluster.roles, ("kv-bundle", "db-bundle")))
     cut_off = script(cluster, "mutex_restart", f"--lock {KV}", on="node-2", shared=["--net=none"]).ends(1)
     assert "--net=host" in cut_off.stderr
 
