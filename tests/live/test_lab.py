@@ -31,7 +31,9 @@ def test_every_test_service_serves_and_can_be_removed(cluster: Cluster) -> None:
         "store-clone",
         "multi-clone",
     ]
-    cluster.add(*everywhere, "volume", "app-group", "single", cluster.resource("volume", "other"))
+    for name in everywhere:  # all their containers at once can outlast Pacemaker's 20 s on a busy machine
+        cluster.add(name)
+    cluster.add("volume", "app-group", "single", cluster.resource("volume", "other"))
 
     journal = cluster.journal()
     for name in everywhere:
