@@ -20,7 +20,7 @@ from .errors import InputError
 MAX_BYTES = 256 << 20
 MAX_MARKUP = 12_000_000  # tags and attributes: these, not bytes, are what a tree's memory grows with
 MAX_DEPTH = 256  # libxml2's own
-MAX_PACKED, MAX_UNPACKED = 4 << 20, 32 << 20  # bzip2 does not tell its size, and this much takes it a second
+MAX_PACKED, MAX_UNPACKED = 4 << 20, 20 << 20  # bzip2 does not tell its size, and more takes it over a second
 
 Kind = Literal["cib", "crm_mon"]
 
