@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import ClusterError, Error, InputError, Refusal
 from .options import Options
 from .results import Event, Report, Result, StepResult
-from .saved import source
+from .system.saved import source
 
 if TYPE_CHECKING:
-    from .session import Session
+    from .engine.session import Session
 
 __all__ = [
     "Cluster",
@@ -48,7 +48,7 @@ class Cluster:
 
     def status(self, *resources: str) -> dict[str, Any]:
         """The document that `status --json` prints."""
-        from . import status
+        from .workflows import status
 
         return status.document(self._pacemaker.look(), resources)
 
@@ -86,13 +86,13 @@ class Cluster:
             if is_wrong:
                 raise InputError("bad-usage", problem)
         if conditional:
-            from . import apply
+            from .deploy import apply
 
             deployments = apply.if_changed(
                 self._session("restart"), resources, options, if_changed, config_hash
             )
             return apply.Apply(deployments, strict=True, parallel=parallel).report(dry_run=dry_run)
-        from . import operations
+        from .workflows import restart as operations
 
         session = self._session("restart")
         requests = [
@@ -112,7 +112,7 @@ class Cluster:
     ) -> Report:
         if node and local:
             raise InputError("bad-usage", "Give --node or --local, not both.")
-        from . import operations
+        from .workflows import restart as operations
 
         session = self._session("wait")
         request = operations.request(
@@ -130,8 +130,8 @@ class Cluster:
         parallel: bool = False,
         dry_run: bool = False,
     ) -> Report:
-        from . import apply
-        from .manifest import load
+        from .deploy import apply
+        from .deploy.manifest import load
 
         services = load(manifest)
         deployments = apply.of_manifest(self._session("apply"), services, step, force=force)
@@ -142,16 +142,16 @@ class Cluster:
     def recover(self, *resources: str, health: Sequence[str] = ()) -> Report:
         if isinstance(health, str):
             raise InputError("bad-usage", "health takes a list: a command and its arguments.")
-        from . import recover
+        from .workflows import recover
 
         return recover.recover(self._session("recover"), resources, tuple(health))
 
     def cancel(self, *resources: str) -> Report:
-        from . import recover
+        from .workflows import recover
 
         return recover.cancel(self._session("cancel"), resources)
 
     def _session(self, command: str) -> Session:
-        from .session import Session
+        from .engine.session import Session
 
         return Session(self._pacemaker, self._on_event, command, "pcmk-restart")

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from . import definition, guards, ids, obstacles, records
+from .agents import guards
 from .cib import Cib
-from .crm_mon import CONTAINER, Ban, Failure, Listed, Node, Part, Status, base_name
-from .snapshot import CHECK, Replica, Resource, Snapshot, history, started_since_probe
-from .values import PROMOTED, STARTED, STOPPED, UNPROMOTED
+from .decide import obstacles
+from .formats import definition, ids
+from .formats.crm_mon import CONTAINER, Ban, Failure, Listed, Node, Part, Status, base_name
+from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
+from .model import records
+from .model.snapshot import CHECK, Replica, Resource, Snapshot, history, started_since_probe
 
 _MARGIN = 30.0  # seconds on top of the operation timeouts, for probes and the scheduler
 _CONNECTION_TIMEOUT = 60.0  # what Pacemaker gives a bundle's connection to start

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import constraints, ids, rules, values
-from .rules import Facts
+from .formats import constraints, ids, rules, values
+from .formats.rules import Facts
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from . import forecast, gate, guards, ids, verdicts
-from .crm_mon import Failure
-from .forecast import Predict
-from .progress import Progress, Request
-from .snapshot import CHECK, Replica, Resource, Snapshot
-from .values import PROMOTED, STARTED, STOPPED, UNPROMOTED
-from .verdicts import End, Step, Wait, failed, refused
+from .agents import guards
+from .decide import forecast, gate
+from .decide.forecast import Predict
+from .formats import ids
+from .formats.crm_mon import Failure
+from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
+from .model import verdicts
+from .model.request import Progress, Request
+from .model.snapshot import CHECK, Replica, Resource, Snapshot
+from .model.verdicts import End, Step, Wait, failed, refused
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def main() -> None:
         from .commands import run
 
         if os.environ.get("PCMK_RESTART_SIDECAR"):
-            from .. import ipc
+            from ..system import ipc
 
             ipc.adapt()
         sys.exit(run(_arguments(sys.argv)))

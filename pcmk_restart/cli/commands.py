@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .. import __version__, values
+from .. import __version__
 from ..errors import Error, InputError, Interrupted
+from ..formats import values
 from ..options import PRIMARY_POLICIES, STRATEGIES, Options
 from ..results import SCHEMA, Report, failure
 from . import output, tripleo

@@ -175,7 +175,7 @@ def _plan(result: Result) -> list[str]:
 
 
 def _step(step: StepResult) -> str:
-    from ..verdicts import Collateral
+    from ..model.verdicts import Collateral
 
     also = "".join(f"; also {Collateral(**each)}" for each in step.collateral)
     first = "move the primary away, then " * step.switchover

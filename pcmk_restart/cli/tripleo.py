@@ -14,7 +14,7 @@ from ..results import failure
 from . import output
 
 if TYPE_CHECKING:
-    from ..tripleo import Call, Ending, Scripts
+    from ..tripleo.scripts import Call, Ending, Scripts
 
 _RESTART = "SERVICE RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE]"
 _WAIT = "RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE] [HOST] [TIMEOUT]"
@@ -52,7 +52,7 @@ def mutex_restart_bundle(words: tuple[str, ...]) -> int:
 
 
 def _call(words: Sequence[str]) -> Call:
-    from ..tripleo import Call
+    from ..tripleo.scripts import Call
 
     return Call.parse(*words)
 
@@ -66,7 +66,8 @@ def _fits(words: Sequence[str], usage: str) -> bool:
 
 
 def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) -> int:
-    from .. import saved, tripleo
+    from ..system import saved
+    from ..tripleo import scripts as tripleo
 
     context = click.get_current_context()
     given, strict = context.obj, False

@@ -1,0 +1,1 @@
+"""What particular resource agents need. These modules name commands, and run none."""

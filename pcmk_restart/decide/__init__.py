@@ -1,0 +1,1 @@
+"""The next step, its stages, and whether it is safe. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Manifests, and what a node owes when its files change."""

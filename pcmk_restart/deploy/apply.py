@@ -1,0 +1,172 @@
+"""A manifest on this node, step by step: init and definitions, then restarts, then hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..engine import commands
+from ..engine.session import Session, Task
+from ..errors import InputError
+from ..model import names
+from ..model.verdicts import End, failed
+from ..options import Options
+from ..results import Event, Report
+from ..system.confighash import ConfigSource
+from . import changes, manifest
+from .changes import Config
+from .deployment import Deployment
+from .manifest import Service
+
+_HOOK_PATIENCE = 600.0
+# The operator has put the service out of our reach on purpose. Its change stays owed.
+_SKIPPED = ("disabled", "unmanaged", "maintenance", "node-unavailable")
+
+
+def of_manifest(
+    session: Session, loaded: tuple[Service, ...], step: int | None, *, force: bool
+) -> list[Deployment]:
+    """Merged, and checked against the cluster before anything runs."""
+    if session.snapshot.cib is None:
+        raise InputError("bad-usage", "apply needs the CIB, which holds its records. Add --cib.")
+
+    def canonical(name: str) -> str:
+        with contextlib.suppress(InputError):
+            target = names.target(session.snapshot, name)
+            return target.member or target.resource
+        return name
+
+    chosen = [each for each in manifest.merge(loaded, canonical) if step in (None, each.step)]
+    for service in chosen:
+        try:
+            target = names.target(session.snapshot, service.resource)
+        except InputError as error:
+            if any(other.inits and other.step <= service.step for other in chosen):
+                continue  # it may be about to be created
+            raise InputError(error.reason, f"{service.where}: {error.message}") from None
+        if target.host:
+            problem = (
+                f"{service.resource} is one replica. Name {target.resource}: each node restarts only its own."
+            )
+            raise InputError("bad-manifest", f"{service.where}: {problem}")
+        if service.bundle and not session.snapshot.resources[target.resource].is_bundle:
+            raise InputError(
+                "bad-manifest", f"{service.where}: `bundle` is given, but {target.resource} is not one."
+            )
+    node = _this_node(session)
+    forced = (
+        replace(each, options=replace(each.options, force=force or each.options.force)) for each in chosen
+    )
+    return [Deployment(session, each, node) for each in forced]
+
+
+def if_changed(
+    session: Session, resources: Iterable[str], options: Options, paths: Iterable[str], digest: str | None
+) -> list[Deployment]:
+    """`restart --if-changed` and `--config-hash`: a service without a manifest."""
+    sources = tuple(ConfigSource(os.path.abspath(path)) for path in paths)
+    config = Config.of_files(sources) if digest is None else Config.of_digest(digest)
+    node, deployments = _this_node(session), []
+    for name in resources:
+        if names.target(session.snapshot, name).host not in (None, node):
+            raise InputError(
+                "bad-usage", f"{name} is a replica on another node, whose files cannot be seen from here."
+            )
+        deployments.append(
+            Deployment(session, Service("", name, config=sources, options=options), node, config)
+        )
+    return deployments
+
+
+def _this_node(session: Session) -> str:
+    if session.pacemaker.live or session.local or not session.snapshot.nodes:
+        return session.require_local()
+    node = next(iter(session.snapshot.nodes))
+    session.say(
+        Event("cluster", f"Planning as {node}; set PCMK_RESTART_LOCAL_NODE for another.", kind="warning")
+    )
+    return node
+
+
+class Apply:
+    def __init__(self, deployments: list[Deployment], *, strict: bool, parallel: bool) -> None:
+        self.session = deployments[0].session
+        self.deployments, self.strict, self.parallel = deployments, strict, parallel
+
+    def report(self, *, dry_run: bool) -> Report:
+        work = self._plan if dry_run or not self.session.pacemaker.live else self._run
+        return self.session.report([each.result for each in self.deployments], work)
+
+    def _plan(self) -> None:
+        for each in self.deployments:
+            self._conclude(each, self._obstacle(each) or each.plan())
+
+    def _run(self) -> None:
+        session = self.session
+        for number in sorted({each.service.step for each in self.deployments}):
+            step = [each for each in self.deployments if each.service.step == number]
+            going: list[Deployment] = []
+            session.run([self._prepare(step, going)])
+            lanes = session.lanes(going, lambda each: each.name, self.parallel)
+            session.run(map(self._converge, lanes))
+            session.run([self._hooks(number)])
+            if not all(each.result.ok for each in self.deployments):
+                return
+
+    def _prepare(self, step: list[Deployment], going: list[Deployment]) -> Task[None]:
+        yield from self.session.settle()
+        for each in step:
+            end = self._obstacle(each) or (yield from each.prepare())
+            if end:
+                self._conclude(each, end)
+            else:
+                going.append(each)
+        # After every init, since one may write another's files.
+        for each in list(going):
+            try:
+                each.read_config()
+            except InputError as error:
+                going.remove(each)
+                self._conclude(each, failed(error.reason, error.message))
+        self.session.look_again()
+        yield from self.session.settle()
+        for each in going:
+            each.assess()
+
+    def _obstacle(self, each: Deployment) -> End | None:
+        """A plain `--if-changed` with nothing changed has no quarrel with an unmanaged resource."""
+        end = each.hindrance() if each.result.service else None
+        return end if end and end.reason in _SKIPPED else None
+
+    def _converge(self, lane: Iterable[Deployment]) -> Task[None]:
+        for each in lane:
+            self._conclude(each, (yield from each.converge()))
+
+    def _hooks(self, step: int) -> Task[None]:
+        """Each once, in the step of the last service that names it."""
+        for hook in dict.fromkeys(hook for each in self.deployments for hook in each.service.after):
+            digest = changes.short_digest(hook)
+            naming = [each for each in self.deployments if digest in each.hooks]
+            owing = [
+                each for each in naming if digest in each.note.hooks and each.result.outcome != "skipped"
+            ]
+            if not owing or naming[-1].service.step != step or not all(each.result.ok for each in naming):
+                continue
+            first = owing[0]
+            self.session.say(Event(first.name, f"running hook: {hook[0]}", first.node))
+            env = commands.environment(first.name, first.node, first.replica)
+            code = yield from commands.run(self.session, hook, env, _HOOK_PATIENCE)
+            for each in owing:
+                each.result.changed = True
+                if code == 0:
+                    yield from each.strike_hook(digest)
+                else:
+                    what = f"The hook {hook[0]} {commands.describe(code, _HOOK_PATIENCE)}"
+                    self._conclude(each, failed("hook-failed", f"{what}. The next run tries it again."))
+
+    def _conclude(self, each: Deployment, end: End) -> None:
+        if end.outcome == "refused" and end.reason in _SKIPPED and not self.strict:
+            end = End("skipped", end.reason, f"{end.message} Any change stays owed.")
+        self.session.conclude(each.result, end)

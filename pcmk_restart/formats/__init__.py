@@ -1,0 +1,1 @@
+"""XML and YAML to frozen values. Version differences end here."""

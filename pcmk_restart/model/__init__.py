@@ -1,0 +1,1 @@
+"""Snapshots, requests, records and edits, as frozen values."""

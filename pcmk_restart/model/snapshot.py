@@ -1,0 +1,196 @@
+"""One consistent look at a cluster: its resources, classified, with their replicas."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ..cib import Cib, Operation
+from ..formats import ids
+from ..formats.crm_mon import Ban, Failure, Node, Part, base_name
+from ..formats.values import PROMOTED
+from . import records
+
+CHECK = "check"  # the operation in a failure that we found, and Pacemaker knows nothing of
+
+
+class Obstacle(NamedTuple):
+    """Something that forbids a restart until the operator changes it."""
+
+    reason: str  # disabled, unmanaged, maintenance, blocked or orphaned
+    message: str
+    host: str | None = None  # None: wherever the resource runs
+    member: str | None = None  # set if it concerns one member of a group
+
+
+@dataclass(frozen=True)
+class Replica:
+    host: str | None
+    role: str
+    ready: bool
+    units: tuple[str, ...]  # the resources whose start is this replica's start
+    busy: bool = False  # an action is in flight
+    failed: bool = False
+    failures: tuple[Failure, ...] = ()  # those that may explain why it is not ready
+    failed_on: str | None = None  # for one that is nowhere
+    container: str | None = None
+    guest: str | None = None
+    outdated: bool = False  # it runs an older definition of its bundle
+
+    @property
+    def site(self) -> str | None:
+        """Where it runs, or would have."""
+        return self.host or self.failed_on
+
+
+@dataclass(frozen=True)
+class Resource:
+    id: str
+    kind: str
+    mode: str | None
+    replicas: tuple[Replica, ...]  # as many as are wanted, running or not
+    agent: str = ""
+    members: tuple[str, ...] = ()  # the primitives that the operator configured, in order
+    promoted_max: int | None = 0  # None where only the CIB could tell
+    timeout: float = 120.0  # the longest that Pacemaker lets one replica's restart take
+    obstacles: tuple[Obstacle, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    bans: tuple[Ban, ...] = ()  # the operator's
+    absent: tuple[Node, ...] = ()  # unavailable nodes that could have a replica
+    edited: bool = False  # a temporary edit of ours is on it
+    parts: tuple[Part, ...] = ()
+    group: str | None = None
+
+    @property
+    def is_bundle(self) -> bool:
+        return self.kind in ("bundle", "ocf-bundle")
+
+    @property
+    def single(self) -> bool:
+        return len(self.replicas) == 1
+
+    @property
+    def has_primary(self) -> bool:
+        """Some replicas are to be promoted, and some are not."""
+        return self.mode == "promotable" and 0 < (self.promoted_max or 0) < len(self.replicas)
+
+    @property
+    def primaries(self) -> list[Replica]:
+        return [replica for replica in self.replicas if replica.ready and replica.role == PROMOTED]
+
+    @property
+    def serving(self) -> int:
+        return sum(replica.ready for replica in self.replicas)
+
+    @property
+    def state(self) -> str:
+        reasons = {each.reason for each in self.obstacles if each.reason != "disabled" or not each.member}
+        if "disabled" in reasons:
+            return "disabled"
+        if reasons & {"unmanaged", "maintenance"}:
+            return "unmanaged"
+        if "blocked" in reasons or any(part.blocked for part in self.parts):
+            return "blocked"
+        if self.edited:
+            return "changing"
+        if any(replica.failed for replica in self.replicas):
+            return "failed"
+        if any(replica.busy for replica in self.replicas):
+            return "changing"
+        if not any(replica.host for replica in self.replicas):
+            return "stopped"
+        leaderless = self.mode == "promotable" and self.promoted_max != 0 and not self.primaries
+        return "degraded" if self.serving < len(self.replicas) or leaderless or self.obstacles else "ready"
+
+    def on(self, hosts: Collection[str]) -> list[Replica]:
+        """The replicas that run on these hosts or failed there; all of them if no host is given."""
+        return [
+            replica
+            for replica in self.replicas
+            if not hosts
+            or replica.site in hosts
+            or (not replica.host and self.single and any(each.node in hosts for each in replica.failures))
+        ]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    resources: Mapping[str, Resource]
+    nodes: Mapping[str, Node]
+    dc: str | None
+    quorum: bool
+    cib: Cib | None = None
+    guessed: bool = False
+
+    @cached_property
+    def unclean(self) -> Node | None:
+        return next((n for n in self.nodes.values() if n.state == "unclean" and not n.container), None)
+
+    @cached_property
+    def unsettled(self) -> str | None:
+        """Why nothing can be concluded from this look. An election erases history and then restores it."""
+        if self.dc is None:
+            return "the cluster is electing a DC"
+        joining = [node.name for node in self.nodes.values() if node.state == "pending" and not node.remote]
+        joining += self.cib.rejoining if self.cib else ()
+        return f"{joining[0]} is joining the cluster" if joining else None
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """The top-level resource behind every id."""
+        owners = {part.name: each.id for each in self.resources.values() for part in each.parts}
+        owners.update({each.group: each.id for each in self.resources.values() if each.group})
+        return {**owners, **{name: name for name in self.resources}}
+
+    @cached_property
+    def guests(self) -> dict[str, str | None]:
+        """The host of each bundle's guest node."""
+        return {r.guest: r.host for each in self.resources.values() for r in each.replicas if r.guest}
+
+    @cached_property
+    def runs(self) -> dict[str, records.Run]:
+        return records.runs(self.cib.root) if self.cib else {}
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.cib.properties if self.cib else {}
+
+    def note(self, resource: str, host: str) -> records.Note:
+        return records.load(records.Note, self.properties.get(records.note_id(resource, host)))
+
+    def rollover(self, resource: str) -> records.Rollover:
+        return records.load(records.Rollover, self.properties.get(records.rollover_id(resource)))
+
+    def history(self, unit: str) -> Mapping[str, Operation]:
+        return history(self.cib, unit)
+
+    def in_flight(self, resource: str) -> bool:
+        """Whether an action on it is under way. crm_mon shows no probes, so ask the history too."""
+        parts = self.resources[resource].parts
+        return any(part.busy or any(op.pending for op in self.history(part.id).values()) for part in parts)
+
+    def has_edit(self, kind: str, owner: str) -> bool:
+        prefix = ids.of(kind, owner)
+        return self.cib is not None and any(name.startswith(prefix) for name in self.cib.edits)
+
+    def holder(self, resource: str) -> str | None:
+        """The bundle whose definition change keeps this resource unmanaged."""
+        top = self.cib.resources.get(resource) if self.cib else None
+        edits = [name for each in top.walk() for name in each.edits] if top else []
+        owners = (
+            owner for edit in edits for owner in self.resources if edit.startswith(ids.of(ids.HOLD, owner))
+        )
+        return next(owners, None)
+
+
+def history(cib: Cib | None, unit: str) -> Mapping[str, Operation]:
+    """By node. Only a unique clone keeps its instance numbers in the history."""
+    return cib.history.get(unit) or cib.history.get(base_name(unit), {}) if cib else {}
+
+
+def started_since_probe(cib: Cib | None, replica: Replica) -> bool:
+    """Absorbing a definition leaves a probe as a container's last operation, so a start came after it."""
+    last = history(cib, replica.units[0]).get(replica.host or "")
+    return last is not None and last.name == "start"

@@ -1,0 +1,1 @@
+"""All I/O: the clock, programs, Pacemaker's tools, container engines and files."""

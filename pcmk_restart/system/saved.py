@@ -1,0 +1,113 @@
+"""A cluster as saved files show it. Nothing live is touched, and the files are never written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lxml import etree
+
+from ..errors import ClusterError, InputError
+from ..formats import documents
+from ..model.snapshot import Snapshot
+from ..results import Event
+from .pacemaker import Pacemaker, snapshot_of
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+    from lxml.etree import _Element as Element
+
+
+class Saved(Pacemaker):
+    live = False
+
+    def __init__(
+        self, cib_file: str | None, crm_mon_file: str | None, trace: Callable[[str], None] = lambda call: None
+    ) -> None:
+        super().__init__(trace)
+        self._files = cib_file, crm_mon_file
+        self._snapshot: Snapshot | None = None
+        self._native: Element | None = None
+
+    def look(self) -> Snapshot:
+        self._snapshot = self._snapshot or self._read()
+        return self._snapshot
+
+    def simulate(self, root: Element, *, execute: bool = False) -> tuple[Element, Element | None]:
+        return super().simulate(self._restated(root), execute=execute)
+
+    def _run(self, tool: str, *arguments: str, **options: Any) -> CompletedProcess[bytes]:
+        # In a crm_shadow session, the tools would read the shadow copy instead of our file.
+        return super()._run(tool, *arguments, CIB_shadow="", **options)
+
+    def _read(self) -> Snapshot:
+        cib_file, crm_mon_file = self._files
+        if cib_file == crm_mon_file == "-":
+            raise InputError("bad-usage", "Only one of --cib and --crm-mon can be standard input.")
+        if cib_file is None:
+            assert crm_mon_file is not None
+            return snapshot_of(None, _parse(crm_mon_file, "crm_mon"))
+        root = _parse(cib_file, "cib")
+        # In a pe-input, this would set crm_simulate's clock back, but neither crm_mon's nor ours.
+        root.attrib.pop("execution-date", "")
+        if crm_mon_file is None:
+            return snapshot_of(root, self._derived_status(root, documents.label(cib_file)))
+        snapshot = snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
+        if stranger := _stranger(snapshot):
+            raise InputError(
+                "bad-file",
+                f"{documents.label(crm_mon_file)} lists {stranger}, which {documents.label(cib_file)} does "
+                "not define. Give files that were saved from one cluster at one time, or only one of them.",
+            )
+        return snapshot
+
+    def _derived_status(self, root: Element, name: str) -> Element:
+        try:
+            return self._status_of(etree.tostring(self._restated(root)))
+        except ClusterError as error:
+            if error.reason == "missing-tool":
+                raise ClusterError(
+                    error.reason, f"{error.message} Or add crm_mon's XML with --crm-mon."
+                ) from None
+        local = self._native.get("validate-with") if self._native is not None else "unknown"
+        raise InputError(
+            "bad-file",
+            f"{name} is not a CIB that this machine's Pacemaker can read: it is invalid, or uses what that "
+            f"version lacks (its schema is {root.get('validate-with', 'none')[:40]}, and this machine's is "
+            f"{local}). Check it with `crm_verify -V --xml-file FILE`, or add crm_mon's XML with --crm-mon.",
+        )
+
+    def _restated(self, root: Element) -> Element:
+        from ..formats import dialect
+
+        if self._native is None:
+            empty = self._run("cibadmin", "--empty").stdout
+            self._native = documents.parse_xml(empty, "cib", "The output of cibadmin")
+        return dialect.restated(root, self._native)
+
+
+def source(cib_file: str | None, crm_mon_file: str | None, listener: Callable[[Event], None]) -> Pacemaker:
+    """The files if any is given, or else the live cluster."""
+
+    def trace(call: str) -> None:
+        listener(Event("run", call, kind="debug"))
+
+    live = cib_file is None and crm_mon_file is None
+    return Pacemaker(trace) if live else Saved(cib_file, crm_mon_file, trace)
+
+
+def _parse(path: str, kind: documents.Kind) -> Element:
+    return documents.parse_xml(documents.read(path), kind, path)
+
+
+def _stranger(snapshot: Snapshot) -> str | None:
+    """A resource that has no definition, though it is neither an orphan nor the connection to a guest."""
+    configured = snapshot.cib.resources if snapshot.cib else {}
+    for name, resource in snapshot.resources.items():
+        top = configured.get(name)
+        if top is None and (name in snapshot.nodes or all(part.orphaned for part in resource.parts)):
+            continue
+        if top is None or top.tag != resource.kind.removeprefix("ocf-"):
+            return f"the {resource.kind.removeprefix('ocf-')} {name}"
+    return None

@@ -1,0 +1,1 @@
+"""TripleO's scripts, as requests to the engine."""

@@ -1,0 +1,105 @@
+"""The lock of TripleO's pacemaker_mutex_restart_bundle.sh, in its format, so that each excludes the other."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from typing import TYPE_CHECKING
+
+from lxml import etree
+
+from ..engine.session import Session, Task
+from ..errors import ClusterError, Refusal
+from ..model import edits
+from ..model.verdicts import NO_QUORUM
+from ..results import Event
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+# The script's lock lasts for as long as a restart may take. Ours is renewed, so a killed run frees it sooner.
+LIFE, RENEW_EVERY = 90, 30
+_TIDY_PATIENCE = 0.5  # seconds, after a signal
+
+
+class ScriptLock:
+    def __init__(self, session: Session, service: str) -> None:
+        self.session = session
+        self.resource = f"{service}-restart-lock"
+        self._values: set[str] = set()  # what it may hold while it is ours: a write's fate can be unknown
+
+    @property
+    def stored(self) -> str | None:
+        return self.session.snapshot.properties.get(self.resource)
+
+    def obstacle(self) -> str | None:
+        """Who else has it. Like the script, we judge the expiry by our own clock."""
+        holder, expiry = _parse(self.stored)
+        if expiry < time.time():
+            return None
+        until = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(expiry))
+        return f"{holder} holds {self.resource}, until {until} at the latest"
+
+    def acquire(self, subject: str, timeout: float) -> Task[None]:
+        """Only the time in which the lock is free counts against the timeout."""
+        session = self.session
+        deadline = time.monotonic() + timeout
+        while self.stored not in self._values:
+            snapshot = session.snapshot
+            if snapshot.dc is not None and not snapshot.quorum:
+                raise Refusal("no-quorum", NO_QUORUM.message)
+            if time.monotonic() > deadline:
+                raise Refusal(
+                    "timeout", f"Could not take {self.resource} in {timeout:g} s. See: pcmk-restart status"
+                )
+            if obstacle := self.obstacle():
+                session.say(Event(subject, f"waiting: {obstacle}", kind="phase"))
+                deadline = time.monotonic() + timeout
+            if obstacle or snapshot.unsettled:
+                yield from session.pause(deadline)
+            elif not (yield from session.write([self._next()])):
+                self._values.clear()  # another process on this node may have written the same value
+        session.held.append(self)
+
+    def release(self, patience: float = 30.0) -> None:
+        """If the cluster does not answer, the lock expires by itself."""
+        values, self._values = self._values, set()
+        if values:
+            ours = " or ".join(f"@value={_literal(value)}" for value in values)
+            condition = f"configuration/crm_config/*[@id='{self.resource}']/nvpair[{ours}]"
+            with contextlib.suppress(ClusterError):
+                self.session.pacemaker.delete(condition, edits.stored(self.resource), patience)
+
+    def renewal(self, *, urgent: bool) -> list[Element]:
+        if self.stored in self._values:
+            self._values = {self.stored}
+            return [self._next()] if _parse(self.stored)[1] - time.time() < LIFE - RENEW_EVERY else []
+        if not urgent:  # other changes are about to be written
+            raise Refusal("lease-lost", f"This run lost {self.resource}, and stopped. Run it again.")
+        return []
+
+    def abandon(self) -> None:
+        """A restart that was ordered goes on without us, and the script would not wait for it."""
+        if self.session.held == [self]:
+            self.release(_TIDY_PATIENCE)
+        self._values.clear()
+
+    def _next(self) -> Element:
+        name, value = self.resource, f"{self.session.require_local()}:{int(time.time()) + LIFE}"
+        self._values.add(value)
+        root = etree.Element("configuration")
+        holder = etree.SubElement(etree.SubElement(root, "crm_config"), "cluster_property_set", id=name)
+        etree.SubElement(holder, "nvpair", id=f"{name}-pair", name=name, value=value)
+        return root
+
+
+def _parse(value: str | None) -> tuple[str, int]:
+    """The holder and the expiry. What has no readable expiry would never end, so it counts as expired."""
+    match = re.fullmatch(r"(.*):([0-9]{1,11})", value or "")
+    return (match[1], int(match[2])) if match else ("", 0)
+
+
+def _literal(text: str) -> str:
+    """XPath has no escapes."""
+    return "concat('{}','')".format(text.replace("'", "',\"'\",'"))

@@ -1,0 +1,290 @@
+"""TripleO's three scripts: their arguments and environment, translated into requests to the engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..decide import forecast, gate
+from ..engine.session import Session
+from ..errors import ClusterError, Error, InputError
+from ..formats import values
+from ..formats.values import PROMOTED, STARTED, UNPROMOTED
+from ..model import verdicts
+from ..model.request import Request
+from ..model.verdicts import End, Step
+from ..options import STRATEGIES, Options
+from ..results import Event, Report, Result, failure
+from ..system import ipc
+from ..system.pacemaker import Pacemaker
+from ..workflows import restart as operations
+from .lock import ScriptLock
+
+if TYPE_CHECKING:
+    from .hiera import Hiera
+
+SYSLOG_TAG = "pcmkrestart"
+_LEFT_ALONE = ("disabled", "unmanaged", "maintenance")
+_ROLES = (STARTED, UNPROMOTED, PROMOTED)  # each is further along than the one before
+
+
+@dataclass(frozen=True)
+class Settings:
+    minor_update: bool
+    resource_exists: bool | None  # None: hiera knows whether this is the first deployment
+    timeout: float
+    stack_strategy: str
+    strict_exit: bool
+    hiera_config: str
+
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Settings:
+        """An empty variable is an unset one, as in the scripts."""
+        exists = environ.get("TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS")
+        strategy = environ.get("PCMK_RESTART_STACK_STRATEGY") or "all-at-once"
+        strict = values.boolean(environ.get("PCMK_RESTART_STRICT_EXIT") or "false")
+        timeout = values.duration(environ.get("PCMK_RESTART_TIMEOUT") or "600")
+        for is_wrong, name, wanted in (
+            (strategy.lower() not in STRATEGIES, "PCMK_RESTART_STACK_STRATEGY", " or ".join(STRATEGIES)),
+            (strict is None, "PCMK_RESTART_STRICT_EXIT", "true or false"),
+            (not timeout, "PCMK_RESTART_TIMEOUT", "a duration above zero, such as 600 or 10min"),
+        ):
+            if is_wrong:
+                raise InputError("bad-usage", f"{name} is {environ[name]!r}. Set it to {wanted}.")
+        return cls(
+            minor_update=environ.get("TRIPLEO_MINOR_UPDATE", "").lower() == "true",
+            resource_exists=exists.lower() != "false" if exists else None,
+            timeout=timeout or 0,
+            stack_strategy=strategy.lower(),
+            strict_exit=bool(strict),
+            hiera_config=environ.get("PCMK_RESTART_HIERA_CONFIG") or "/etc/puppet/hiera.yaml",
+        )
+
+
+class Call(NamedTuple):
+    """The arguments that all three scripts have."""
+
+    resource: str
+    bundle: str
+    local_role: str | None
+    anywhere_role: str | None
+
+    @classmethod
+    def parse(cls, resource: str, bundle: str, local_role: str, anywhere_role: str = "") -> Call:
+        for name, value in (("RESOURCE", resource), ("BUNDLE", bundle)):
+            if not value:
+                raise InputError("bad-usage", f"{name} is empty. Is the variable behind it set?")
+        return cls(resource, bundle, _role(local_role), _role(anywhere_role))
+
+
+class Ending(NamedTuple):
+    report: Report
+    forgiven: bool = False  # whatever went wrong, the script exits with 0
+
+
+class Scripts:
+    """An `Error` that is raised means that the call itself, or what it runs in, needs mending."""
+
+    def __init__(self, cluster: Pacemaker, listener: Callable[[Event], None], settings: Settings) -> None:
+        self._cluster, self._listener, self._settings = cluster, listener, settings
+
+    def restart_bundle(self, service: str, call: Call) -> Ending:
+        _check_service(service)
+        if self._settings.minor_update:
+            return self._on_this_node(call, "restart-bundle", self._minor_update)
+        if skip := self._not_ours(service, call.bundle):
+            return Ending(_report(call.bundle, skip), forgiven=True)
+        session = self._session("restart-bundle")
+        request = self._request(session, call)
+        request = replace(request, options=replace(request.options, strategy=self._settings.stack_strategy))
+        if skip := _left_alone(session, request):
+            return Ending(_report(request.resource, skip), forgiven=True)
+        # Where nothing runs the script only cleans up, and does not look at what comes of that.
+        was_down = not any(replica.host for replica in session.snapshot.resources[request.resource].replicas)
+        return Ending(_restart(session, request), forgiven=was_down)
+
+    def mutex_restart_bundle(self, service: str, call: Call) -> Ending:
+        _check_service(service)
+
+        def locked(session: Session, call: Call) -> Report:
+            lock = ScriptLock(session, service)
+            request = self._request(session, call, session.require_local())
+            if skip := _left_alone(session, request):
+                return _report(request.resource, skip)
+            if not session.pacemaker.live:
+                report = self._restart_here(session, request, call)
+                report.results[0].notes += [f"Would wait first: {why}." for why in [lock.obstacle()] if why]
+                return report
+            try:
+                session.run([lock.acquire(request.resource, self._settings.timeout)])
+                return self._restart_here(session, request, call)
+            finally:
+                lock.release()
+
+        ending = self._on_this_node(call, "mutex-restart-bundle", locked)
+        if ending.report.error_code == ClusterError.exit_code and ipc.is_absent():
+            # A certificate is also renewed before the cluster exists, and while it is stopped.
+            nothing = End("skipped", "no-cluster", "No cluster runs on this node, so nothing is restarted.")
+            return ending if ending.report.changed else Ending(_report(call.bundle, nothing))
+        return ending
+
+    def wait_bundle(self, call: Call, host: str, timeout: str) -> Ending:
+        if not (call.local_role or call.anywhere_role):
+            raise InputError("bad-usage", "There is no role to wait for. Give LOCAL_ROLE or ANYWHERE_ROLE.")
+        seconds = values.duration(timeout) if timeout else self._settings.timeout
+        if seconds is None:
+            raise InputError("bad-usage", f"TIMEOUT is {timeout!r}. Give a number of seconds.")
+        try:
+            session = self._session("wait")
+            where = [host or session.require_local()] if call.local_role else []
+            request = self._request(session, call, *where)
+            request = replace(request, options=Options(timeout=max(seconds, 0.01)))
+            return Ending(_await(session, request, call), forgiven=True)
+        except Error as error:
+            return Ending(failure([call.bundle], error), forgiven=True)
+
+    def _on_this_node(self, call: Call, command: str, work: Callable[[Session, Call], Report]) -> Ending:
+        """One bad node must not stop an update. A cluster that runs but cannot be reached must."""
+        try:
+            return Ending(work(self._session(command), call), forgiven=True)
+        except Error as error:
+            if error.reason == "unknown-resource" or (
+                isinstance(error, ClusterError) and self._cluster.live and ipc.is_absent()
+            ):
+                return Ending(failure([call.bundle], error), forgiven=True)
+            raise
+
+    def _minor_update(self, session: Session, call: Call) -> Report:
+        return self._restart_here(session, self._request(session, call, session.require_local()), call)
+
+    def _restart_here(self, session: Session, request: Request, call: Call) -> Report:
+        if skip := _left_alone(session, request):
+            return _report(request.resource, skip)
+        cleaned = _clean_up(session, request)
+        report = _restart(session, request)
+        result = report.results[0]
+        result.notes += cleaned
+        if not session.pacemaker.live or not (result.ok or result.reason == "stopped"):
+            return report
+        replicas = session.snapshot.resources[request.resource].replicas
+        if all(replica.host not in (None, *request.hosts) for replica in replicas):
+            call = call._replace(local_role=None)  # every replica has a place, and none is here
+        if not (call.local_role or call.anywhere_role):
+            return report
+        waited = _await(session, request, call)
+        if waited.exit_code or not result.ok:
+            last = waited.results[0]
+            result.outcome, result.reason, result.message = last.outcome, last.reason, last.message
+        return Report([result], waited.error_code)
+
+    def _not_ours(self, service: str, bundle: str) -> End | None:
+        """Why a stack update restarts nothing from this node. That takes no look at the cluster."""
+        exists = self._settings.resource_exists
+        if exists is False or (exists is None and self._hiera().lookup("stack_action") == "CREATE"):
+            return End("skipped", "first-deployment", f"This is the first deployment of {bundle}.")
+        key = f"{service}_short_bootstrap_node_name"
+        bootstrap = self._hiera().lookup(key)
+        if bootstrap is None:
+            message = f"Hiera has no {key}, so no node restarts {bundle}. Check the name of the service."
+            return verdicts.refused("no-bootstrap-node", message)
+        here = (os.environ.get("PCMK_RESTART_LOCAL_NODE") or os.uname().nodename).partition(".")[0]
+        if bootstrap.lower() != here.lower():
+            return End("skipped", "not-bootstrap-node", f"{bundle} is restarted from {bootstrap}.")
+        return None
+
+    def _hiera(self) -> Hiera:
+        from .hiera import Hiera
+
+        return Hiera(self._settings.hiera_config)
+
+    def _session(self, command: str) -> Session:
+        return Session(self._cluster, self._listener, command, SYSLOG_TAG)
+
+    def _request(self, session: Session, call: Call, *hosts: str) -> Request:
+        options = Options(timeout=self._settings.timeout)
+        request = operations.request(session, call.bundle, hosts, local=False, options=options)
+        if session.snapshot.owners.get(call.resource) != request.resource:
+            members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
+            text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
+            session.say(Event(request.resource, text, kind="warning"))
+        return replace(request, lenient=True)
+
+
+def exit_code(ending: Ending, *, strict: bool) -> int:
+    code = ending.report.exit_code
+    if strict or code > 128:
+        return code
+    return 0 if ending.forgiven else min(code, 1)
+
+
+def _restart(session: Session, request: Request) -> Report:
+    """A switchover that no peer can take would leave no primary until the timeout."""
+    resource = session.snapshot.resources[request.resource]
+    primaries = [replica for replica in resource.on(request.hosts) if replica in resource.primaries]
+    if resource.has_primary and primaries and request.options.strategy == "rolling":
+        after = session.predictor(request)(Step(verdicts.SWITCHOVER, (primaries[0],)))
+        if not forecast.hosts(after, resource.id, "promote") - {primaries[0].host}:
+            text = f"No other replica can take over from {primaries[0].host}, so it restarts as the primary."
+            session.say(Event(resource.id, text, kind="warning"))
+            request = replace(request, options=replace(request.options, primary="in-place"))
+    return operations.restart(session, [request])
+
+
+def _await(session: Session, request: Request, call: Call) -> Report:
+    roles = [call.local_role, call.anywhere_role]
+    resource = session.snapshot.resources[request.resource]
+    if resource.mode not in ("promotable", None) and set(roles) - {None, STARTED}:
+        session.say(Event(resource.id, "It is not promotable, so waiting for Started.", kind="warning"))
+        roles = [role and STARTED for role in roles]
+    local, anywhere = roles
+    if local and anywhere:  # either will do for the replica on this host
+        local = min(local, anywhere, key=_ROLES.index)
+    return operations.await_goal(session, request if local else replace(request, hosts=()), local, anywhere)
+
+
+def _left_alone(session: Session, request: Request) -> End | None:
+    hindrance = gate.hindrance(session.snapshot, request)
+    if not isinstance(hindrance, End) or hindrance.reason not in _LEFT_ALONE:
+        return None
+    resource = session.snapshot.resources[request.resource]
+    containers = {replica.container for replica in resource.on(request.hosts)}
+    if hindrance.reason != "disabled" and any(p.managed for p in resource.parts if p.id in containers):
+        message = f"Not restarted, since its container would be killed under the service. {hindrance.message}"
+        return replace(hindrance, message=message, outcome="refused", reason="inner-unmanaged")
+    return replace(hindrance, outcome="skipped")
+
+
+def _clean_up(session: Session, request: Request) -> list[str]:
+    """Failures on a host that has no replica. Those of a replica are the engine's to clear."""
+    resource, (host,) = session.snapshot.resources[request.resource], request.hosts
+    if resource.on([host]) or not any(each.node == host for each in resource.failures):
+        return []
+    if not session.pacemaker.live:
+        return [f"Would clear its failures on {host}."]
+    session.say(Event(resource.id, "clearing its failures", host))
+    session.pacemaker.cleanup(resource.id, host)
+    session.look_again()
+    return [f"Cleared its failures on {host}."]
+
+
+def _report(name: str, end: End) -> Report:
+    return Report([Result(name, end.outcome, end.reason, end.message)])
+
+
+def _role(text: str) -> str | None:
+    if text in ("", "_"):
+        return None
+    if values.role(text) not in _ROLES:
+        raise InputError(
+            "bad-usage", f"{text!r} is not a role. Give Started, Slave, Master, Unpromoted, Promoted or _."
+        )
+    return values.role(text)
+
+
+def _check_service(service: str) -> None:
+    """It becomes part of an id in the CIB."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", service):
+        raise InputError("bad-usage", f"{service!r} is not the name of a service, such as mysql or ovn_dbs.")

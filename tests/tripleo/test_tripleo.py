@@ -1,0 +1,371 @@
+"""What the stand-ins for TripleO's scripts decide, as plans on saved clusters."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from pcmk_restart.cli.commands import run
+from pcmk_restart.errors import InputError
+from pcmk_restart.tripleo.hiera import Hiera
+from pcmk_restart.tripleo.scripts import Settings
+
+CHECKOUT = Path(__file__).parents[2]
+FIXTURES = CHECKOUT / "fixtures/cib"
+NODES = ["controller-0", "controller-1", "controller-2"]
+MINOR = {"TRIPLEO_MINOR_UPDATE": "true"}
+STRICT = {"PCMK_RESTART_STRICT_EXIT": "true"}
+MYSQL = "restart-bundle mysql galera galera-bundle Master"
+MQ = "restart-bundle rabbitmq mq mq-bundle Started"
+KV = "restart-bundle redis kv kv-bundle Slave Master"
+VOLUME = "restart-bundle cinder_volume volume volume _ Started"
+MUTEX = "mutex-restart-bundle --lock rabbitmq mq mq-bundle Started"
+
+HIERA = """\
+---
+:backends:
+  - json
+:json:
+  :datadir: {datadir}
+:hierarchy:
+  - '"%{{::uuid}}"'
+  - heat_config_%{{::deploy_config_name}}
+  - extraconfig
+  - '%{{::osfamily}}'
+  - all_nodes  # has the keys
+  - vip_data
+:merge_behavior: deeper
+"""
+
+# The call, and the names in the fixtures that stand for its resource and its bundle.
+RABBITMQ = {"mq": "rabbitmq"}
+OVN = {"kv-bundle": "ovn-dbs-bundle", "kv": "ovndb_servers"}
+REAL_CALLS = [
+    ("mysql galera galera-bundle Master", {}),
+    ("oslo_messaging_rpc rabbitmq rabbitmq-bundle Started", RABBITMQ),
+    ("oslo_messaging_notify rabbitmq rabbitmq-bundle Started", RABBITMQ),
+    ("rabbitmq rabbitmq rabbitmq-bundle Started", RABBITMQ),
+    ("redis redis redis-bundle Slave Master", {"kv": "redis"}),
+    ("redis redis redis-bundle Unpromoted Promoted", {"kv": "redis"}),
+    ("haproxy haproxy-bundle haproxy-bundle Started", {"proxy": "haproxy"}),
+    ("ovn_dbs ovndb_servers ovn-dbs-bundle Slave Master", OVN),
+    ("ovn_dbs ovndbs_servers ovn-dbs-bundle Slave Master", OVN),
+    *(
+        (f"{service} {name} {name} _ Started", {"volume": name})
+        for service in ("cinder_volume", "cinder_backup", "manila_share")
+        for name in [f"openstack-{service.replace('_', '-')}"]
+    ),
+]
+
+
+class Said(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def steps(self):
+        """The node and the mechanism of each planned restart."""
+        return re.findall(r"^  \d+\. (\S+) .*by (?:a self-expiring )?(token|stop|clearing)", self.out, re.M)
+
+    @property
+    def did_nothing(self):
+        return self.code == 0 and "planned" not in self.out
+
+
+@pytest.fixture
+def hiera(tmp_path):
+    """Writes a level of a hierarchy in which controller-0 bootstraps every service."""
+    (tmp_path / "hiera.yaml").write_text(HIERA.format(datadir=tmp_path))
+
+    def write(level, **keys):
+        (tmp_path / f"{level}.json").write_text(json.dumps(keys))
+
+    bootstrap = {f"{call.split()[0]}_short_bootstrap_node_name": "controller-0" for call, _ in REAL_CALLS}
+    write("all_nodes", stack_action="UPDATE", **bootstrap)
+    return write
+
+
+@pytest.fixture
+def script(tools, hiera, tmp_path, monkeypatch, capsys):
+    def call(line, env=None, *, on="controller-0", saved="healthy", rename=None, edit=lambda text: text):
+        files = []
+        for option, kind in (("--cib", "cib"), ("--crm-mon", "mon")):
+            text = (FIXTURES / f"{saved}.{kind}.xml").read_text()
+            for old, new in (rename or {}).items():
+                text = re.sub(rf"\b{old}(?![a-z])", new, text)
+            (tmp_path / f"{kind}.xml").write_text(edit(text))
+            files += [option, str(tmp_path / f"{kind}.xml")]
+        if rename:  # A bundle's name is in its containers' parameters, so let Pacemaker restart them.
+            settled = tmp_path / "settled.xml"
+            simulate = ["crm_simulate", "--simulate", "--xml-file", files[1], "--save-output", settled]
+            subprocess.run(simulate, check=True, capture_output=True, timeout=120)
+            files = ["--cib", str(settled)]
+        usual = {"PCMK_RESTART_HIERA_CONFIG": str(tmp_path / "hiera.yaml"), "PCMK_RESTART_LOCAL_NODE": on}
+        with monkeypatch.context() as patch:
+            for name, value in {**usual, **(env or {})}.items():
+                patch.setenv(name, value)
+            code = run([*files, "tripleo", *(line.split() if isinstance(line, str) else line)])
+        return Said(code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.mark.parametrize(("call", "rename"), REAL_CALLS, ids=[call for call, _ in REAL_CALLS])
+def test_each_real_call_in_each_kind_of_update(script, call, rename):
+    minor = script(f"restart-bundle {call}", MINOR, on="controller-1", rename=rename)
+    mutex = script(f"mutex-restart-bundle --lock {call}", on="controller-1", rename=rename)
+    stack = script(f"restart-bundle {call}", rename=rename)
+    wait = script(["wait-bundle", *call.split()[1:]], STRICT, on="controller-1", rename=rename)
+
+    assert (minor.code, mutex.code, stack.code, wait.code) == (0, 0, 0, 0)
+    assert minor.steps == mutex.steps == [("controller-1", "token")]
+    everywhere = ["controller-1"] if "volume" in rename else NODES
+    assert sorted(stack.steps) == [(node, "stop") for node in everywhere]
+    assert wait.out.startswith("ready")
+    assert ("not ovndbs_servers" in minor.err) == ("ovndbs_servers" in call)
+
+
+@pytest.mark.parametrize(("line", "env"), [(MQ, MINOR), (MQ, {}), (MUTEX, {})])
+@pytest.mark.parametrize("saved", ["bundle-disabled", "bundle-unmanaged", "cluster-maintenance"])
+def test_a_disabled_or_unmanaged_bundle_is_left_alone_even_with_strict_exit_codes(script, saved, line, env):
+    said = script(line, {**env, **STRICT}, saved=saved)
+    assert said.did_nothing
+    assert re.match("skipped: .* is (disabled|unmanaged)", said.out)
+
+
+@pytest.mark.parametrize(("line", "env"), [(MQ, MINOR), (MQ, {}), (MUTEX, {})])
+def test_a_container_is_not_killed_under_an_unmanaged_service(script, line, env):
+    said = script(line, env, saved="inner-unmanaged")
+    assert said.did_nothing
+    assert "killed under the service" in said.err
+    assert script(line, {**env, **STRICT}, saved="inner-unmanaged").code == 3
+
+
+@pytest.mark.parametrize("value", ["true", "True", "TRUE"])
+def test_a_minor_update_restarts_this_replica_and_needs_no_hiera(script, value):
+    env = {"TRIPLEO_MINOR_UPDATE": value, "PCMK_RESTART_HIERA_CONFIG": "/nonexistent"}
+    assert script(MYSQL, env, on="controller-2").steps == [("controller-2", "token")]
+
+
+def test_bundles_under_docker_restart_in_the_same_way(script):
+    assert script(MQ, MINOR, rename={"podman": "docker"}).steps == [("controller-0", "token")]
+
+
+@pytest.mark.parametrize("value", ["", "false", "yes", "1"])
+def test_anything_but_true_is_a_stack_update(script, value):
+    assert sorted(script(MYSQL, {"TRIPLEO_MINOR_UPDATE": value}).steps) == [(node, "stop") for node in NODES]
+
+
+def test_a_minor_update_never_touches_a_replica_elsewhere(script):
+    said = script(VOLUME, {**MINOR, **STRICT}, on="controller-0")
+    assert said.did_nothing
+    assert "runs on controller-1" in said.out
+
+
+def test_a_minor_update_cleans_up_where_its_replica_failed(script):
+    said = script(MQ, MINOR, on="controller-1", saved="container-start-failed")
+    assert said.steps == [("controller-1", "clearing")]
+
+
+def test_a_minor_update_goes_ahead_with_a_warning_where_restart_would_refuse(script):
+    said = script(MYSQL, MINOR, on="controller-1", saved="node-standby")
+    assert said.steps == [("controller-1", "token")]
+    assert "Going ahead all the same" in said.out
+
+
+def test_a_stack_update_goes_ahead_with_a_warning_past_the_guard_of_an_agent(script, hiera):
+    hiera("extraconfig", mysql_short_bootstrap_node_name="controller-1")
+    said = script(MYSQL, on="controller-1", saved="node-standby")
+    assert sorted(said.steps) == [("controller-1", "stop"), ("controller-2", "stop")]
+    assert "Going ahead all the same: After a full stop Galera" in said.out
+
+
+def test_a_primary_hands_over_first_if_a_peer_can_take_over(script):
+    assert "move the primary away" in script(KV, MINOR).out
+
+    alone = script(
+        KV, MINOR, edit=lambda text: text.replace('"master-kv" value="5"', '"master-kv" value="-1"')
+    )
+
+    assert alone.steps == [("controller-0", "token")]
+    assert "move the primary away" not in alone.out
+    assert "restarts as the primary" in alone.err
+
+
+@pytest.mark.parametrize(
+    ("action", "exists", "restarts"),
+    [
+        ("CREATE", None, False),
+        ("CREATE", "", False),
+        ("CREATE", "true", True),
+        ("UPDATE", None, True),
+        ("UPDATE", "false", False),
+        ("UPDATE", "False", False),
+    ],
+)
+def test_the_first_deployment_is_told_by_the_variable_or_else_by_hiera(
+    script, hiera, action, exists, restarts
+):
+    hiera("extraconfig", stack_action=action)
+    said = script(MQ, {} if exists is None else {"TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS": exists})
+    assert said.code == 0
+    assert bool(said.steps) == restarts
+    assert ("first deployment" in said.out) != restarts
+
+
+def test_the_first_deployment_and_other_nodes_do_not_even_look_at_the_cluster(script):
+    first = {"TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS": "false"}
+    assert script(MQ, first, edit=lambda text: "not XML").did_nothing
+    assert script(MQ, on="controller-1", edit=lambda text: "not XML").did_nothing
+    assert script(MQ, edit=lambda text: "not XML").code == 1
+
+
+def test_the_bootstrap_node_differs_by_service_and_ignores_case_and_domain(script, hiera):
+    hiera("extraconfig", redis_short_bootstrap_node_name="CONTROLLER-2")
+    assert script(KV, on="controller-2.example.test").steps
+    assert script(KV, on="controller-0").did_nothing
+    assert script(MQ, on="controller-0").steps
+
+
+def test_a_service_that_hiera_does_not_know_restarts_nothing_and_says_so(script):
+    line = MQ.replace("rabbitmq", "rabitmq")
+    said = script(line)
+    assert said.did_nothing
+    assert "rabitmq_short_bootstrap_node_name" in said.err
+    assert script(line, STRICT).code == 3
+
+
+def test_a_stack_update_can_roll_instead(script):
+    said = script(MYSQL, {"PCMK_RESTART_STACK_STRATEGY": "rolling"})
+    assert said.steps == [(node, "token") for node in NODES]
+
+
+def test_an_unknown_bundle_stops_a_stack_update_but_not_a_minor_one(script):
+    line = "restart-bundle mysql galera galara-bundle Master"
+    assert [script(line, env).code for env in (MINOR, {}, {**MINOR, **STRICT})] == [0, 1, 2]
+    assert "Did you mean galera-bundle" in script(line, MINOR).err
+
+
+@pytest.mark.parametrize(("value", "waits"), [("{later}", True), ("{earlier}", False), ("soon", False)])
+def test_a_plan_tells_of_a_lock_that_has_not_expired(script, value, waits):
+    name, now = "rabbitmq-restart-lock", int(time.time())
+    value = "controller-2:" + value.format(later=now + 300, earlier=now - 5)
+    pair = f'<nvpair id="{name}-pair" name="{name}" value="{value}"/>'
+    lock = f'<cluster_property_set id="{name}">{pair}</cluster_property_set></crm_config>'
+    said = script(MUTEX, edit=lambda text: text.replace("</crm_config>", lock))
+    assert said.steps == [("controller-0", "token")]
+    assert (f"controller-2 holds {name}" in said.out) == waits
+
+
+@pytest.mark.parametrize(
+    ("saved", "arguments", "ready"),
+    [
+        ("healthy", ["kv", "kv-bundle", "Slave", "Master"], True),  # it has ANYWHERE_ROLE already
+        ("healthy", ["kv", "kv-bundle", "Slave", "Master", "controller-1"], True),
+        ("healthy", ["kv", "kv-bundle", "Master", "", "", "5"], True),
+        ("healthy", ["kv", "kv-bundle", "Master", "_", "controller-1"], False),
+        ("healthy", ["volume", "volume", "_", "Started"], True),
+        ("healthy", ["volume", "volume", "Started"], False),
+        ("healthy", ["mq", "mq-bundle", "Master"], True),  # not promotable: a warning
+        ("healthy", ["mq", "mq-bundle", "Started", "", "controller-9"], False),
+        ("one-galera-unpromoted", ["galera", "galera-bundle", "Master"], True),
+        ("one-galera-unpromoted", ["galera", "galera-bundle", "Master", "", "controller-2"], False),
+        ("promote-blocked", ["galera", "galera-bundle", "Master", "", "controller-2"], False),
+        ("inner-start-failed", ["mq", "mq-bundle", "Started", "", "controller-1"], False),
+        ("bundle-disabled", ["mq", "mq-bundle", "Started"], False),
+        ("bundle-unmanaged", ["mq", "mq-bundle", "Started"], False),
+    ],
+)
+def test_waiting_exits_with_0_whatever_it_finds_unless_strict(script, saved, arguments, ready):
+    said = script(["wait-bundle", *arguments], saved=saved)
+    assert said.code == 0
+    assert said.out.startswith("ready") == ready
+    assert (script(["wait-bundle", *arguments], STRICT, saved=saved).code == 0) == ready
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "cause"),
+    [
+        (["wait-bundle", "", "mq-bundle", "Started"], {}, "RESOURCE is empty"),
+        (["wait-bundle", "mq", "", "Started"], {}, "BUNDLE is empty"),
+        (["wait-bundle", "mq", "mq-bundle", "Primary"], {}, "'Primary' is not a role"),
+        (["wait-bundle", "mq", "mq-bundle", "Started", "Stopped"], {}, "'Stopped' is not a role"),
+        (["wait-bundle", "mq", "mq-bundle", "_", "_"], {}, "no role"),
+        (["wait-bundle", "mq", "mq-bundle", ""], {}, "no role"),
+        (["wait-bundle", "mq", "mq-bundle", "Started", "", "", "-1"], {}, "TIMEOUT"),
+        (["wait-bundle", "mq"], {}, "Usage"),
+        (["restart-bundle"], MINOR, "Usage"),
+        ([*MQ.split(), "_", "more"], MINOR, "Usage"),
+        ([*MQ.split(), "--json"], MINOR, "Usage"),
+        (MUTEX.replace("--lock", ""), {}, "Usage"),
+        (MUTEX.replace("rabbitmq", "a'b"), {}, "not the name of a service"),
+        (MQ, {"PCMK_RESTART_TIMEOUT": "__PCMKTIMEOUT__"}, "PCMK_RESTART_TIMEOUT"),
+        (MQ, {"PCMK_RESTART_STACK_STRATEGY": "gently"}, "rolling or all-at-once"),
+        (MQ, {"PCMK_RESTART_STRICT_EXIT": "maybe"}, "true or false"),
+        (MQ, {"PCMK_RESTART_HIERA_CONFIG": "/nonexistent"}, "/nonexistent"),
+        (MQ, {**MINOR, "PCMK_RESTART_LOCAL_NODE": "compute-0"}, "no node named 'compute-0'"),
+    ],
+)
+def test_a_bad_call_exits_with_1_and_names_the_cause(script, arguments, env, cause):
+    said = script(arguments, env)
+    assert (said.code, said.out) == (1, "")
+    assert cause in said.err
+
+
+def test_the_timeout_is_600_seconds_unless_set():
+    assert Settings.read({}).timeout == 600
+    assert Settings.read({"PCMK_RESTART_TIMEOUT": "20min"}).timeout == 1200
+
+
+@pytest.mark.parametrize("name", ["restart", "wait", "mutex_restart"])
+def test_the_name_of_a_script_selects_it_as_the_program_or_as_the_first_argument(cli, tmp_path, name):
+    program = tmp_path / f"pacemaker_{name}_bundle.sh"
+    program.write_text("from pcmk_restart.cli import main\nmain()\n")
+    env = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
+    installed = subprocess.run([sys.executable, program, "--help"], capture_output=True, text=True, env=env)
+    usage = f"Usage: pcmk-restart tripleo {name.replace('_', '-')}-bundle "
+    assert installed.stdout.startswith(usage)
+    assert cli(f"/{program.name}", "--help").stdout.startswith(usage)
+
+
+def test_in_hiera_the_first_level_with_the_key_wins_and_facts_are_empty(hiera, tmp_path):
+    hiera("vip_data", stack_action="CREATE", last="found", unset="hidden")
+    hiera("heat_config_", unset=None)
+    found = Hiera(str(tmp_path / "hiera.yaml"))
+    assert [found.lookup(key) for key in ("stack_action", "last", "unset", "nowhere")] == [
+        "UPDATE",
+        "found",
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("hiera.yaml", "version: 5\nhierarchy: []\n", "Hiera 3"),
+        ("hiera.yaml", "- a\n", "found a list"),
+        ("hiera.yaml", ":backends: yaml\n:hierarchy: common\n", "must include json"),
+        ("hiera.yaml", ":hierarchy: [{name: common}]\n", "list of text"),
+        ("hiera.yaml", ":hierarchy: [\n", "not valid YAML"),
+        ("hiera.yaml", "", "hiera.yaml"),
+        ("extraconfig.json", '{"a": ', "not valid JSON"),
+        ("extraconfig.json", "[" * 100_000, "not valid JSON"),
+        ("extraconfig.json", "[]", "JSON object"),
+        ("extraconfig.json", '{"stack_action": ["CREATE"]}', "must be text"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_broken_hiera_data_is_named(hiera, tmp_path, file, text, cause):
+    (tmp_path / file).write_text(text)
+    with pytest.raises(InputError, match=cause) as caught:
+        Hiera(str(tmp_path / "hiera.yaml")).lookup("stack_action")
+    assert caught.value.reason == "bad-hiera"
+    assert file in caught.value.message
