@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lab import demo, rack, resources, rootfs, tools
-from lab.cluster import Cluster
+from lab import demo, rootfs, tools
+from lab.cluster import Cluster, rack, resources
 from lab.host import CHECKOUT, LabError
 from lab.observer import Observer
 

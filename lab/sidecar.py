@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lab import config, host, rootfs
-from lab.cluster import Cluster
+from lab import host, rootfs
+from lab.cluster import Cluster, config
 
 IMAGE = "localhost/pcmk-restart"
 SHARED = ("--net=host", "--ipc=host")

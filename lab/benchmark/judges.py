@@ -10,8 +10,8 @@ from lab.benchmark import floor
 from lab.benchmark.results import Outages, Trial
 from lab.benchmark.timing import DEADLINE, Cost, timed_at_once
 from lab.cluster import Cluster
+from lab.cluster.journal import Entry
 from lab.host import LabError, until
-from lab.journal import Entry
 from lab.observer import Observer
 
 GALERA = "galera-bundle"

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import Cluster, LabError, rack, tools, until
+from lab import Cluster, LabError, tools, until
+from lab.cluster import rack
 from lab.host import CHECKOUT
 from lab.observer import Observer
 

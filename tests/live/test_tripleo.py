@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from lab import sidecar
-from lab.resources import proxy_bundle
+from lab.cluster.resources import proxy_bundle
 from tests.live.sidecar import Started, have, image, new_cluster  # noqa: F401
 from tests.live.support import EACH_ONCE, Run, epoch, leftovers, other_than, primary, set_node, sticky
 

@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union
 from xml.etree.ElementTree import Element, fromstring, tostring
 
-from lab import config, host, image, resources, rootfs
+from lab import host, rootfs
+from lab.cluster import config, image, resources
+from lab.cluster.journal import Journal
+from lab.cluster.node import LAB, Node
+from lab.cluster.process import Program
+from lab.cluster.rack import Rack
+from lab.cluster.resources import Resource
+from lab.cluster.status import Status
 from lab.host import LabError
-from lab.journal import Journal
-from lab.node import LAB, Node
-from lab.process import Program
-from lab.rack import Rack
-from lab.resources import Resource
-from lab.status import Status
 
 T = TypeVar("T")
 Fault = Union[Literal["fail"], float, None]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from lab import image
-from lab.node import LAB
+from lab.cluster import image
+from lab.cluster.node import LAB
 
 
 @dataclass(frozen=True)

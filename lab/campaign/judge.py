@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lab.journal import EVERY_RESOURCE, Journal
+from lab.cluster.journal import EVERY_RESOURCE, Journal
 
 GRACE = 2.0  # seconds from Pacemaker showing a fault until the product must have seen it
 KINDS = ("stranded", "over-budget", "false-success", "misbehaved", "unjudged")

@@ -11,8 +11,8 @@ from lab.benchmark import cli, floor, judges, stopwatch, suites, targets, timeli
 from lab.benchmark.results import Results, Trial
 from lab.benchmark.suites import PCS_LOOP, PCS_RESTART, RESTART
 from lab.benchmark.timing import Cost
+from lab.cluster.journal import Entry
 from lab.host import CHECKOUT, LabError
-from lab.journal import Entry
 
 SVG = "{http://www.w3.org/2000/svg}"
 MIDNIGHT = 20000 * 86400

@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab import chaos_judge, host, rootfs
-from lab.chaos_judge import Violation
-from lab.chaos_round import FAULTS, SHAPES, Draw, Round, Shape, furnish, sweep
+from lab import host, rootfs
+from lab.campaign import judge
+from lab.campaign.judge import Violation
+from lab.campaign.round import FAULTS, SHAPES, Draw, Round, Shape, furnish, sweep
 from lab.cluster import Cluster
 from lab.host import LabError
 
@@ -72,10 +73,10 @@ class Campaign:
         draw, began = played.draw, time.time()
         outcome = Outcome(draw)
         try:
-            outcome.violations = chaos_judge.judge(played.play())
+            outcome.violations = judge.judge(played.play())
         except LabError as error:
             outcome.violations = [Violation("unjudged", str(error))]
-        names = {None: "hung", chaos_judge.KILLED: "killed"}
+        names = {None: "hung", judge.KILLED: "killed"}
         outcome.codes = [names.get(run.code, str(run.code)) for run in played.runs]
         first = played.runs[0] if played.runs else None
         outcome.late = first is not None and 0 < first.ended < played.struck
@@ -119,7 +120,7 @@ def summary(outcomes: Sequence[Outcome], wanted: int) -> tuple[str, int]:
         for title, row in zip(("fault", *FAULTS, "all"), rows)
     ]
     kinds = Counter(kind for outcome in outcomes for kind in {each.kind for each in outcome.violations})
-    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in chaos_judge.KINDS)
+    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in judge.KINDS)
     lines.append(f"\n{len(outcomes)} of {wanted} rounds played: {counts}")
     return "\n".join(lines), int(bool(kinds) or len(outcomes) < wanted)
 

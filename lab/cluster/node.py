@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lab import config, image, journal, rootfs
+from lab import rootfs
+from lab.cluster import config, image, journal
+from lab.cluster.process import Init, Program
+from lab.cluster.rack import DISKS, Rack
 from lab.host import CHECKOUT, FILES, SYSTEM_PATH, LabError, failure, until
-from lab.process import Init, Program
-from lab.rack import DISKS, Rack
 
 LAB = "/var/lib/lab"
 PODMAN_SOCKET = "/run/podman/podman.sock"

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lab.chaos_judge import Evidence, View
-from lab.chaos_witness import LONGEST_RUN, WatchedRun, watch
+from lab.campaign.judge import Evidence, View
+from lab.campaign.witness import LONGEST_RUN, WatchedRun, watch
 from lab.cluster import Cluster
+from lab.cluster.status import Status
 from lab.host import LabError, until
-from lab.status import Status
 
 NODES = ("node-0", "node-1", "node-2")
 FAULTS = ("kill-tool", "kill-container", "stop-dc", "cut-off", "rival")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from lab.rack import SUBNET
+from lab.cluster.rack import SUBNET
 
 MOST_NODES = 32
 

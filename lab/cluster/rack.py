@@ -15,8 +15,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from lab.cluster.process import Init
 from lab.host import FILES, SYSTEM_PATH, LabError, call, until
-from lab.process import Init
 
 REGISTRY = Path("/run/pcmk-restart-lab")
 DISKS = REGISTRY / "disks"

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from lab.chaos_cli import Outcome, summary
-from lab.chaos_judge import KILLED, Evidence, Order, Run, View, Violation, judge
-from lab.chaos_round import FAULTS, SHAPES, Draw
-from lab.chaos_witness import ordered_hosts
-from lab.journal import Entry, Journal
+from lab.campaign.cli import Outcome, summary
+from lab.campaign.judge import KILLED, Evidence, Order, Run, View, Violation, judge
+from lab.campaign.round import FAULTS, SHAPES, Draw
+from lab.campaign.witness import ordered_hosts
+from lab.cluster.journal import Entry, Journal
 
 HOSTS = ("a", "b", "c")
 

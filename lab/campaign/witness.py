@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable
 from xml.etree.ElementTree import ParseError, fromstring
 
-from lab.chaos_judge import Order, Run, View
+from lab.campaign.judge import Order, Run, View
 from lab.cluster import Cluster
+from lab.cluster.node import LAB
+from lab.cluster.status import Status
 from lab.host import FILES, SYSTEM_PATH, LabError
-from lab.node import LAB
-from lab.status import Status
 
 LONGEST_RUN = 240.0
 BETWEEN_VIEWS = 0.5
