@@ -7,7 +7,8 @@ constructed from tags. Messages quote keys but no values, since a command may ho
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from itertools import islice
 from typing import NamedTuple
 
 import yaml
@@ -20,7 +21,6 @@ MAX_VALUES = 50_000  # with aliases expanded; a long text counts once more for e
 MAX_SECONDS = 30 * 86400
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_RESOLVER = yaml.resolver.Resolver()
 _TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")))
 _KINDS = {"null": "empty", "bool": "a boolean", "int": "a number", "float": "a number"}
 _PASTED = {
@@ -116,7 +116,9 @@ def parse(text: str, name: str) -> Node:
         line = text.count("\n", 0, odd.start()) + 1
         raise fault(f"{name}:{line}", f"YAML cannot hold the character U+{ord(odd[0]):04X}; remove it")
     try:
-        documents = _Builder(yaml.parse(text, _LOADER), name).documents()
+        _vet(text, name)
+        roots = (_tree(root, name) for root in yaml.compose_all(text, _LOADER))
+        documents = list(islice((root for root in roots if root.kind != "empty"), 2))
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except (ValueError, OverflowError):  # PyYAML without libyaml, given an escape beyond Unicode
@@ -129,6 +131,8 @@ def parse(text: str, name: str) -> Node:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
     lines = text.rstrip("\n").split("\n")
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if isinstance(error, yaml.composer.ComposerError):  # its own words would quote the text
+        return fault(f"{name}:{number}", "an alias needs exactly one anchor; quote text that starts with *")
     started = min(error.context_mark.line + 1, number) if error.context_mark else max(number - 1, 1)
     for suspect in (number, started):
         for mark, cause in _PASTED.items():
@@ -139,58 +143,44 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     return fault(f"{name}:{number}", f"not valid YAML: {error.problem}{context}; {advice}")
 
 
-class _Builder:
-    """Builds from the parser's events, so that a limit is met before the rest of the file is read."""
-
-    def __init__(self, events: Iterator[yaml.Event], name: str) -> None:
-        self.events = events
-        self.name = name
-        self.anchors: dict[str | None, tuple[Node, int]] = {}  # each with the number of values in it
-        self.count = 0
-
-    def documents(self) -> list[Node]:
-        roots = (self.node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent))
-        return [root for root in roots if root.kind != "empty"]
-
-    def node(self, event: yaml.NodeEvent, depth: int) -> Node:
-        where = f"{self.name}:{event.start_mark.line + 1 if event.start_mark else 1}"
-        if depth > MAX_DEPTH:
-            raise fault(where, f"nested deeper than the limit of {MAX_DEPTH} levels; check the brackets")
+def _vet(text: str, name: str) -> None:
+    """Before composing, which drops a bare `!`, and in libyaml crashes on deep nesting."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, _LOADER)):
+        where = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
+        _check_limits(depth, count // 3, where)  # a value is at most three events
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if getattr(event, "tag", None) not in _TAGS:
             raise fault(where, "YAML tags are not read; quote text that starts with !")
-        before = self.count
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise fault(where, "no anchor above has this name; quote text that starts with *")
-            node, size = self.anchors[event.anchor]
-            self.spend(size, where)
-            return node
-        if isinstance(event, yaml.ScalarEvent):
-            self.spend(1 + len(event.value) // 100, where)
-            tag = event.tag or _RESOLVER.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
-            node = Node(event.value, _KINDS.get(tag.rpartition(":")[2], "text"), where)
-        else:
-            self.spend(1, where)
-            children = []
-            while isinstance(inner := next(self.events), yaml.NodeEvent):
-                children.append(self.node(inner, depth + 1))
-            if isinstance(event, yaml.SequenceStartEvent):
-                node = Node(children, "a list", where)
-            else:
-                node = Node(_mapping(children), "a mapping", where)
-        if event.anchor:
-            self.anchors[event.anchor] = node, self.count - before
-        return node
-
-    def spend(self, size: int, where: str) -> None:
-        self.count += size
-        if self.count > MAX_VALUES:
-            raise fault(where, f"over the limit of {MAX_VALUES:,} values, aliases expanded; split the file")
 
 
-def _mapping(children: list[Node]) -> dict[str, Node]:
+def _check_limits(depth: int, count: int, where: str) -> None:
+    if depth > MAX_DEPTH:
+        raise fault(where, f"nested deeper than the limit of {MAX_DEPTH} levels; check brackets and aliases")
+    if count > MAX_VALUES:
+        raise fault(where, f"over the limit of {MAX_VALUES:,} values, aliases expanded; split the file")
+
+
+def _tree(root: yaml.Node, name: str) -> Node:
+    count = 0
+
+    def convert(node: yaml.Node, depth: int) -> Node:
+        nonlocal count
+        where, count = f"{name}:{node.start_mark.line + 1}", count + 1 + len(node.value) // 100
+        _check_limits(depth, count, where)
+        if isinstance(node, yaml.ScalarNode):
+            return Node(node.value, _KINDS.get(node.tag.rpartition(":")[2], "text"), where)
+        if isinstance(node, yaml.SequenceNode):
+            return Node([convert(item, depth + 1) for item in node.value], "a list", where)
+        pairs = [(convert(key, depth + 1), convert(value, depth + 1)) for key, value in node.value]
+        return Node(_mapping(pairs), "a mapping", where)
+
+    return convert(root, 0)
+
+
+def _mapping(pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
     entries: dict[str, Node] = {}
-    for key, node in zip(children[::2], children[1::2]):
+    for key, node in pairs:
         if not isinstance(key.value, str):
             raise fault(key.where, f"a key cannot be {key.kind}; quote text that starts with {{ or [")
         name = f"`{repr(key.value[:60])[1:-1]}`"

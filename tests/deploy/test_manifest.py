@@ -183,7 +183,9 @@ def test_a_path_may_be_missing_only_if_init_may_create_it(load):
         ("bundle: {mounts: [{source: /a, target: a}]}", "absolute"),
         ("bundle: {mounts: [{source: /a, target: /a}, {source: /b, target: /a/}]}", "repeats the target"),
         ("ignore: [*.bak]", "quote text that starts with *"),
-        ("ignore: &loop [*loop]", "no anchor above"),
+        ("ignore: *nowhere", "exactly one anchor"),
+        ("ignore: [&twice a, &twice b]", "exactly one anchor"),
+        ("ignore: &loop [*loop]", "check brackets and aliases"),
         ("step: {{ step }}", "quote text that starts with {"),
         ("step: !!python/name:os.getpid ''", "tags are not read"),
         ("step: \x1b", "U+001B"),
@@ -230,6 +232,14 @@ def test_a_missing_manifest_is_named(tmp_path):
 def test_aliases_cannot_multiply_without_bound(load):
     doubling = "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
     assert "aliases expanded" in refusal(load, f"x-0: &a0 a\n{doubling}{HEAD}")
+
+
+def test_nesting_that_would_crash_libyaml_is_refused(load):
+    assert "32 levels" in refusal(load, "- " * 500_000)
+
+
+def test_a_password_taken_for_an_alias_is_not_quoted(load):
+    assert "hunter2" not in refusal(load, f"{HEAD}    health: [login, *hunter2]")
 
 
 @pytest.fixture
