@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..formats import documents, yamltree
 from ..formats.yamltree import Node, fault
 from ..options import PRIMARY_POLICIES, Options
-from ..system import confighash
+from ..system import confighash, files
 from ..system.confighash import ConfigSource
 
 MAX_BYTES = 1 << 20
@@ -63,7 +63,7 @@ def load(path: str, *, check_paths: bool = True) -> tuple[Service, ...]:
     """Every service of a manifest, validated, in the file's order."""
     name = documents.label(path)
     try:
-        text = documents.decode(documents.read(path, limit=MAX_BYTES), path)
+        text = documents.decode(files.read(path, limit=MAX_BYTES), path)
     except InputError as error:
         raise fault(f"{name}:1", f"the manifest{error.message.removeprefix(name)}") from None
     root = yamltree.parse(text, name)

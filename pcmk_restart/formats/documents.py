@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import re
-import sys
 from typing import Literal
 
 from lxml import etree
@@ -20,7 +18,6 @@ from ..errors import InputError
 MAX_BYTES = 256 << 20
 MAX_MARKUP = 12_000_000  # tags and attributes: these, not bytes, are what a tree's memory grows with
 MAX_DEPTH = 256  # libxml2's own
-MAX_PACKED, MAX_UNPACKED = 4 << 20, 20 << 20  # bzip2 does not tell its size, and more takes it over a second
 
 Kind = Literal["cib", "crm_mon"]
 
@@ -46,31 +43,6 @@ def label(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
-    """The content of a file, or of standard input for `-`, unpacked if it is bzip2 or gzip."""
-    try:
-        if path != "-":
-            with open(path, "rb") as file:
-                if os.fstat(file.fileno()).st_size > limit:
-                    raise _too_large(path, limit)
-                data = file.read(limit + 1)
-        else:
-            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
-    except IsADirectoryError:
-        raise _bad(path, "is a folder; name a file in it") from None
-    except FileNotFoundError:
-        raise _bad(path, "does not exist; check the path") from None
-    except OSError as error:
-        raise _bad(path, f"cannot be read ({error.strerror}); check the path and its permissions") from None
-    if len(data) <= limit and re.match(rb"BZh[1-9]|\x1f\x8b", data):
-        data = _unpack(data, path)
-    if _is_tar(data):
-        raise _bad(path, "is a tar archive; extract it, and name a file in it")
-    if len(data) > limit:
-        raise _too_large(path, limit)
-    return data
-
-
 def decode(data: bytes, name: str) -> str:
     """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     encoding = json.detect_encoding(data)
@@ -78,16 +50,16 @@ def decode(data: bytes, name: str) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         if error.reason in ("unexpected end of data", "truncated data"):
-            raise _bad(name, "is cut off in the middle of a character; copy it again") from None
+            raise bad_file(name, "is cut off in the middle of a character; copy it again") from None
         line = data.count(b"\n", 0, error.start) + 1
-        raise _bad(name, f"is not UTF-8 or UTF-16 text (line {line}); save it as UTF-8") from None
+        raise bad_file(name, f"is not UTF-8 or UTF-16 text (line {line}); save it as UTF-8") from None
 
 
 def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
     """The root of the one document in `data`. Text around it, such as a shell prompt, is dropped."""
     if len(data) > MAX_BYTES or data.count(b"<") + data.count(b"=") > MAX_MARKUP:
         limits = f"{MAX_BYTES >> 20} MiB or {MAX_MARKUP:,} tags and attributes"
-        raise _bad(name, f"is larger than the limit of {limits}; check that it is the right file")
+        raise bad_file(name, f"is larger than the limit of {limits}; check that it is the right file")
     text = decode(data, name)
     start, end = _locate(text, kind, name)
     # libxml2 2.9 can fail on over 10 MB given at once, which is how lxml would pass on a bare BytesIO.
@@ -104,29 +76,6 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
     if lack := _missing(root, kind):
         raise _unusable(name, kind, lack)
     return root
-
-
-def _unpack(data: bytes, name: str) -> bytes:
-    """Of a large tar archive, only the beginning."""
-    import bz2
-    import gzip
-    import zlib
-
-    packed, is_large = io.BytesIO(data), len(data) > MAX_PACKED
-    tool, unpack = ("bzcat", bz2.open) if data.startswith(b"BZh") else ("zcat", gzip.open)
-    try:
-        with unpack(packed) as file:
-            data = file.read(512 if is_large else MAX_UNPACKED + 1)
-    except (OSError, EOFError, zlib.error):
-        raise _bad(name, "is compressed, but damaged or cut off; copy it again") from None
-    if (is_large or len(data) > MAX_UNPACKED) and not _is_tar(data):
-        limits = f"{MAX_PACKED >> 20} MiB, or {MAX_UNPACKED >> 20} MiB once unpacked"
-        raise _bad(name, f"is over the limit for compressed files ({limits}); unpack it first with {tool}")
-    return data
-
-
-def _is_tar(data: bytes) -> bool:
-    return data[256:262] == b"\0ustar"
 
 
 def _locate(text: str, kind: Kind, name: str) -> tuple[int, int | None]:
@@ -147,7 +96,7 @@ def _locate(text: str, kind: Kind, name: str) -> tuple[int, int | None]:
     if not root:
         raise _unusable(name, kind, _instead(text))
     if (found := _KINDS[root]) != kind:
-        raise _bad(name, f"is {_TITLES[found]}, not {_TITLES[kind]}; give it to {_OPTIONS[found]}")
+        raise bad_file(name, f"is {_TITLES[found]}, not {_TITLES[kind]}; give it to {_OPTIONS[found]}")
     return start, end
 
 
@@ -177,13 +126,9 @@ def _missing(root: etree._Element, kind: Kind) -> str | None:
     return "holds no cluster status"
 
 
-def _bad(name: str, fault: str) -> InputError:
+def bad_file(name: str, fault: str) -> InputError:
     return InputError("bad-file", f"{label(name)} {fault}")
 
 
-def _too_large(name: str, limit: int) -> InputError:
-    return _bad(name, f"is larger than the limit of {limit >> 20} MiB; check that it is the right file")
-
-
 def _unusable(name: str, kind: Kind, fault: str) -> InputError:
-    return _bad(name, f"{fault}; save {_TITLES[kind]} with `{_COMMANDS[kind]} > FILE`")
+    return bad_file(name, f"{fault}; save {_TITLES[kind]} with `{_COMMANDS[kind]} > FILE`")

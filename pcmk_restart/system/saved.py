@@ -11,6 +11,7 @@ from ..errors import ClusterError, InputError
 from ..formats import documents
 from ..model.snapshot import Snapshot
 from ..results import Event
+from . import files
 from .pacemaker import Pacemaker, snapshot_of
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def source(cib_file: str | None, crm_mon_file: str | None, listener: Callable[[E
 
 
 def _parse(path: str, kind: documents.Kind) -> Element:
-    return documents.parse_xml(documents.read(path), kind, path)
+    return documents.parse_xml(files.read(path), kind, path)
 
 
 def _stranger(snapshot: Snapshot) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..formats import documents, yamltree
+from ..system import files
 
 _LIMIT = 64 << 20  # bytes; all_nodes.json grows with the cloud
 _FACT = re.compile(r"%\{[^}]*\}")
@@ -71,4 +72,4 @@ def _level(path: str) -> dict[str, Any]:
 
 
 def _text(path: str, limit: int) -> str:
-    return documents.decode(documents.read(path, limit=limit), path)
+    return documents.decode(files.read(path, limit=limit), path)

@@ -14,6 +14,7 @@ from lxml import etree
 
 from pcmk_restart.errors import InputError
 from pcmk_restart.formats import documents
+from pcmk_restart.system import files
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/cib"
 CLEAN = {
@@ -45,7 +46,7 @@ def load(tmp_path):
     def load(data, kind="cib"):
         path = tmp_path / "saved"
         path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return documents.parse_xml(documents.read(str(path)), kind, str(path))
+        return documents.parse_xml(files.read(str(path)), kind, str(path))
 
     return load
 
@@ -76,7 +77,7 @@ def test_the_older_root_of_crm_mon_is_accepted(load):
 
 def test_a_dash_is_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bz2.compress(b"<cib/>"))))
-    assert documents.read("-") == b"<cib/>"
+    assert files.read("-") == b"<cib/>"
     assert refusal(documents.parse_xml, b"", "cib", "-").startswith("standard input is empty")
 
 
@@ -97,7 +98,7 @@ FAULTS = {
     "DOCTYPE": '<!DOCTYPE cib [<!ENTITY e SYSTEM "hunter2">]><cib><configuration>&e;</configuration></cib>',
     "256 levels": "<cib>" + "<a>" * 300 + "</a>" * 300 + "</cib>",
     "unpack it first with bzcat": bz2.compress(bytes(1 << 20)) * 5000,
-    "unpack it first with zcat": gzip.compress(SECRET.encode() + b" " * documents.MAX_PACKED, 0),
+    "unpack it first with zcat": gzip.compress(SECRET.encode() + b" " * files.MAX_PACKED, 0),
 }
 
 
@@ -122,21 +123,22 @@ def test_a_whole_crm_report_is_not_taken_for_the_cib_in_it(load, mode, level, co
     with tarfile.open(fileobj=packed, mode=mode, compresslevel=level) as archive:
         for number in range(copies):
             archive.add(FIXTURES / "healthy.cib.xml", f"{number}/cib.xml")
-    assert (packed.tell() > documents.MAX_PACKED) == (copies > 1)
+    assert (packed.tell() > files.MAX_PACKED) == (copies > 1)
     assert "tar archive" in refusal(load, packed.getvalue())
 
 
 def test_a_path_that_is_not_a_readable_file_is_named(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
-    assert refusal(documents.read, str(tmp_path)).startswith(f"{tmp_path} is a folder")
-    assert "does not exist" in refusal(documents.read, str(tmp_path / "missing"))
-    assert "cannot be read" in refusal(documents.read, str(tmp_path / "loop"))
+    assert refusal(files.read, str(tmp_path)).startswith(f"{tmp_path} is a folder")
+    assert "does not exist" in refusal(files.read, str(tmp_path / "missing"))
+    assert "cannot be read" in refusal(files.read, str(tmp_path / "loop"))
 
 
-def test_size_is_bounded_before_and_after_unpacking(tmp_path):
-    (tmp_path / "packed").write_bytes(gzip.compress(bytes((1 << 20) + 1)))
-    assert "limit of 1 MiB" in refusal(documents.read, str(tmp_path / "packed"), limit=1 << 20)
-    assert "limit of 1 MiB" in refusal(documents.read, "/dev/zero", limit=1 << 20)
+@pytest.mark.parametrize("size", [(1 << 20) + 1, files.MAX_UNPACKED + 1])
+def test_size_is_bounded_before_and_after_unpacking(tmp_path, size):
+    (tmp_path / "packed").write_bytes(gzip.compress(bytes(size)))
+    assert "limit of 1 MiB" in refusal(files.read, str(tmp_path / "packed"), limit=1 << 20)
+    assert "limit of 1 MiB" in refusal(files.read, "/dev/zero", limit=1 << 20)
 
 
 def test_too_many_tags_are_refused_before_a_tree_is_built():
@@ -167,7 +169,7 @@ def test_any_damage_gives_a_tree_or_an_error_that_keeps_the_secret(tmp_path_fact
     path = tmp_path_factory.getbasetemp() / "damaged.xml"
     path.write_bytes(data[:at] + noise + data[at + lost :])
     try:
-        root = documents.parse_xml(documents.read(str(path)), "cib", "damaged.xml")
+        root = documents.parse_xml(files.read(str(path)), "cib", "damaged.xml")
     except InputError as error:
         assert error.reason == "bad-file"
         assert "hunter2" not in error.message
