@@ -17,17 +17,21 @@ class Entry:
     time: float  # As time.time() gives it.
     node: str  # The host, also for a replica in a container.
     resource: str
-    action: str  # start, stop, promote, demote; monitor (failures only); exit; power-off
+    action: str  # start, stop, promote, demote, reload; monitor (if failed or mismatched); exit; power-off
     phase: str  # begin or end
     result: int | None  # The exit code, at the end.
     serving: bool  # Whether the replica is of use to clients from here on.
     config: str  # On a start: the content of its config file.
     mounts: tuple[str, ...]  # On a start in a container: the mount points beyond those that all have.
     image: str  # On a start in a container: the image's variant.
+    edition: str = ""  # The test agent's parameters, as this action got them.
+    tuning: str = ""
+    started_with: str = ""  # The edition that the running instance was started with; else `edition`.
 
     @classmethod
     def parse(cls, line: str) -> Entry:
-        when, node, resource, action, phase, result, serving, config, mounts, image = line.split("\t")
+        when, node, resource, action, phase, result, serving, config, mounts, image, *more = line.split("\t")
+        edition, tuning, started_with = more or ("", "", "")
         return cls(
             time=float(when),
             node=node,
@@ -39,6 +43,9 @@ class Entry:
             config=base64.b64decode(config).decode(errors="replace"),
             mounts=tuple(sorted(mounts.split())),
             image=image,
+            edition=edition,
+            tuning=tuning,
+            started_with=started_with,
         )
 
 
@@ -82,6 +89,10 @@ class Journal(list[Entry]):
     def starts(self, resource: str, since: float = 0) -> dict[str, int]:
         """How many starts began on each node. Nodes with none are left out."""
         return dict(Counter(self.start_order(resource, since)))
+
+    def mismatches(self, resource: str, since: float = 0) -> list[Entry]:
+        """Actions on a running instance that got another `edition` than it was started with."""
+        return [entry for entry in self.select(resource, since=since) if entry.edition != entry.started_with]
 
     def serving(self, resource: str) -> set[str]:
         """The nodes where it serves now."""

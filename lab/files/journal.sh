@@ -9,6 +9,7 @@ fault() {
 }
 
 # usage: journal ACTION begin|end RESULT SERVING
+# The agent also sets $edition and $tuning, and for an instance that runs $started_with.
 journal() {
     config= mounts= image=
     if [ "$1" = start ]; then
@@ -24,6 +25,7 @@ journal() {
             done </proc/self/mountinfo
         fi
     fi
-    printf '%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n' \
-        "$(date +%s.%N)" "$node" "$resource" "$1" "$2" "$3" "$4" "$config" "$mounts" "$image" >>$lab/journal
+    printf '%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n' \
+        "$(date +%s.%N)" "$node" "$resource" "$1" "$2" "$3" "$4" "$config" "$mounts" "$image" \
+        "$edition" "$tuning" "${started_with-$edition}" >>$lab/journal
 }
