@@ -16,8 +16,10 @@ from pathlib import Path
 
 from lab import host, rootfs
 from lab.campaign import judge
+from lab.campaign.draws import FAULTS, PLAYS, SHAPES, Draw, Shape
+from lab.campaign.evidence import KILLED
 from lab.campaign.judge import Violation
-from lab.campaign.round import FAULTS, SHAPES, Draw, Round, Shape, furnish, sweep
+from lab.campaign.round import Round, furnish, sweep
 from lab.cluster import Cluster
 from lab.host import LabError
 
@@ -25,7 +27,7 @@ from lab.host import LabError
 @dataclass
 class Outcome:
     draw: Draw
-    codes: list[str] = field(default_factory=list)  # of each run
+    codes: list[str] = field(default_factory=list)  # of each run under the fault
     late: bool = False  # the run had ended before the fault
     violations: list[Violation] = field(default_factory=list)
 
@@ -73,18 +75,22 @@ class Campaign:
         draw, began = played.draw, time.time()
         outcome = Outcome(draw)
         try:
-            outcome.violations = judge.judge(played.play())
+            outcome.violations = judge.judge(*played.play())
         except LabError as error:
             outcome.violations = [Violation("unjudged", str(error))]
-        names = {None: "hung", judge.KILLED: "killed"}
-        outcome.codes = [names.get(run.code, str(run.code)) for run in played.runs]
-        first = played.runs[0] if played.runs else None
-        outcome.late = first is not None and 0 < first.ended < played.struck
-        moment = played.struck - first.began if first and played.struck else 0
+        names = {None: "hung", KILLED: "killed"}
+        codes = {run: names.get(run.code, str(run.code)) for run in played.runs}
+        outcome.codes = [codes[run] for run in played.exposed]
+        outcome.late = bool(played.exposed) and all(
+            0 < run.ended < played.struck for run in played.exposed[: len(played.script.struck)]
+        )
+        moment = played.struck - played.exposed[0].began if played.struck else 0
+        others = ",".join(codes[run] for run in played.runs if run not in played.exposed)
         lines = [
-            f"round {draw.number:<4}{draw.shape.name:<13}from {draw.node}  {draw.fault:<15}"
+            f"round {draw.number:<4}{'undrain' if draw.in_undrain else draw.play:<8}{draw.shape.name:<13}"
+            f"from {draw.node}  {draw.fault:<15}"
             f"{played.victim or '':<7}at {moment:4.1f} s{' (late)' * outcome.late:<7} "
-            f"exit {','.join(outcome.codes):<7}{time.time() - began:4.0f} s  "
+            f"exit {','.join(outcome.codes):<11}others {others:<8}{time.time() - began:4.0f} s  "
             + ("VIOLATION" if outcome.violations else "ok"),
             *(f"    {kind}: {detail}" for kind, detail in outcome.violations),
         ]
@@ -95,8 +101,16 @@ class Campaign:
             lines += [f"    evidence: {folder}"] * bool(outcome.violations)
         with self._lock:
             self.outcomes.append(outcome)
-            print("\n".join(lines), flush=True)
+            self.say("\n".join(lines))
         return outcome
+
+    def say(self, text: str) -> None:
+        """Once nobody reads, no further round begins."""
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:
+            self.waiting.clear()
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
 
     def _folder(self) -> Path:
         with self._lock:
@@ -120,7 +134,7 @@ def summary(outcomes: Sequence[Outcome], wanted: int) -> tuple[str, int]:
         for title, row in zip(("fault", *FAULTS, "all"), rows)
     ]
     kinds = Counter(kind for outcome in outcomes for kind in {each.kind for each in outcome.violations})
-    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in judge.KINDS)
+    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in judge.CHECKS)
     lines.append(f"\n{len(outcomes)} of {wanted} rounds played: {counts}")
     return "\n".join(lines), int(bool(kinds) or len(outcomes) < wanted)
 
@@ -132,11 +146,12 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="lab/chaos", description="Inject faults into restarts, and judge.")
+    parser = argparse.ArgumentParser(prog="lab/chaos", description="Inject faults into runs, and judge.")
     add = parser.add_argument
     add("--seed", type=int, default=1, help="decides every round (default: %(default)s)")
     add("--rounds", type=_positive, default=40, metavar="N", help="play rounds 1 to N (default: %(default)s)")
     add("--round", type=_positive, action="append", metavar="N", help="play only this round; repeatable")
+    add("--play", choices=PLAYS, action="append", help="what is run; repeat it to mix (default: restart)")
     add("--fault", choices=FAULTS, action="append", help="of those rounds, only the ones with this fault")
     add("--shape", choices=[s.name for s in SHAPES], action="append", help="or with this resource")
     add("--jobs", type=_positive, default=1, metavar="N", help="clusters side by side (default: %(default)s)")
@@ -149,7 +164,9 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
-    draws = [Draw.of(options.seed, number) for number in options.round or range(1, options.rounds + 1)]
+    plays = options.play or ["restart"]
+    numbers = dict.fromkeys(options.round or range(1, options.rounds + 1))
+    draws = [Draw.of(options.seed, number, plays) for number in numbers]
     draws = [draw for draw in draws if draw.fault in (options.fault or FAULTS)]
     draws = [draw for draw in draws if not options.shape or draw.shape.name in options.shape]
     if not draws:
@@ -164,10 +181,10 @@ def main() -> int:
     except (LabError, OSError) as error:
         print(f"chaos: {error}", file=sys.stderr)
         return 2
-    print(f"seed {options.seed}, {options.release}", flush=True)
     campaign = Campaign(draws, options)
+    campaign.say(f"seed {options.seed}, {options.release}")
     # Daemons, so that Ctrl-C ends the process at once. Its clusters end with it.
-    jobs = range(min(options.jobs, len(draws)))
+    jobs = range(min(options.jobs, len(campaign.waiting)))
     threads = [threading.Thread(target=campaign.work, args=(job,), daemon=True) for job in jobs]
     interrupted = False
     try:
@@ -178,10 +195,9 @@ def main() -> int:
     except KeyboardInterrupt:
         interrupted = True
     text, code = summary(list(campaign.outcomes), len(draws))
-    print(f"\n{text}")
+    campaign.say(f"\n{text}")
     if bad := [outcome.draw.number for outcome in campaign.outcomes if outcome.violations]:
-        again = " ".join(f"--round {number}" for number in sorted(bad))
-        print(
-            f"To play the bad ones again: lab/chaos --release {options.release} --seed {options.seed} {again}"
-        )
+        again = [f"--release {options.release} --seed {options.seed}", *(f"--play {play}" for play in plays)]
+        again += [f"--round {number}" for number in sorted(bad)]
+        campaign.say(f"To play the bad ones again: lab/chaos {' '.join(again)}")
     return 130 if interrupted else code

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lab.cluster.journal import EVERY_RESOURCE, Journal
+from lab.campaign import leftovers
+from lab.campaign.evidence import GRACE, KILLED, Evidence, Run
 
-GRACE = 2.0  # seconds from Pacemaker showing a fault until the product must have seen it
-KINDS = ("stranded", "over-budget", "false-success", "misbehaved", "unjudged")
-KILLED = -9
 HONEST_CODES = (0, 1, 3, 4, 5)
 
 
@@ -19,84 +16,10 @@ class Violation(NamedTuple):
     detail: str
 
 
-class Order(NamedTuple):
-    """A write, accepted by the cluster, that takes a host's replica down."""
-
-    time: float
-    host: str
-
-
-class View(NamedTuple):
-    """Where crm_mon, on the node that the run is on, showed a healthy replica."""
-
-    time: float
-    hosts: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Run:
-    node: str
-    began: float
-    ended: float
-    code: int | None  # None if it hung
-    output: str = ""
-    orders: Sequence[Order] = ()
-
-
-@dataclass(frozen=True)
-class Evidence:
-    journal: Journal
-    units: Sequence[str]  # the journal's names for what one replica consists of
-    hosts: Sequence[str]  # those with a replica; none if there is one replica, which may be anywhere
-    runs: Sequence[Run]
-    end: float  # when all served again, or when we gave up on that
-    settled: bool  # whether Pacemaker was then idle, and the journal showed the right number of primaries
-    views: Sequence[View] = ()
-    victim: str | None = None  # the host that the fault hit; none for a fault that hits only the tool
-    struck: float = 0.0
-    reconnected: float = 0.0  # for a victim that was cut off
-
-    def serving(self, when: float) -> set[str]:
-        serves = {}
-        for entry in self.journal:
-            for unit in self.units:
-                if entry.time <= when and entry.resource in (unit, EVERY_RESOURCE):
-                    serves[entry.node, unit] = entry.serving
-        nodes = {node for node, _ in serves if all(serves.get((node, unit)) for unit in self.units)}
-        return nodes - {self.victim} if self.struck <= when < self.reconnected else nodes
-
-    def starts(self, unit: str, host: str | None, since: float, until: float) -> list[float]:
-        began = self.journal.select(unit, "start", phase="begin", node=host, since=since)
-        return [entry.time for entry in began if entry.time <= until]
-
-    def is_hit(self, host: str | None, when: float) -> bool:
-        return self.victim is not None and host in (self.victim, None) and self.struck <= when
-
-    def is_known_down(self, host: str | None, when: float) -> bool:
-        """Whether crm_mon had shown that without a break for the whole of the grace period."""
-        earlier = [view for view in self.views if view.time <= when - GRACE]
-        since = [view for view in self.views if when - GRACE < view.time <= when]
-        return bool(earlier) and not any(
-            host in view.hosts if host else view.hosts for view in (earlier[-1], *since)
-        )
-
-    def is_shown_down(self, host: str, when: float) -> bool:
-        earlier = [view for view in self.views if view.time <= when]
-        return bool(earlier) and host not in earlier[-1].hosts
-
-    def is_back(self, order: Order, when: float) -> bool:
-        """Whether the replica has started since the order, and has served since that start."""
-        starts = self.starts(self.units[-1], order.host, order.time, when)
-        entries = self.journal.select(self.units[-1], node=order.host, since=starts[0]) if starts else []
-        return any(entry.serving and entry.time <= when for entry in entries)
-
-    def clock(self, when: float) -> str:
-        return f"{when - self.runs[0].began:.2f} s"
-
-
-def judge(evidence: Evidence) -> list[Violation]:
-    checks = zip(KINDS, (_stranded, _over_budget, _false_success, _misbehaved, _unwitnessed))
-    return [Violation(kind, detail) for kind, check in checks for detail in check(evidence)]
+def judge(*stages: Evidence) -> list[Violation]:
+    """A round is judged before `recover` and after it. What both stages show is told once."""
+    found = (Violation(kind, text) for e in stages for kind, check in CHECKS.items() for text in check(e))
+    return list(dict.fromkeys(found))
 
 
 def _stranded(e: Evidence) -> Iterator[str]:
@@ -110,7 +33,7 @@ def _stranded(e: Evidence) -> Iterator[str]:
 
 
 def _over_budget(e: Evidence) -> Iterator[str]:
-    orders = sorted(order for run in e.runs for order in run.orders)
+    orders = e.orders()
     for order in orders:
         serving = e.serving(order.time)
         broken = order.host not in serving or e.is_shown_down(order.host, order.time)
@@ -120,7 +43,7 @@ def _over_budget(e: Evidence) -> Iterator[str]:
         for other in (host for host in e.hosts if host != order.host):
             # What a run has ordered it knows at once. A fault it can know only from Pacemaker.
             before = [each for each in orders if each.host == other and each.time <= order.time]
-            if before and not e.is_back(before[-1], order.time):
+            if before and not (before[-1].time < e.rested <= order.time or e.is_back(before[-1], order.time)):
                 yield f"{what}, before {other} was back from its own restart"
             elif other not in serving and (
                 not e.is_hit(other, order.time) or e.is_known_down(other, order.time)
@@ -136,34 +59,128 @@ def _over_budget(e: Evidence) -> Iterator[str]:
 
 def _false_success(e: Evidence) -> Iterator[str]:
     for run in (run for run in e.runs if run.code == 0):
-        what = f"the run on {run.node} exited 0 at {e.clock(run.ended)}"
-        serving = e.serving(run.ended)
-        rivals = [order for other in e.runs if other is not run for order in other.orders]
-        just_taken = {order.host for order in rivals if 0 <= run.ended - order.time <= GRACE}
-        places: Sequence[str | None] = e.hosts or [None]
-        for host in places:
-            where = f"on {host}" if host else "anywhere"
-            for unit in e.units:
-                if not e.starts(unit, host, run.began, run.ended):
-                    yield f"{what}, but {unit} had not started {where} since the request"
-            unknowable = e.is_hit(host, run.ended) and not e.is_known_down(host, run.ended)
-            if not (host in serving if host else serving) and not unknowable and host not in just_taken:
-                yield f"{what}, but it did not serve {where}"
+        for broken in PROMISES[run.command](e, run):
+            yield f"{run.title} exited 0 at {e.clock(run.ended)}, but {broken}"
+
+
+def _where(host: str | None) -> str:
+    return f"on {host}" if host else "anywhere"
+
+
+def _not_serving(e: Evidence, run: Run, hosts: Sequence[str]) -> Iterator[str]:
+    serving = e.serving(run.ended)
+    rivals = [order for other in e.runs if other is not run for order in other.orders]
+    just_taken = {order.host for order in rivals if 0 <= run.ended - order.time <= GRACE}
+    places: Sequence[str | None] = hosts or [None]
+    for host in places:
+        unknowable = e.is_hit(host, run.ended) and not e.is_known_down(host, run.ended)
+        if not (host in serving if host else serving) and not unknowable and host not in just_taken:
+            yield f"it did not serve {_where(host)}"
+
+
+def _not_restarted(e: Evidence, run: Run) -> Iterator[str]:
+    places: Sequence[str | None] = e.hosts or [None]
+    for host in places:
+        for unit in e.units:
+            if not e.starts(unit, host, run.began, run.ended):
+                yield f"{unit} had not started {_where(host)} since the request"
+    yield from _not_serving(e, run, e.hosts)
+
+
+def _not_changed(e: Evidence, run: Run) -> Iterator[str]:
+    hosts = e.hosts or sorted(e.serving(run.ended))
+    if (
+        run.command == "apply"
+    ):  # It answers for its own node, and for a group only if that was there throughout.
+        if run.node not in (e.hosts or e.serving(run.began) & e.serving(run.ended)):
+            return
+        hosts = [run.node]
+    yield from (f"{host} had the old definition" for host in hosts if not e.has_changed(host, run.ended))
+    yield from _not_serving(e, run, hosts)
+
+
+def _not_drained(e: Evidence, run: Run) -> Iterator[str]:
+    node = run.words[1]
+    if run.standby is not None and node not in run.standby:
+        yield f"{node} was not in standby"
+    if not e.is_empty(node, run.ended):
+        yield f"{node} was not empty"
+
+
+def _not_undrained(e: Evidence, run: Run) -> Iterator[str]:
+    if run.words[1] in (run.standby or ()):
+        yield f"{run.words[1]} was still in standby"
+    yield from _not_serving(e, run, e.hosts)
+
+
+def _wrong_definition(e: Evidence) -> Iterator[str]:
+    if not e.change:
+        return
+    # Without fencing, Pacemaker probes a node that rejoins with whatever is configured by then.
+    mismatches = e.journal.mismatches(e.change.unit, e.runs[0].began)
+    if wrong := next((m for m in mismatches if not (e.reconnected and e.is_hit(m.node, m.time))), None):
+        editions = f"edition {wrong.edition!r} after a start with {wrong.started_with!r}"
+        yield f"a {wrong.action} on {wrong.node} got {editions}, at {e.clock(wrong.time)}"
+    if e.aftermath:
+        is_new = leftovers.is_configured(e.aftermath.after, e.change)
+        if odd := sorted(host for host in e.serving(e.end) if e.has_changed(host, e.end) != is_new):
+            yield f"the CIB ended with the {'new' if is_new else 'old'} definition, unlike {', '.join(odd)}"
+
+
+def _left_behind(e: Evidence) -> Iterator[str]:
+    if not e.aftermath:
+        return
+    before, after, standby = e.aftermath
+    if ours := leftovers.ours(after):
+        yield f"the CIB still has {', '.join(ours)}"
+    elif differences := leftovers.differences(before, after, e.change):
+        yield f"the CIB differs: {'; '.join(differences)}"
+    if standby:
+        yield f"{', '.join(sorted(standby))} stayed in standby"
 
 
 def _misbehaved(e: Evidence) -> Iterator[str]:
     for run in e.runs:
+        may_give_up = _may_give_up(e, run)
         if run.code is None:
-            yield f"the run on {run.node} had not ended at {e.clock(run.ended)}"
+            yield f"{run.title} had not ended at {e.clock(run.ended)}"
         elif "Traceback" in run.output:
-            yield f"the run on {run.node} printed a traceback"
-        elif run.code not in (*(HONEST_CODES if e.victim else (0,)), KILLED):
-            yield f"the run on {run.node} exited {run.code}" + ("" if e.victim else " on a healthy cluster")
+            yield f"{run.title} printed a traceback"
+        elif run.code not in (*(HONEST_CODES if may_give_up else (0,)), KILLED):
+            yield f"{run.title} exited {run.code}" + ("" if may_give_up else " on a healthy cluster")
+
+
+def _may_give_up(e: Evidence, run: Run) -> bool:
+    lost_to_rival = run.command == "drain" and any(
+        other.command == "drain" and other.code == 0 for other in e.runs if other is not run
+    )
+    return run.command == "recover" or lost_to_rival or e.is_hit(None, run.ended)
 
 
 def _unwitnessed(e: Evidence) -> Iterator[str]:
     """Blind witnesses would let every run pass."""
-    if e.hosts and any(run.code == 0 for run in e.runs) and not any(run.orders for run in e.runs):
+    rolled = any(run.code == 0 and run.command in ("restart", "update", "apply") for run in e.runs)
+    if e.hosts and rolled and not e.orders():
         yield "a run succeeded, but none of its writes was recognised as an order"
     if e.victim and not e.views and e.runs[0].ended > e.runs[0].began + GRACE:
         yield "crm_mon never answered"
+
+
+# For each command, what its exit 0 would have hidden. What `recover` leaves is judged at the round's end.
+PROMISES: dict[str, Callable[[Evidence, Run], Iterable[str]]] = {
+    "restart": _not_restarted,
+    "update": _not_changed,
+    "apply": _not_changed,
+    "drain": _not_drained,
+    "undrain": _not_undrained,
+    "recover": lambda e, run: (),
+}
+CHECKS = {
+    "stranded": _stranded,
+    "over-budget": _over_budget,
+    "false-success": _false_success,
+    "wrong-definition": _wrong_definition,
+    "left-behind": _left_behind,
+    "misbehaved": _misbehaved,
+    "unjudged": _unwitnessed,
+}

@@ -1,73 +1,25 @@
-"""One round of chaos: draw it from the seed, start a restart, strike, heal, and gather the evidence."""
+"""One round of chaos: start the commands, strike, heal, recover, and gather the evidence."""
 
 from __future__ import annotations
 
 import contextlib
-import random
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from lab.campaign.judge import Evidence, View
-from lab.campaign.witness import LONGEST_RUN, WatchedRun, watch
+from lab.campaign import plays
+from lab.campaign.draws import FAULTS, NODES, Draw, Shape
+from lab.campaign.evidence import Aftermath, Evidence, View
+from lab.campaign.plays import Command
+from lab.campaign.timeline import timeline
+from lab.campaign.witness import LONGEST_RUN, WatchedRun, in_standby, watch
 from lab.cluster import Cluster
 from lab.cluster.status import Status
 from lab.host import LabError, until
 
-NODES = ("node-0", "node-1", "node-2")
-FAULTS = ("kill-tool", "kill-container", "stop-dc", "cut-off", "rival")
 # Seconds for everything to serve again. A dated edit lasts 45, and a plain container is monitored every 60.
 PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0}
-
-
-class Shape(NamedTuple):
-    name: str  # in the lab's catalogue
-    entries: int  # how many lines an undisturbed restart adds to the journal
-    members: tuple[str, ...] = ()  # of a group
-
-    @property
-    def units(self) -> tuple[str, ...]:
-        return self.members or (self.name,)
-
-
-SHAPES = (
-    Shape("proxy-bundle", 12),
-    Shape("mq-bundle", 12),
-    Shape("kv-bundle", 16),
-    Shape("db-bundle", 24),
-    Shape("web-clone", 12),
-    Shape("store-clone", 16),
-    Shape("multi-clone", 24),
-    Shape("app-group", 12, ("app-fs", "app-ip", "app-server")),
-)
-
-
-@dataclass(frozen=True)
-class Draw:
-    number: int
-    shape: Shape
-    fault: str
-    node: str  # where the restart runs
-    target: str  # the node to cut off or to kill a container on
-    rival: str
-    # The moment is counted in journal entries, so that it falls within the run however fast the machine is.
-    entries: int
-    delay: float
-    hold: float  # seconds that a node stays away once the others have noticed
-
-    @classmethod
-    def of(cls, seed: int, number: int) -> Draw:
-        """Rounds come in shuffled decks of every shape with every fault. Each five have all the faults."""
-        deck, card = divmod(number - 1, len(SHAPES) * len(FAULTS))
-        hand, position = divmod(card, len(FAULTS))
-        fault = random.Random(f"{seed} {deck} {hand}").sample(FAULTS, len(FAULTS))[position]
-        shape = random.Random(f"{seed} {deck} {fault}").sample(SHAPES, len(SHAPES))[hand]
-        dice = random.Random(f"{seed} round {number}")
-        node, rival = dice.sample(NODES, 2)
-        moment = dice.randrange(shape.entries - 1), dice.uniform(0, 0.7)
-        return cls(number, shape, fault, node, dice.choice(NODES), rival, *moment, dice.uniform(0, 5))
 
 
 def furnish(cluster: Cluster, shape: Shape) -> None:
@@ -80,9 +32,7 @@ def furnish(cluster: Cluster, shape: Shape) -> None:
 
 
 def sweep(cluster: Cluster, shape: Shape) -> None:
-    """Once a round is judged, remove its failures and what a dead run left, so that rounds stand alone."""
-    left = " or ".join(f"starts-with(@id,'pcmk-restart-{kind}-')" for kind in ("run", "down", "demote"))
-    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", f"//*[{left}][not(ancestor::*[{left}])]")
+    """Once a round is judged, remove its failures, so that rounds stand alone."""
     if cluster.status().root.find("failures/failure") is not None:
         cluster.ask("crm_resource", "--cleanup")
     cluster.settle()
@@ -93,43 +43,86 @@ class Round:
     def __init__(self, cluster: Cluster, draw: Draw) -> None:
         self.cluster, self.draw, self.shape = cluster, draw, draw.shape
         self.resource = cluster.resource(draw.shape.name)
+        self.script = plays.script(draw, self._target())
         self.runs: list[WatchedRun] = []
+        self.exposed: list[WatchedRun] = []  # those under the fault, a rival included
         self.views: list[View] = []
         self.victim: str | None = None
-        self.struck = self.reconnected = 0.0
+        self.struck = self.reconnected = self.rested = 0.0
 
-    def play(self) -> Evidence:
-        draw, cluster = self.draw, self.cluster
-        dc = cluster.dc()
-        run = WatchedRun(cluster, draw.node, self.shape.name)
-        self.runs.append(run)
-        if draw.fault not in ("kill-tool", "rival"):
-            self.views = watch(cluster, run, self._healthy)
+    def play(self) -> list[Evidence]:
+        """The evidence before `recover`, and at the end."""
+        before = self._configuration()
+        for node in NODES if self.script.manifest else ():
+            self.cluster.path(node, plays.MANIFEST).write_text(self.script.manifest)
+        with contextlib.ExitStack() as watching:
+            if self.draw.fault not in ("kill-tool", "rival"):
+                self.views = watching.enter_context(watch(self.cluster, self.draw.node, self._healthy))
+            self._suffer()
+            first = self.evidence(settled=self._comes_to_rest())
+            self.rested = first.end if first.settled else 0.0
+            self._finish(self._start([Command(self.draw.node, ("recover",))]))
+            self._finish(self._start(self.script.again))
+            settled = self._comes_to_rest()
+        aftermath = Aftermath(before, self._configuration(), in_standby(self.cluster.status()))
+        last = self.evidence(settled=settled, aftermath=aftermath)
+        # A change whose run lost the cluster may keep its hold until `recover`, and nothing starts under it.
+        return [last] if self.script.change and self.draw.fault in ("stop-dc", "cut-off") else [first, last]
 
-        def is_time() -> bool:
-            return run.over.is_set() or len(cluster.journal().select(since=run.began)) >= draw.entries
+    def _suffer(self) -> None:
+        for command in self.script.opening:
+            self._finish(self._start([command]))
+        dc = self.cluster.dc()
+        self.exposed = self._start(self.script.struck)
+        until(self._is_time, LONGEST_RUN + 30, "the moment to strike", every=0.05)
+        time.sleep(self.draw.delay)
+        self._strike(dc)
+        self._finish(self.exposed)
+        # An undrain waits for every replica, so the node that a rival did get to drain comes first.
+        standby = in_standby(self.cluster.status()) if len(self.script.closing) > 1 else ()
+        for command in sorted(self.script.closing, key=lambda each: each.words[-1] not in standby):
+            self._finish(self._start([command]))
 
-        until(is_time, LONGEST_RUN + 30, "the moment to strike", every=0.05)
-        run.over.wait(draw.delay)
-        self.struck = time.time()
-        if draw.fault == "kill-tool":
+    def _start(self, commands: Sequence[Command]) -> list[WatchedRun]:
+        started = [WatchedRun(self.cluster, each, n) for n, each in enumerate(commands, len(self.runs))]
+        self.runs += started
+        return started
+
+    def _finish(self, runs: Sequence[WatchedRun]) -> None:
+        for run in runs:
+            run.over.wait(LONGEST_RUN + 30)
+
+    def _is_time(self) -> bool:
+        if all(run.over.is_set() for run in self.exposed):
+            return True
+        if self.draw.writes:
+            return sum(len(run.writes()) for run in self.exposed) >= self.draw.writes
+        return len(self.cluster.journal().select(since=self.exposed[0].began)) >= self.draw.entries
+
+    def _strike(self, dc: str) -> None:
+        fault, self.struck = self.draw.fault, time.time()
+        if fault == "kill-tool":  # Of several, the one at work is the one that wrote last.
+            run = max(self.exposed, key=lambda run: (not run.ended, max(run.writes(), default=0)))
             run.program.kill()
-        elif draw.fault == "rival":
-            self.runs.append(WatchedRun(cluster, draw.rival, self.shape.name))
-        elif draw.fault == "kill-container":
+        elif fault == "rival":
+            self.exposed += self._start([self.script.rival])
+        elif fault == "kill-container":
             until(self._kill_replica, 60, "a replica to kill")
-        elif draw.fault == "stop-dc":
+        elif fault == "stop-dc":
             self._stop(dc)
         else:
             self._cut_off(self._target())
-        for each in self.runs:
-            each.over.wait(LONGEST_RUN + 30)
-        settled = False
-        with contextlib.suppress(LabError):
-            settled = until(self._is_whole, PATIENCE[draw.fault], every=0.5)
-        return self.evidence(settled=settled)
 
-    def evidence(self, *, settled: bool) -> Evidence:
+    def _configuration(self) -> str:
+        return self.cluster.ask("cibadmin", "--query", "--scope", "configuration")
+
+    def _comes_to_rest(self) -> bool:
+        try:
+            return until(self._is_whole, PATIENCE[self.draw.fault], every=0.5)
+        except LabError:
+            return False
+
+    def evidence(self, *, settled: bool, aftermath: Aftermath | None = None) -> Evidence:
         return Evidence(
             journal=self.cluster.journal(),
             units=self.shape.units,
@@ -141,6 +134,9 @@ class Round:
             victim=self.victim,
             struck=self.struck,
             reconnected=self.reconnected,
+            rested=self.rested,
+            change=self.script.change,
+            aftermath=aftermath,
         )
 
     def _target(self) -> str:
@@ -196,7 +192,7 @@ class Round:
 
         def all_serve() -> bool:
             journal = self.cluster.journal()
-            last = {entry.node: (entry.action, entry.result) for entry in journal}
+            last = {e.node: (e.action, e.result) for e in journal if e.action not in ("monitor", "reload")}
             primaries = sum(each == ("promote", 0) for each in last.values())
             serving = {len(journal.serving(unit)) for unit in self.shape.units}
             return serving == {wanted} and primaries == self.resource.promoted
@@ -210,40 +206,14 @@ class Round:
     def keep(self, folder: Path) -> None:
         """Save all that is needed to find out what went wrong."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "timeline.txt").write_text(self._timeline())
+        if self.runs:
+            (folder / "timeline.txt").write_text(timeline(self.evidence(settled=False), self.draw.fault))
         (folder / "crm_mon.txt").write_text(self.cluster.describe())
-        for run in self.runs:
-            (folder / f"run-{run.node}.txt").write_text(run.output)
+        for number, run in enumerate(self.runs):
+            (folder / f"run-{number}-{run.words[0]}-{run.node}.txt").write_text(run.output)
         for node in NODES:
             with contextlib.suppress(LabError, OSError):
                 log = self.cluster.path(node, "/var/log/pacemaker/pacemaker.log").read_bytes()
                 (folder / f"pacemaker-{node}.log").write_bytes(log)
                 cib = self.cluster.run(node, "cibadmin", "--query", timeout=10).stdout
                 (folder / f"cib-{node}.xml").write_text(cib)
-
-    def _timeline(self) -> str:
-        if not self.runs:
-            return ""
-        evidence = self.evidence(settled=False)
-        began = evidence.runs[0].began
-        events = [
-            (self.struck, f"FAULT {self.draw.fault} {self.victim or ''}"),
-            (self.reconnected, "reconnected"),
-        ]
-        for run in evidence.runs:
-            events += [
-                (run.began, f"run on {run.node} begins"),
-                (run.ended, f"run on {run.node}: {run.code}"),
-            ]
-            events += [(order.time, f"run on {run.node} orders {order.host} down") for order in run.orders]
-        for before, view in zip([None, *evidence.views], evidence.views):
-            if before is None or before.hosts != view.hosts:
-                events.append((view.time, f"crm_mon shows healthy: {' '.join(sorted(view.hosts))}"))
-        for e in evidence.journal:
-            state = "serving" if e.serving else "down"
-            events.append((e.time, f"  {e.node} {e.resource} {e.action} {e.phase}: {state}"))
-        return "".join(
-            f"{time.strftime('%H:%M:%S', time.gmtime(when))} {when - began:7.2f}  {text}\n"
-            for when, text in sorted(events)
-            if when >= began
-        )

@@ -7,10 +7,13 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from xml.etree.ElementTree import ParseError, fromstring
 
-from lab.campaign.judge import Order, Run, View
+from lab.campaign.draws import NODES
+from lab.campaign.evidence import Order, Run, View
+from lab.campaign.plays import Command
 from lab.cluster import Cluster
 from lab.cluster.node import LAB
 from lab.cluster.status import Status
@@ -21,19 +24,35 @@ BETWEEN_VIEWS = 0.5
 
 
 def ordered_hosts(write: str) -> set[str]:
-    """The hosts named by a bundle's token or by a ban. A ban from one role takes nothing down."""
-    root = fromstring(write)
-    rules = root.findall(".//bundle/instance_attributes/rule") + root.findall(".//rsc_location/rule")
-    names = (rule.iterfind(".//expression[@attribute='#uname']") for rule in rules if not rule.get("role"))
-    return {name.attrib["value"] for each in names for name in each}
+    """Those that a ban does not spare. A renewal has no score, and a pin or a switchover stops nothing."""
+    hosts = set()
+    for ban in fromstring(write).iter("rsc_location"):
+        if ban.get("id", "").startswith("pcmk-restart-down-"):
+            for rule in ban.iterfind("rule[@score='-INFINITY']"):
+                spared = rule.iterfind("expression[@attribute='#uname'][@operation='ne']")
+                hosts |= set(NODES) - {each.attrib["value"] for each in spared}
+    return hosts
+
+
+def in_standby(status: Status) -> frozenset[str]:
+    nodes = status.root.iterfind("nodes/node[@standby='true'][@type='member']")
+    return frozenset(node.attrib["name"] for node in nodes)
+
+
+def _look(cluster: Cluster, node: str) -> Status | None:
+    try:
+        return Status(cluster.run(node, "crm_mon", "--output-as=xml", "--inactive", timeout=10).stdout)
+    except (LabError, ParseError):
+        return None
 
 
 class WatchedRun:
-    """`pcmk-restart restart RESOURCE`, started at once."""
+    """A command of the product, started at once. Its number sets it apart from others of the round."""
 
-    def __init__(self, cluster: Cluster, node: str, resource: str) -> None:
-        inside = f"{LAB}/witness"
-        self.node, self.folder = node, cluster.path(node, inside)
+    def __init__(self, cluster: Cluster, command: Command, number: int) -> None:
+        inside = f"{LAB}/witness-{number}"
+        self.cluster, (self.node, self.words) = cluster, command
+        self.folder = cluster.path(self.node, inside)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         shutil.copy(FILES / "witness-cibadmin", self.folder / "cibadmin")
@@ -41,8 +60,10 @@ class WatchedRun:
         self.began, self.ended = time.time(), 0.0
         self.code: int | None = None
         self.output = ""
-        argv = ("pcmk-restart", "restart", resource)
-        self.program = cluster.spawn(node, *argv, env=env, stderr=subprocess.STDOUT)
+        self.standby: frozenset[str] | None = None
+        self.program = cluster.spawn(
+            self.node, "pcmk-restart", *self.words, env=env, stderr=subprocess.STDOUT
+        )
         self.over = threading.Event()
         threading.Thread(target=self._wait, daemon=True).start()
 
@@ -55,26 +76,38 @@ class WatchedRun:
             self.program.kill()
         finally:
             self.ended = time.time()
+            if self.words[0] in ("drain", "undrain") and (status := _look(self.cluster, self.node)):
+                self.standby = in_standby(status)
             self.over.set()
 
+    def writes(self) -> dict[float, Path]:
+        """Those that the cluster accepted, by their time."""
+        return {float(file.stem): file for file in sorted(self.folder.glob("*.write"))}
+
     def record(self) -> Run:
-        writes = sorted(self.folder.glob("*.write"))
-        orders = [
-            Order(float(file.stem), host) for file in writes for host in ordered_hosts(file.read_text())
-        ]
-        return Run(self.node, self.began, self.ended, self.code, self.output, orders)
+        writes = self.writes().items()
+        orders = [Order(when, host) for when, file in writes for host in ordered_hosts(file.read_text())]
+        return Run(
+            self.node, self.began, self.ended, self.code, self.output, orders, self.words, self.standby
+        )
 
 
-def watch(cluster: Cluster, run: WatchedRun, healthy: Callable[[Status], set[str]]) -> list[View]:
-    """A list that grows until the run ends. A view bears the time at which crm_mon had answered."""
+@contextlib.contextmanager
+def watch(cluster: Cluster, node: str, healthy: Callable[[Status], set[str]]) -> Iterator[list[View]]:
+    """A list that grows meanwhile. A view bears the time at which crm_mon had answered."""
     views: list[View] = []
+    over = threading.Event()
 
     def look() -> None:
-        while not run.over.is_set():
-            with contextlib.suppress(LabError, ParseError):
-                xml = cluster.run(run.node, "crm_mon", "--output-as=xml", "--inactive", timeout=10).stdout
-                views.append(View(time.time(), frozenset(healthy(Status(xml)))))
-            run.over.wait(BETWEEN_VIEWS)
+        while not over.is_set():
+            if status := _look(cluster, node):
+                views.append(View(time.time(), frozenset(healthy(status)), in_standby(status)))
+            over.wait(BETWEEN_VIEWS)
 
-    threading.Thread(target=look, daemon=True).start()
-    return views
+    thread = threading.Thread(target=look, daemon=True)
+    thread.start()
+    try:
+        yield views
+    finally:
+        over.set()
+        thread.join(30)

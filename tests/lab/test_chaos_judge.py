@@ -1,14 +1,21 @@
 """The judge of lab/chaos, on made-up rounds: each verdict can fail, and what is fair passes."""
 
+import os
+import subprocess
+import sys
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from lab.campaign.cli import Outcome, summary
-from lab.campaign.judge import KILLED, Evidence, Order, Run, View, Violation, judge
-from lab.campaign.round import FAULTS, SHAPES, Draw
+from lab.campaign.draws import FAULTS, NODES, PLAYS, SHAPES, Draw
+from lab.campaign.evidence import KILLED, Aftermath, Change, Evidence, Order, Run, View
+from lab.campaign.judge import Violation, judge
+from lab.campaign.plays import script
 from lab.campaign.witness import ordered_hosts
 from lab.cluster.journal import Entry, Journal
+from lab.host import CHECKOUT
 
 HOSTS = ("a", "b", "c")
 
@@ -159,18 +166,211 @@ def test_a_round_whose_witnesses_saw_nothing_does_not_pass():
     assert kinds(evidence(ROLL, run(**ORDERS), victim="a", struck=50)) == ["unjudged"]
 
 
+def command(words, *arguments, standby=None, **options):
+    return replace(run(*arguments, **options), words=words.split(), standby=standby)
+
+
+def test_a_fault_excuses_only_a_run_that_it_could_have_hit():
+    fault = {"victim": "c", "views": views()}
+    assert kinds(evidence([], run(3), struck=39, **fault)) == []
+    assert kinds(evidence([], run(3), struck=41, **fault)) == ["misbehaved"]
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, []), (3, []), (2, ["misbehaved"])])
+def test_recover_may_give_any_honest_exit_code(code, expected):
+    assert kinds(evidence(ROLL, run(**ORDERS), command("recover", code, began=50, ended=51))) == expected
+
+
+def test_an_order_that_never_took_effect_is_void_once_the_cluster_has_rested():
+    runs = run(KILLED, ended=12, a=11), command("recover", began=60, ended=70, b=61)
+    assert kinds(evidence(restart(62, "b"), *runs)) == ["over-budget"]
+    assert kinds(evidence(restart(62, "b"), *runs, rested=59)) == []
+
+
+def test_what_both_stages_show_is_told_once():
+    stage = evidence(ROLL, run(3, **ORDERS))
+    assert [each.kind for each in judge(stage, replace(stage, settled=False))] == ["misbehaved", "stranded"]
+
+
+def configuration(inside="", constraints="", properties="", image="v1"):
+    return (
+        f"<configuration><crm_config>{properties}</crm_config><resources><bundle id='app' image='{image}'>"
+        f"{inside}</bundle></resources><constraints>{constraints}</constraints></configuration>"
+    )
+
+
+def parameter(value, name="app-parameters"):
+    return f"<instance_attributes id='{name}'><nvpair name='edition' value='{value}'/></instance_attributes>"
+
+
 @pytest.mark.parametrize(
-    ("write", "hosts"),
+    ("after", "is_clean"),
     [
-        ("<bundle><instance_attributes><rule>{}</rule></instance_attributes></bundle>", {"a"}),
-        ("<rsc_location><rule><rule>{}</rule></rule></rsc_location>", {"a"}),
-        ("<rsc_location><rule role='Promoted'><rule>{}</rule></rule></rsc_location>", set()),
-        ("<rsc_location><rule><date_expression/></rule></rsc_location>", set()),
+        ({}, True),
+        *(
+            ({"properties": f"<set id='pcmk-restart-{kind}-app'/>"}, True)
+            for kind in ("note", "rollover", "history")
+        ),
+        ({"properties": "<set id='pcmk-restart-cancel-app'/>"}, False),
+        ({"constraints": "<rsc_location id='pcmk-restart-pin-app'/>"}, False),
+        ({"constraints": "<rsc_location id='cli-ban-app'/>"}, False),
+        ({"inside": "<meta_attributes id='pcmk-restart-hold-app'/>"}, False),
+        ({"inside": "<instance_attributes id='empty'/>"}, False),
+        ({"image": "v2"}, False),
     ],
 )
-def test_tokens_and_bans_are_orders_but_switchovers_and_renewals_are_not(write, hosts):
-    on_a = "<expression attribute='#uname' operation='eq' value='a'/>"
-    assert ordered_hosts(f"<configuration>{write.format(on_a)}</configuration>") == hosts
+def test_only_records_may_stay_after_recover(after, is_clean):
+    aftermath = Aftermath(configuration(), configuration(**after))
+    assert kinds(evidence(ROLL, run(**ORDERS), aftermath=aftermath)) == ([] if is_clean else ["left-behind"])
+
+
+def test_a_lost_constraint_or_a_node_in_standby_is_left_behind_too():
+    for aftermath in (
+        Aftermath(configuration(constraints="<rsc_order id='theirs'/>"), configuration()),
+        Aftermath(configuration(), configuration(), frozenset("a")),
+    ):
+        assert kinds(evidence(ROLL, run(**ORDERS), aftermath=aftermath)) == ["left-behind"]
+
+
+EDITION, MOUNT = Change("app", edition="2"), Change("app", mount="/new")
+MAPPING = "<storage-mapping id='pcmk-restart-mount-app' target-dir='/new'/>"
+
+
+def renewed(hosts):
+    """ROLL, in which those hosts start on the new definition."""
+    new = {"edition": "2", "started_with": "2", "mounts": ("/new",)}
+    return [replace(each, **new) if each.action == "start" and each.node in hosts else each for each in ROLL]
+
+
+def changed(entries, *runs, change=EDITION, before="", after="", **more):
+    aftermath = Aftermath(configuration(before), configuration(after))
+    return kinds(evidence(entries, *runs, change=change, aftermath=aftermath, **more))
+
+
+@pytest.mark.parametrize(("change", "new"), [(EDITION, parameter(2)), (MOUNT, MAPPING)])
+def test_a_change_ends_with_the_definition_of_the_cib_on_every_replica(change, new):
+    killed = command("update app", KILLED, **ORDERS)
+    assert changed(renewed("abc"), killed, change=change, after=new) == []
+    assert changed(ROLL, killed, change=change) == []
+    assert changed(renewed("ab"), killed, change=change, after=new) == ["wrong-definition"]
+    assert changed(renewed("a"), killed, change=change) == ["wrong-definition"]
+    assert changed(ROLL, killed, change=change, after=new) == ["wrong-definition"]
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (parameter(2), []),
+        (parameter(2, "pcmk-restart-set-app"), ["left-behind"]),
+        (parameter(2) + "<meta_attributes id='more'/>", ["left-behind"]),
+        (parameter(1) + parameter(2, "second"), ["left-behind", "wrong-definition"]),
+    ],
+)
+def test_a_change_excuses_no_other_difference(after, expected):
+    assert (
+        changed(renewed("abc"), command("update app", **ORDERS), before=parameter(1), after=after) == expected
+    )
+
+
+def test_a_monitor_with_another_edition_is_wrong_except_on_a_node_that_was_cut_off():
+    entries = [*renewed("abc"), replace(entry(16, "c", "monitor", "end", True), edition="2")]
+    update = command("update app", **ORDERS)
+    fault = {"victim": "c", "struck": 15, "views": views()}
+    assert changed(entries, update, after=parameter(2), **fault) == ["wrong-definition"]
+    assert changed(entries, update, after=parameter(2), reconnected=15.5, **fault) == []
+
+
+def test_update_answers_for_every_replica_and_apply_for_its_own():
+    def verdict(words, node):
+        return kinds(evidence(renewed("ab"), command(words, node=node, **ORDERS), change=EDITION))
+
+    assert verdict("update app", "a") == ["false-success"]
+    assert verdict("apply file", "a") == []
+    assert verdict("apply file", "c") == ["false-success"]
+
+
+def test_apply_answers_for_a_group_only_on_its_node():
+    def verdict(node):
+        runs = [command("apply file", node=node)]
+        return kinds(Evidence(Journal(start(0, "a")), ["app"], (), runs, 100, True, change=EDITION))
+
+    assert (verdict("a"), verdict("b")) == (["false-success"], [])
+
+
+def test_a_change_is_no_success_before_the_replica_serves():
+    early = command("apply file", node="c", ended=33.5, **ORDERS)
+    assert kinds(evidence(renewed("abc"), early, change=EDITION)) == ["false-success"]
+
+
+AWAY = [*stop(12, "b"), entry(13, "b", "stop", "end", False), *start(32, "b")]
+
+
+@pytest.mark.parametrize(
+    ("words", "ended", "standby", "expected"),
+    [
+        ("drain b", 14, "b", []),
+        ("drain b", 12.5, "b", ["false-success"]),
+        ("drain b", 14, "", ["false-success"]),
+        ("undrain b", 34, "", []),
+        ("undrain b", 32.5, "", ["false-success"]),
+        ("undrain b", 34, "b", ["false-success"]),
+    ],
+)
+def test_drain_leaves_an_empty_node_in_standby_and_undrain_a_whole_service(words, ended, standby, expected):
+    assert kinds(evidence(AWAY, command(words, ended=ended, standby=frozenset(standby)))) == expected
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, []), (3, ["misbehaved"])])
+def test_of_two_drains_one_may_be_refused_but_not_both(code, expected):
+    drains = command("drain b", code, ended=14), command("drain c", 3, node="b", ended=15)
+    assert kinds(evidence(AWAY, *drains)) == expected
+
+
+@pytest.mark.parametrize(("drained", "expected"), [(12, []), (15, ["over-budget"])])
+def test_a_standby_is_an_order(drained, expected):
+    shown = [v._replace(standby=frozenset("b" * (v.time >= drained))) for v in views((11, "ab"))]
+    fault = {"victim": "c", "struck": 10.5, "views": shown}
+    entries = death(10.5, "c") + restart(drained + 1, "b") + start(40, "c")
+    assert kinds(evidence(entries, command("drain b", 1), **fault)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "score", "spared", "hosts"),
+    [
+        ("down", "score='-INFINITY'", NODES[1:], {"node-0"}),
+        ("down", "score='-INFINITY'", (), set(NODES)),
+        ("down", "", (), set()),
+        ("pin", "score='-INFINITY'", NODES[1:], set()),
+        ("demote", "score='-INFINITY'", NODES[1:], set()),
+    ],
+    ids=["ban", "all-at-once", "renewal", "pin", "switchover"],
+)
+def test_a_ban_orders_down_the_hosts_that_it_does_not_spare(kind, score, spared, hosts):
+    tests = [("#kind", "container"), *(("#uname", node) for node in spared)] if score else []
+    expressions = "".join(f"<expression attribute='{a}' operation='ne' value='{v}'/>" for a, v in tests)
+    rule = f"<rule {score}><date_expression/>{expressions}</rule>"
+    write = f"<constraints><rsc_location id='pcmk-restart-{kind}-app'>{rule}</rsc_location></constraints>"
+    assert ordered_hosts(f"<configuration>{write}</configuration>") == hosts
+
+
+def test_plays_are_mixed_evenly_and_every_drained_node_is_undrained():
+    draws = [Draw.of(7, number, PLAYS) for number in range(1, 161)]
+    assert Counter(draw.play for draw in draws) == dict.fromkeys(PLAYS, 40)
+    for draw in (draw for draw in draws if draw.play == "drain"):
+        played = script(draw, "node-1")
+        commands = [*played.opening, *played.struck, *[played.rival] * (draw.fault == "rival")]
+        assert {each.words for each in played.closing} == {("undrain", each.words[1]) for each in commands}
+
+
+def test_a_reader_that_goes_away_ends_the_campaign_quietly():
+    code = "from lab.campaign.cli import Campaign; c = Campaign([1], None); c.say('x'); assert not c.waiting"
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        done = subprocess.run(
+            [sys.executable, "-c", code], cwd=CHECKOUT, stdout=pipe, stderr=subprocess.PIPE, timeout=60
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_the_seed_decides_the_rounds_and_a_deck_has_every_shape_with_every_fault():

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from lab.campaign.round import FAULTS, Draw
+from lab.campaign.draws import FAULTS, Draw
 from lab.host import CHECKOUT
 
 SEED = 375  # Five shapes, no fault near the end of its run, and no wait for a ban to expire.
