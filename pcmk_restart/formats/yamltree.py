@@ -145,10 +145,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
 
 def _vet(text: str, name: str) -> None:
     """Before composing, which drops a bare `!`, and in libyaml crashes on deep nesting."""
-    depth = 0
-    for count, event in enumerate(yaml.parse(text, _LOADER)):
+    depth = count = 0
+    for event in yaml.parse(text, _LOADER):
         where = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
-        _check_limits(depth, count // 3, where)  # a value is at most three events
+        count += isinstance(event, yaml.NodeEvent)
+        _check_limits(depth, count, where)
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if getattr(event, "tag", None) not in _TAGS:
             raise fault(where, "YAML tags are not read; quote text that starts with !")
