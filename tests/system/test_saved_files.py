@@ -7,11 +7,11 @@ import stat
 import sys
 
 import pytest
-from tests.test_documents import SAVED
 
 from lab import LabError, scale
 from lab import tools as lab_tools
 from tests.files import RELEASES, Copy, meta, pair, pairs, places, plan, run, status
+from tests.formats.test_documents import SAVED
 
 BROKEN = pair("bookworm-broken")
 ODD = "<a> & \"b\" 'c' $(d) `e` ] \\ é 漢"
