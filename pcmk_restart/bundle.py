@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Optional
 
-from .agents import guards
-from .cib import Cib
-from .decide import obstacles
-from .formats import definition, ids
-from .formats.crm_mon import CONTAINER, Ban, Failure, Listed, Node, Part, Status, base_name
+from . import agents
+from .cib import Cib, Configured
+from .decide import obstacles, replicas
+from .decide.expectation import Expected
+from .formats import ids
+from .formats.crm_mon import Ban, Failure, Listed, Node, Status, base_name
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
-from .model import records
-from .model.snapshot import CHECK, Replica, Resource, Snapshot, history, started_since_probe
+from .model.snapshot import Resource, Snapshot
 
 _MARGIN = 30.0  # seconds on top of the operation timeouts, for probes and the scheduler
 _CONNECTION_TIMEOUT = 60.0  # what Pacemaker gives a bundle's connection to start
+_UNASKED = "How many replicas should run is a guess: only the CIB and crm_simulate can tell."
+_GROUPED = "Output grouped by node leaves out the names of healthy clones and groups. Add --cib."
+
+# Where the scheduler would run everything if all were well. None if it cannot be asked.
+Expect = Callable[[], Optional[Mapping[str, Expected]]]
 
 
-def join(status: Status, cib: Cib | None) -> Snapshot:
-    owners = {p.name: each.id for each in status.resources for parts in each.instances for p in parts}
+def join(status: Status, cib: Cib | None, expect: Expect = lambda: None) -> Snapshot:
+    """`expect` is called only if something is not running or not promoted."""
+    owners = {part.name: each.id for each in status.resources for part in each.parts}
     owners.update({each.group: each.id for each in status.resources if each.group})
     failures: dict[str, list[Failure]] = {}
     for failure in status.failures:
@@ -31,229 +39,140 @@ def join(status: Status, cib: Cib | None) -> Snapshot:
     for ban in status.bans:
         name = base_name(ban.resource)
         bans.setdefault(owners.get(name, name), []).append(ban)
-    eligible = _eligible(status, cib, bans)
+    listed = [
+        _resource(each, status, cib, failures.get(each.id, []), bans.get(each.id, []))
+        for each in status.resources
+    ]
+    is_open = any(map(_is_open, listed))
+    expected = expect() if is_open else {}
+    hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]
     resources = {
-        each.id: _Classifier(each, status, cib, failures.get(each.id, []), bans.get(each.id, [])).resource(
-            eligible[each.id]
-        )
-        for each in status.resources
+        each.id: _as_wanted(each, hosts, (expected or {}).get(each.id) or _guess(each, hosts, status))
+        for each in listed
     }
-    return Snapshot(resources, status.nodes, status.dc, status.quorum, cib, status.guessed)
+    warnings = (_UNASKED,) * (expected is None) + (_GROUPED,) * status.guessed
+    return Snapshot(resources, status.nodes, status.dc, status.quorum, cib, warnings)
 
 
-def _eligible(status: Status, cib: Cib | None, bans: dict[str, list[Ban]]) -> dict[str, list[Node]]:
-    """For each resource, the nodes that the operator's constraints leave open, whatever their state."""
-    banned: dict[str, set[str]] = {}
-    for name, own in bans.items():
-        for ban in own:
-            if not ban.promoted_only and not ban.id.startswith(ids.PREFIX):
-                banned.setdefault(ban.node, set()).add(name)
-    # A resource with no instance left to place will not come to another node, nor will what must be with it.
-    placed = {
-        each.id: {node for parts in each.instances for part in parts for node in part.nodes}
-        for each in status.resources
-        if cib and each.id in cib.constraints.bound and all(parts[0].nodes for parts in each.instances)
-    }
-    eligible: dict[str, list[Node]] = {each.id: [] for each in status.resources}
-    for node in status.nodes.values():
-        if CONTAINER.fullmatch(node.container or ""):
-            continue
-        closed = banned.get(node.name, set())
-        if cib:
-            limits = cib.constraints
-            closed |= {name for name, where in limits.invited.items() if node.name not in where}
-            closed |= limits.bound_to(closed | {name for name in placed if node.name not in placed[name]})
-        for name in eligible.keys() - closed:
-            eligible[name].append(node)
-    return eligible
+def _resource(
+    listed: Listed, status: Status, cib: Cib | None, failures: list[Failure], bans: list[Ban]
+) -> Resource:
+    """With a replica for every instance that crm_mon lists."""
+    top = cib.resources.get(listed.id) if cib else None
+    found = obstacles.find(listed, status, cib, failures)
+    instances = tuple(replicas.of(listed, status, failures, {o.member for o in found if o.reason == "disabled"}))
+    services = listed.services
+    known = (part.agent for part in services if agents.of(part.agent) is not agents.ORDINARY)
+    resource = Resource(
+        id=listed.id,
+        kind="ocf-bundle" if listed.tag == "bundle" and services else listed.tag,
+        mode=_mode(listed, top),
+        replicas=instances,
+        agent=next(known, services[0].agent if services else ""),
+        members=tuple(dict.fromkeys(part.name for part in services)),
+        single=len(listed.instances) == 1,
+        timeout=_timeout(top),
+        monitor_interval=max(each.monitor_interval for each in top.walk()) if top else 0,
+        obstacles=found,
+        failures=tuple(failures),
+        bans=tuple(ban for ban in bans if not ids.is_ours(ban.id)),
+        edited=any(ids.is_ours(ban.id) and not ban.id.startswith(ids.of(ids.PIN)) for ban in bans)
+        or any(each.edits for each in (top.walk() if top else ())),
+        parts=listed.parts,
+        group=listed.group,
+    )
+    resource = replace(resource, promoted_max=_promoted_max(resource, listed, top))
+    if not cib or not top:
+        return resource
+    recorded = tuple(replicas.with_records(resource, replica, cib) for replica in instances)
+    checks = (failure for replica in recorded for failure in replica.failures)
+    return replace(resource, replicas=recorded, failures=tuple(dict.fromkeys((*failures, *checks))))
 
 
-def _with_sites(replicas: list[Replica]) -> list[Replica]:
-    """Pacemaker tries a failing replica on every free host. Count each of those hosts for one replica."""
-    taken = {replica.host for replica in replicas}
-    result = []
-    for replica in replicas:
-        tried = (f.node for f in replica.failures if not replica.host and f.node != replica.guest)
-        site = next((node for node in tried if node not in taken), None)
-        taken.add(site)
-        result.append(replace(replica, failed_on=site))
-    return result
+def _is_open(resource: Resource) -> bool:
+    """Whether it takes the scheduler to tell a replica that is missing from one that is not wanted."""
+    promoted = sum(replica.role == PROMOTED for replica in resource.replicas)
+    return promoted < min(resource.promoted_max or 0, len(resource.replicas)) or not (
+        resource.single or all(replica.host for replica in resource.replicas)
+    )
 
 
-class _Classifier:
-    def __init__(
-        self,
-        listed: Listed,
-        status: Status,
-        cib: Cib | None,
-        failures: list[Failure],
-        bans: list[Ban],
-    ) -> None:
-        self.listed, self.status, self.cib = listed, status, cib
-        self.failures, self.bans = failures, bans
-        self.id = listed.id
-        self.top = cib.resources.get(listed.id) if cib else None
-        self.parts = tuple(part for instance in listed.instances for part in instance)
-        self.services = [part for part in self.parts if not self._is_plumbing(part)]
-        self.guests = {
-            f"{match[1]}-{match[3]}": part.nodes[0]
-            for part in self.parts
-            if listed.tag == "bundle" and part.nodes and (match := CONTAINER.fullmatch(part.id))
-        }
-        self.obstacles = obstacles.find(listed, status, cib, failures, self.guests)
+def _guess(resource: Resource, hosts: Sequence[Node], status: Status) -> Expected:
+    """From crm_mon's bans alone. A bundle is taken to want all that it states."""
+    banned = {ban.node for ban in resource.bans if not ban.promoted_only}
+    opt_in = status.options.get("symmetric-cluster") == "false"
+    troubled = {failure.node for failure in resource.failures}
+    names = [replica.host for replica in resource.replicas if replica.host]
+    for node in hosts:
+        is_likely = not node.available or node.name in troubled or not (node.remote or opt_in)
+        if is_likely and node.name not in {*names, *banned}:
+            names.append(node.name)
+    return Expected((*names, *[""] * len(resource.replicas) * resource.is_bundle), None)
 
-    def resource(self, eligible: list[Node]) -> Resource:
-        listed = self.listed
-        # After clone-max has been lowered, the instances beyond it linger as stopped orphans.
-        wanted = [parts for parts in listed.instances if any(p.nodes or not p.orphaned for p in parts)]
-        replicas = [self._replica(parts) for parts in wanted or listed.instances]
-        if listed.tag == "clone":
-            replicas = self._without_spares(replicas, eligible)
-        promoted_max = self._promoted_max(replicas)
-        if (promoted_max or 0) >= len(replicas):
-            replicas = [replace(r, ready=False) if r.role == UNPROMOTED else r for r in replicas]
-        replicas = [self._with_records(replica) for replica in _with_sites(replicas)]
-        occupied = {replica.host for replica in replicas}
-        return Resource(
-            id=self.id,
-            kind="ocf-bundle" if listed.tag == "bundle" and self.services else listed.tag,
-            mode=self._mode(),
-            replicas=tuple(replicas),
-            agent=next((p.agent for p in self.services if guards.known(p.agent)), self._first_agent()),
-            members=tuple(dict.fromkeys(part.name for part in self.services)),
-            promoted_max=promoted_max,
-            timeout=self._timeout(bool(promoted_max)),
-            obstacles=self.obstacles,
-            failures=tuple(dict.fromkeys((*self.failures, *(f for r in replicas for f in r.failures)))),
-            bans=tuple(ban for ban in self.bans if not ban.id.startswith(ids.PREFIX)),
-            absent=tuple(node for node in eligible if not node.available and node.name not in occupied),
-            edited=any(ban.id.startswith(ids.PREFIX) for ban in self.bans)
-            or any(each.edits for each in (self.top.walk() if self.top else ())),
-            parts=self.parts,
-            group=listed.group,
-        )
 
-    def _first_agent(self) -> str:
-        return self.services[0].agent if self.services else ""
-
-    def _is_plumbing(self, part: Part) -> bool:
-        """A container, connection or address that Pacemaker made for a bundle."""
-        if self.listed.tag != "bundle" or not part.id.startswith(f"{self.id}-"):
-            return False
-        rest = part.id[len(self.id) + 1 :]
-        return rest.isdigit() or rest.startswith("ip-") or bool(CONTAINER.fullmatch(part.id))
-
-    def _replica(self, parts: Sequence[Part]) -> Replica:
-        off = {each.member for each in self.obstacles if each.reason == "disabled"}
-        parts = parts[: next((n for n, part in enumerate(parts) if n and part.name in off), len(parts))]
-        match = next(filter(None, (CONTAINER.fullmatch(p.id) for p in parts if self._is_plumbing(p))), None)
-        container = next((part for part in parts if match and part.id == match[0]), None)
-        guest = f"{match[1]}-{match[3]}" if match and self.services else None
-        anchor = container or next((part for part in parts if part.nodes), parts[0])
-        host = anchor.nodes[0] if anchor.nodes else None
-        service = (
-            next((part for part in parts if not self._is_plumbing(part)), anchor) if container else anchor
-        )
-        busy = next((part for part in (service, *parts) if part.busy), None)
-        node = self.status.nodes.get(host or "")
-        ready = (node is None or node.state not in ("offline", "unclean")) and all(
-            part.role in (STARTED, PROMOTED, UNPROMOTED) and len(part.nodes) == 1 and not part.failed
-            for part in parts
-        )
-        failures = () if ready else tuple(f for f in self.failures if self._explains(f, parts, host, guest))
-        return Replica(
-            host=host,
-            role=(busy or service).role,
-            ready=ready,
-            units=(container.id,) if container else tuple(part.id for part in parts),
-            busy=busy is not None,
-            failed=any(part.failed for part in parts) or (not busy and any(each.fatal for each in failures)),
-            failures=failures,
-            container=container.id if container else None,
-            guest=guest,
-        )
-
-    def _explains(self, failure: Failure, parts: Sequence[Part], host: str | None, guest: str | None) -> bool:
-        part = next((part for part in parts if failure.concerns(part)), None)
-        if part is None or (part.nodes and not part.failed):
-            return False
-        if guest and not self._is_plumbing(part):
-            return failure.node == guest
-        if host and part.id != guest:
-            return failure.node == host
-        node = self.status.nodes.get(failure.node)
-        return node is None or node.available
-
-    def _without_spares(self, replicas: list[Replica], eligible: list[Node]) -> list[Replica]:
-        """A clone lists an instance for every node. Only those that have a node to run on can be down."""
-        running = [replica for replica in replicas if replica.host]
-        stopped = [replica for replica in replicas if not replica.host]
-        occupied = {replica.host for replica in running}
-        banned_by_us = {ban.node for ban in self.bans if ban.id.startswith(ids.PREFIX)}
-        vacancies = []
-        for node in eligible:
-            failures = tuple(f for f in self.failures if f.node == node.name and node.available)
-            explained = failures or node.name in banned_by_us or not node.available
-            if node.name not in occupied and (explained or self._should_run_on(node)):
-                vacancies.append(failures)
-        vacancies.sort(key=lambda failures: not failures)
+def _as_wanted(resource: Resource, hosts: Sequence[Node], expected: Expected) -> Resource:
+    """crm_mon lists instances that have no node to run on. Those are not down."""
+    running = [replica for replica in resource.replicas if replica.host]
+    stopped = [replica for replica in resource.replicas if not replica.host]
+    vacant = list((Counter(expected.hosts) - Counter(replica.host or "" for replica in running)).elements())
+    missing = max(0, len(expected.hosts) - len(running))
+    if resource.kind == "clone":  # any instance may fill any vacancy
+        available = {node.name for node in hosts if node.available}
+        causes = [
+            tuple(f for f in resource.failures if f.node == host and host in available) for host in vacant
+        ]
         down = [
             replace(spare, failures=own, failed=any(each.fatal for each in own))
-            for spare, own in zip(stopped, vacancies)
+            for spare, own in zip(stopped[:missing], sorted(causes, key=lambda own: not own))
         ]
-        return running + down or [replace(stopped[0], failures=(), failed=False)]
+        wanted = running + down or [replace(stopped[0], failures=(), failed=False)]
+    else:
+        spares = sorted(stopped, key=lambda replica: not replica.failures)[missing:] if running else []
+        wanted = [replica for replica in resource.replicas if not any(replica is each for each in spares)]
+    most = resource.promoted_max or 0
+    promotions = min(most, len(wanted if expected.promoted is None else expected.promoted))
+    for number, replica in enumerate(wanted):
+        is_due = most >= len(wanted) and (expected.promoted is None or replica.host in expected.promoted)
+        if replica.lag or (is_due and replica.role == UNPROMOTED):
+            wanted[number] = replace(replica, ready=False)
+    single = resource.single or len(wanted) == 1
+    return replace(
+        resource,
+        replicas=tuple(replicas.with_sites(wanted)),
+        single=single,
+        promotions=promotions,
+        absent=tuple(
+            node
+            for node in hosts
+            if not node.available and node.name not in resource.hosts and (single or node.name in vacant)
+        ),
+    )
 
-    def _should_run_on(self, node: Node) -> bool:
-        """Whether only a fault could keep the clone off this healthy node."""
-        if node.remote and self._first_agent().startswith("stonith:"):
-            return False
-        if not self.cib:
-            return not node.remote and self.status.options.get("symmetric-cluster") != "false"
-        by_capacity = self.cib.properties.get("placement-strategy", "default") != "default"
-        return not by_capacity and self.id not in self.cib.constraints.confined
 
-    def _promoted_max(self, replicas: list[Replica]) -> int | None:
-        if any(part.target_role == UNPROMOTED for part in self.services):
-            return 0
-        if self.top:
-            return self.top.promoted_max
-        if self._mode() != "promotable":
-            return 0
-        if guards.promotes_all(self._first_agent()):
-            return len(replicas)
-        return 1 if sum(replica.role == PROMOTED for replica in replicas) == 1 else None
+def _promoted_max(resource: Resource, listed: Listed, top: Configured | None) -> int | None:
+    if any(part.target_role == UNPROMOTED for part in listed.services) or resource.mode != "promotable":
+        return 0
+    if top:
+        return top.promoted_max
+    if agents.of(resource.agent).promotes_all:
+        return len(resource.replicas)
+    return 1 if sum(replica.role == PROMOTED for replica in resource.replicas) == 1 else None
 
-    def _mode(self) -> str | None:
-        roles = {part.role for part in self.services}
-        if self.listed.promotable or (self.top and self.top.promoted_max and self.services):
-            return "promotable"
-        if self.listed.tag == "bundle" and self.services and not self.top and STARTED not in roles:
-            return "promotable" if roles - {STOPPED, "Starting", "Stopping"} else None
-        return "active-passive" if len(self.listed.instances) == 1 else "active-active"
 
-    def _timeout(self, promotable: bool) -> float:
-        if not self.top:
-            return Resource.timeout
-        operations = ("demote", "stop", "start", "promote") if promotable else ("stop", "start")
-        seconds = sum(e.timeouts[op] for e in self.top.walk() if e.tag == "primitive" for op in operations)
-        if self.listed.tag == "bundle":
-            seconds += self.top.timeouts["stop"] + self.top.timeouts["start"]
-            seconds += _CONNECTION_TIMEOUT if self.services else 0
-        return seconds + _MARGIN
+def _mode(listed: Listed, top: Configured | None) -> str | None:
+    roles = {part.role for part in listed.services}
+    if listed.promotable or (top and top.promoted_max and roles):
+        return "promotable"
+    if listed.tag == "bundle" and roles and not top and STARTED not in roles:
+        return "promotable" if roles - {STOPPED, "Starting", "Stopping"} else None
+    return "active-passive" if len(listed.instances) == 1 else "active-active"
 
-    def _with_records(self, replica: Replica) -> Replica:
-        """Add what only we know about it."""
-        if not self.cib or not self.top or not replica.host:
-            return replica
-        stored = self.cib.properties
-        last = history(self.cib, replica.units[0]).get(replica.host)
-        note = records.load(records.Note, stored.get(records.note_id(self.id, replica.host)))
-        if last and note.rejected and note.rejected == last.key:
-            cause = "Pacemaker shows it as running, but it did not pass our checks after its last start"
-            failure = Failure(self.id, replica.host, CHECK, cause, note.rejected, fatal=True)
-            replica = replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
-        running = records.load(records.Rollover, stored.get(records.rollover_id(self.id))).running
-        if replica.host in running and not started_since_probe(self.cib, replica):
-            current = definition.digest(definition.of(self.cib.element(self.id)))
-            replica = replace(replica, outdated=running[replica.host] != current)
-        return replica
+
+def _timeout(top: Configured | None) -> float:
+    if not top:
+        return Resource.timeout
+    operations = ("demote", "stop", "start", "promote") if top.promoted_max else ("stop", "start")
+    seconds = sum(each.timeouts[op] for each in top.walk() if each.tag == "primitive" for op in operations)
+    if top.tag == "bundle":
+        seconds += top.timeouts["stop"] + top.timeouts["start"] + _CONNECTION_TIMEOUT * bool(top.children)
+    return seconds + _MARGIN

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .errors import InputError
 
 STRATEGIES = ("rolling", "all-at-once")
 PRIMARY_POLICIES = ("switchover", "in-place", "skip")
+# The options that hold a command, and their flags.
+COMMANDS = {
+    "health": "--health-cmd",
+    "check": "--check-cmd",
+    "before_each": "--before-each",
+    "after_each": "--after-each",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,9 @@ class Options:
     timeout: float | None = None
     allow_collateral: bool = False
     force: bool = False
+    check: tuple[str, ...] = ()
+    before_each: tuple[str, ...] = ()
+    after_each: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for is_wrong, problem in (
@@ -30,7 +41,32 @@ class Options:
             (self.max_unavailable < 1, "max_unavailable must be 1 or more"),
             (self.timeout is not None and not self.timeout > 0, "timeout must be above 0"),
             (self.min_healthy is not None and not self.min_healthy >= 0, "min_healthy must be 0 or more"),
-            (isinstance(self.health, str), "health must be a tuple: a command and its arguments"),
         ):
             if is_wrong:
                 raise InputError("bad-usage", f"The option {problem}.")
+        for name in COMMANDS:
+            object.__setattr__(self, name, command(name, getattr(self, name)))
+
+
+@dataclass(frozen=True)
+class Reload:
+    """How a service is made to read its files again: by a signal to its container, or by a command."""
+
+    signal: str | None = None
+    command: tuple[str, ...] = ()
+
+
+def signal_name(text: str) -> str | None:
+    """Without SIG. None if no signal has that name or number."""
+    import signal
+
+    word = text.strip().upper()
+    known = {str(int(each)): each.name for each in signal.Signals}
+    name = known.get(word, word).removeprefix("SIG")
+    return name if f"SIG{name}" in signal.Signals.__members__ else None
+
+
+def command(name: str, words: Sequence[str] | None) -> tuple[str, ...]:
+    if isinstance(words, str) or not all(isinstance(word, str) and "\0" not in word for word in words or ()):
+        raise InputError("bad-usage", f"The option {name} must be a list: a command and its arguments.")
+    return tuple(words or ())

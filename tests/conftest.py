@@ -11,6 +11,7 @@ import pytest
 
 from lab import LabError, host
 from lab import tools as lab_tools
+from tests.file_cluster import FileCluster
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -44,6 +45,12 @@ def tools_path():
 @pytest.fixture
 def tools(tools_path, monkeypatch):
     monkeypatch.setenv("PATH", tools_path)
+
+
+@pytest.fixture
+def filed(tools, tmp_path):
+    """A cluster in a file, with three nodes and no resources."""
+    return FileCluster(tmp_path)
 
 
 @pytest.fixture(scope="session")

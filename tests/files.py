@@ -25,6 +25,19 @@ class Ran(NamedTuple):
     def json(self):
         return json.loads(self.out)
 
+    @property
+    def result(self):
+        (only,) = self.json["results"]
+        return only
+
+    @property
+    def verdict(self):
+        return self.code, self.result["reason"]
+
+    @property
+    def nodes(self):
+        return [step["node"] for step in self.result["steps"]]
+
 
 def run(*arguments):
     out, err = io.StringIO(), io.StringIO()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .. import __version__
-from ..errors import Error, InputError, Interrupted
-from ..formats import values
-from ..options import PRIMARY_POLICIES, STRATEGIES, Options
+from ..errors import Error, InputError, Interrupted, Refusal
+from ..options import COMMANDS
 from ..results import SCHEMA, Report, failure
-from . import output, tripleo
+from ..system.machine import Machine
+from . import flags, output, tripleo
 
 if TYPE_CHECKING:
     from ..api import Cluster
@@ -25,55 +24,7 @@ class _Globals:
     cib: str | None
     crm_mon: str | None
     verbosity: int
-
-
-class _Duration(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    name = "duration"
-
-    def __init__(self, *, zero: bool) -> None:
-        self.zero = zero
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        seconds = values.duration(str(value))
-        if seconds is None or not (seconds or self.zero):
-            self.fail(
-                f"{value!r} is not a duration{'' if self.zero else ' above zero'}, such as 90, 90s or 5min."
-            )
-        return seconds
-
-
-def _complete_resource(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from ..api import Cluster
-
-    given = context.find_root().params
-    try:
-        listed = Cluster(given.get("cib"), given.get("crm_mon")).status()["resources"]
-    except Error:
-        return []
-    return [each["id"] for each in listed if each["id"].startswith(typed)]
-
-
-def _resources(*, required: bool) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    metavar = "RESOURCE..." if required else "[RESOURCE]..."
-    return click.argument(
-        "resources", nargs=-1, required=required, metavar=metavar, shell_complete=_complete_resource
-    )
-
-
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, also on failure.")
-_local = click.option("--local", is_flag=True, help="Only the replica on this node.")
-_dry_run = click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
-_parallel = click.option(
-    "--parallel", is_flag=True, help="Roll resources side by side where no constraint links them."
-)
-_health = click.option(
-    "--health-cmd", metavar="CMD", help="A shell command that must succeed for a replica to count as back."
-)
-_timeout = click.option(
-    "--timeout",
-    type=_Duration(zero=False),
-    help="Bounds each step and each wait. Default: from the resource's timeouts.",
-)
+    machine: Machine
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -95,63 +46,38 @@ _timeout = click.option(
 @click.pass_context
 def cli(context: click.Context, cib: str | None, crm_mon: str | None, verbose: bool, quiet: bool) -> None:
     """Restart Pacemaker resources one replica at a time, without an outage."""
-    context.obj = _Globals(cib, crm_mon, verbose - quiet)
+    context.obj = _Globals(cib, crm_mon, verbose - quiet, context.obj)
 
 
 @cli.command()
-@_resources(required=False)
-@_json
+@flags.resources(required=False)
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit with 3 and one line unless all is ready, with nothing cut short, held or outdated.",
+)
+@flags.as_json
 @click.pass_obj
-def status(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
+def status(given: _Globals, resources: tuple[str, ...], check: bool, as_json: bool) -> int:
     """Show resources, their replicas, and what stands in the way of a restart."""
-    try:
-        with output.Progress(given.verbosity) as progress:
-            document = _cluster(given, progress).status(*resources)
-    except Error as error:
-        if as_json:
-            problem = {"reason": error.reason, "message": error.message}
-            click.echo(json.dumps({"schema": SCHEMA, "resources": [], "error": problem}, indent=2))
-        output.error(error.message)
-        return error.exit_code
-    click.echo(
-        json.dumps(document, indent=2) if as_json else output.table(document), color=output.in_colour(1)
-    )
-    return 0
+
+    def show(document: dict[str, Any]) -> tuple[str, int]:
+        from ..workflows.status import complaint
+
+        if not check:
+            return output.table(document), 0
+        document["complaint"] = line = complaint(document)
+        return (f"not ready: {output.plain(line)}", Refusal.exit_code) if line else ("ready: all is well", 0)
+
+    return _document(given, "resources", as_json, lambda cluster: cluster.status(*resources), show)
 
 
 @cli.command()
-@_resources(required=True)
+@flags.resources(required=False)
+@click.option("--all", is_flag=True, help="Every enabled resource but fencing devices, leaders first.")
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only the replica on NAME. Repeatable.")
-@_local
-@click.option(
-    "--strategy",
-    type=click.Choice(STRATEGIES, case_sensitive=False),
-    default="rolling",
-    show_default=True,
-    help="all-at-once stops every replica before it starts any.",
-)
-@click.option(
-    "--primary",
-    type=click.Choice(PRIMARY_POLICIES, case_sensitive=False),
-    default="switchover",
-    show_default=True,
-    help="What to do with a promoted replica that has unpromoted peers.",
-)
-@click.option(
-    "--max-unavailable",
-    type=click.IntRange(min=1),
-    default=1,
-    show_default=True,
-    metavar="N",
-    help="How many replicas may be down at once, counting those that already are.",
-)
-@_health
-@click.option(
-    "--min-healthy",
-    type=_Duration(zero=True),
-    help="How long a replica must stay well. Default: 5s for a plain container on this node, else 0.",
-)
-@_timeout
+@flags.local
+@click.option("--outdated", is_flag=True, help="Only replicas on an old definition, or here on an old image.")
 @click.option(
     "--if-changed",
     multiple=True,
@@ -159,60 +85,129 @@ def status(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
     help="Restart only this node's replica, and only if this file or folder changed. Repeatable.",
 )
 @click.option("--config-hash", metavar="VALUE", help="The same, given a ready-made digest.")
-@click.option(
-    "--allow-collateral",
-    is_flag=True,
-    help="Accept that a dependent clone restarts on several nodes at once.",
-)
-@click.option("--force", is_flag=True, help="Override the guards of particular agents.")
-@_parallel
-@_dry_run
-@_json
+@flags.rolling
+@flags.force
+@flags.parallel
+@flags.changing
 @click.pass_obj
-def restart(
-    given: _Globals,
-    /,
-    resources: tuple[str, ...],
-    nodes: tuple[str, ...],
-    local: bool,
-    health_cmd: str | None,
-    if_changed: tuple[str, ...],
-    config_hash: str | None,
-    parallel: bool,
-    dry_run: bool,
-    as_json: bool,
-    **options: Any,
-) -> int:
+def restart(given: _Globals, /, resources: tuple[str, ...], as_json: bool, **rest: Any) -> int:
     """Restart one replica at a time, and prove each before the next."""
     return _report(
-        given,
-        resources,
-        as_json,
-        lambda cluster: cluster.restart(
-            *resources,
-            nodes=nodes,
-            local=local,
-            options=Options(health=_shell(health_cmd), **options),
-            if_changed=if_changed,
-            config_hash=config_hash,
-            parallel=parallel,
-            dry_run=dry_run,
-        ),
+        given, resources, as_json, lambda cluster: cluster.restart(*resources, **flags.keywords(rest))
     )
 
 
 @cli.command()
-@click.argument("resource", shell_complete=_complete_resource)
+@flags.resource
+@click.option("--signal", metavar="NAME", help="Send this signal to the container of a plain bundle.")
+@click.option("--cmd", metavar="CMD", help="Or run this shell command.")
+@click.option(
+    "--if-changed",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="Only if this file or folder changed. Repeatable.",
+)
+@flags.check
+@flags.health
+@flags.min_healthy
+@flags.changing
+@click.pass_obj
+def reload(given: _Globals, /, resource: str, cmd: str | None, as_json: bool, **rest: Any) -> int:
+    """Have this node's replica read its files again, without a restart."""
+    return _report(
+        given,
+        [resource],
+        as_json,
+        lambda cluster: cluster.reload(resource, command=flags.shell("--cmd", cmd), **flags.keywords(rest)),
+    )
+
+
+@cli.command()
+@flags.resource
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--image", metavar="IMAGE", help="A bundle's new image.")
+@click.option(
+    "--container-options", metavar="TEXT", help="A bundle's extra arguments for its container engine."
+)
+@click.option(
+    "--mount",
+    "mounts",
+    multiple=True,
+    metavar="SOURCE:TARGET[:OPTIONS]",
+    help="Add or change a mount. Repeatable.",
+)
+@click.option("--unmount", "unmounts", multiple=True, metavar="TARGET", help="Remove a mount. Repeatable.")
+@click.option(
+    "--rollback", is_flag=True, help="Go back to the definition before the last update that succeeded."
+)
+@flags.rolling
+@click.option(
+    "--force", is_flag=True, help="Try a definition that has failed before, and override the agents' guards."
+)
+@flags.changing
+@click.pass_obj
+def update(given: _Globals, /, resource: str, pairs: tuple[str, ...], as_json: bool, **rest: Any) -> int:
+    """Change a definition, and roll it from this node. NAME= removes a parameter."""
+
+    def work(cluster: Cluster) -> Report:
+        parameters = {name: value for name, sign, value in (each.partition("=") for each in pairs) if sign}
+        if len(parameters) < len(pairs):  # the argument is not quoted back, since it may be a password
+            raise InputError(
+                "bad-usage", "Give each parameter once, as NAME=VALUE, or as NAME= to remove it."
+            )
+        return cluster.update(resource, parameters, **flags.keywords(rest))
+
+    return _report(given, [resource], as_json, work)
+
+
+@cli.command()
+@flags.resource
+@click.option("--to", metavar="NODE", help="The new primary's node. Default: Pacemaker's choice.")
+@flags.health
+@flags.allow_collateral
+@flags.force
+@flags.changing
+@click.pass_obj
+def switchover(given: _Globals, /, resource: str, as_json: bool, **rest: Any) -> int:
+    """Move the primary to another replica."""
+    return _report(
+        given, [resource], as_json, lambda cluster: cluster.switchover(resource, **flags.keywords(rest))
+    )
+
+
+@cli.command()
+@click.argument("node")
+@flags.max_unavailable
+@flags.allow_collateral
+@click.option("--force", is_flag=True, help="Override the agents' guards, and the count of votes.")
+@flags.changing
+@click.pass_obj
+def drain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
+    """Empty a node safely, and leave it in standby."""
+    return _report(given, [node], as_json, lambda cluster: cluster.drain(node, **flags.keywords(rest)))
+
+
+@cli.command()
+@click.argument("node")
+@flags.changing
+@click.pass_obj
+def undrain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
+    """End a node's standby, and wait until all serves on it again."""
+    return _report(given, [node], as_json, lambda cluster: cluster.undrain(node, **flags.keywords(rest)))
+
+
+@cli.command()
+@flags.resource
 @click.option("--node", metavar="NAME", help="Only the replica on NAME.")
-@_local
+@flags.local
 @click.option(
     "--role",
     metavar="ROLE",
     help="Until those replicas have at least this role: Started, Unpromoted or Promoted.",
 )
 @click.option("--anywhere", metavar="ROLE", help="And until some replica has this role.")
-@_timeout
-@_json
+@flags.timeout
+@flags.as_json
 @click.pass_obj
 def wait(given: _Globals, /, resource: str, as_json: bool, **options: Any) -> int:
     """Wait until a resource is ready, and give up early if it cannot be."""
@@ -230,9 +225,10 @@ def wait(given: _Globals, /, resource: str, as_json: bool, **options: Any) -> in
 @click.option(
     "--force", is_flag=True, help="Try a definition that has failed before, and override the agents' guards."
 )
-@_parallel
-@_dry_run
-@_json
+@flags.parallel
+@flags.comment
+@flags.dry_run
+@flags.as_json
 @click.pass_obj
 def apply(given: _Globals, /, manifest: str, as_json: bool, **options: Any) -> int:
     """Run init commands, then restart on this node what has changed."""
@@ -240,20 +236,43 @@ def apply(given: _Globals, /, manifest: str, as_json: bool, **options: Any) -> i
 
 
 @cli.command()
-@_resources(required=False)
-@_health
-@_json
+@flags.resources(required=False)
+@flags.before_each
+@flags.after_each
+@flags.health
+@flags.comment
+@flags.as_json
 @click.pass_obj
-def recover(given: _Globals, resources: tuple[str, ...], health_cmd: str | None, as_json: bool) -> int:
+def recover(
+    given: _Globals, /, resources: tuple[str, ...], comment: str | None, as_json: bool, **lines: str | None
+) -> int:
     """Finish or undo what a killed run left."""
-    return _report(
-        given, resources, as_json, lambda cluster: cluster.recover(*resources, health=_shell(health_cmd))
+
+    def work(cluster: Cluster) -> Report:
+        commands = {name: flags.shell(COMMANDS[name], line) for name, line in lines.items()}
+        return cluster.recover(*resources, comment=comment, **commands)
+
+    return _report(given, resources, as_json, work)
+
+
+@cli.command()
+@flags.resources(required=False)
+@flags.as_json
+@click.pass_obj
+def history(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
+    """Show the last runs: when, from where, why, and how they ended."""
+    return _document(
+        given,
+        "runs",
+        as_json,
+        lambda cluster: cluster.history(*resources),
+        lambda found: (output.history(found), 0),
     )
 
 
 @cli.command()
-@_resources(required=True)
-@_json
+@flags.resources(required=True)
+@flags.as_json
 @click.pass_obj
 def cancel(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
     """From any node, have a run stop after its current step."""
@@ -263,28 +282,47 @@ def cancel(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
 cli.add_command(tripleo.group)
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], machine: Machine | None = None) -> int:
     try:
-        return int(cli.main(list(arguments), "pcmk-restart", standalone_mode=False) or 0)
+        return int(
+            cli.main(list(arguments), "pcmk-restart", standalone_mode=False, obj=machine or Machine()) or 0
+        )
     except click.ClickException as error:
         error.show()
         if "--json" in arguments:
-            click.echo(
-                json.dumps(failure([""], InputError("bad-usage", error.format_message())).to_json(), indent=2)
-            )
+            output.document(failure([""], InputError("bad-usage", error.format_message())).to_json())
         return InputError.exit_code
-
-
-def _shell(command: str | None) -> tuple[str, ...]:
-    if command is not None and not command.strip():
-        raise InputError("bad-usage", "--health-cmd is empty. Is the variable behind it set?")
-    return () if command is None else ("/bin/sh", "-c", command)
+    except OSError as error:  # from click, which prints the help and the version itself
+        output.error(f"Cannot write to standard output ({error.strerror}).")
+        return Error.exit_code
 
 
 def _cluster(given: _Globals, progress: output.Progress) -> Cluster:
     from ..api import Cluster
 
-    return Cluster(given.cib, given.crm_mon, on_event=progress.show)
+    return Cluster(given.cib, given.crm_mon, on_event=progress.show, _machine=given.machine)
+
+
+def _document(
+    given: _Globals,
+    listing: str,
+    as_json: bool,
+    read: Callable[[Cluster], dict[str, Any]],
+    show: Callable[[dict[str, Any]], tuple[str, int]],
+) -> int:
+    try:
+        with output.Progress(given.verbosity) as progress:
+            document = read(_cluster(given, progress))
+    except Error as error:
+        if as_json:
+            output.document(
+                {"schema": SCHEMA, listing: [], "error": {"reason": error.reason, "message": error.message}}
+            )
+        output.error(error.message)
+        return error.exit_code
+    text, code = show(document)
+    is_shown = output.document(document) if as_json else output.echo(text)
+    return code or (0 if is_shown else Error.exit_code)
 
 
 def _report(given: _Globals, asked: Sequence[str], as_json: bool, work: Callable[[Cluster], Report]) -> int:
@@ -296,5 +334,5 @@ def _report(given: _Globals, asked: Sequence[str], as_json: bool, work: Callable
         output.error(error.message)
         report = failure(asked or [""], error)
     if as_json:
-        click.echo(json.dumps(report.to_json(), indent=2))
+        output.document(report.to_json())
     return report.exit_code

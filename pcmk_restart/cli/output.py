@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -18,10 +20,12 @@ _COLOURS = {
     **dict.fromkeys(("failed", "blocked", "refused", "timeout", "error"), "red"),
 }
 _MECHANISMS = {
-    "token": "in place, by token",
-    "ban": "by a self-expiring ban",
-    "stop": "by a self-expiring stop",
-    "cleanup": "by clearing its failure",
+    "ban": "restart in place, by a self-expiring ban",
+    "cleanup": "restart by clearing its failure",
+    "switchover": "move the primary away",
+    "reload": "reload",
+    "standby": "move primaries and traffic away, then stand by",
+    "resume": "end the standby",
 }
 
 
@@ -95,17 +99,15 @@ def table(document: dict[str, Any]) -> str:
         ready = f"{sum(replica['ready'] is not False for replica in replicas)}/{len(replicas)}"
         rows.append((each["id"], each["kind"], each["mode"] or "?", each["state"], ready, where))
         remarks += _remarks(each)
-    rows = [tuple(map(plain, row)) for row in rows]  # type: ignore[misc]
-    widths = [max(len(row[column]) for row in rows) for column in range(5)]
-    lines = []
-    for row in rows:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths)]
-        cells[3] = cells[3] if row is rows[0] else _coloured(row[3], cells[3])
-        lines.append("  ".join((*cells, row[5])))
+    head, *body = _aligned(rows)
+    lines = [
+        "  ".join(head),
+        *("  ".join((*row[:3], _coloured(row[3].strip(), row[3]), *row[4:])) for row in body),
+    ]
     nodes = [
         f"{node['name']} is {'in maintenance' if node['maintenance'] else _condition(node['state'])}."
         for node in cluster["nodes"]
-        if node["state"] != "online" or node["maintenance"]
+        if node["state"] not in ("online", "unknown") or node["maintenance"]
     ]
     below = list(map(plain, dict.fromkeys((*cluster["warnings"], *nodes, *remarks))))
     return "\n".join(lines + [""] * bool(below) + below)
@@ -115,16 +117,61 @@ def results(report: Report, *, to_stdout: bool) -> None:
     """What went wrong always goes to standard error."""
     for result in report.results:
         if to_stdout and result.outcome == "planned":
-            click.echo("\n".join(_plan(result)), color=in_colour(1))
+            echo("\n".join(_plan(result)))
         elif to_stdout or not result.ok:
             line = f"{_coloured(result.outcome, result.outcome)}: {plain(_titled(result))}"
-            click.echo(line, err=not result.ok, color=in_colour(1 if result.ok else 2))
+            echo(line, err=not result.ok)
     if to_stdout and not report.results:
-        click.echo("Nothing to do.")
+        echo("Nothing to do.")
 
 
 def error(message: str) -> None:
-    click.echo(f"{_coloured('error', 'error')}: {plain(message)}", err=True, color=in_colour(2))
+    echo(f"{_coloured('error', 'error')}: {plain(message)}", err=True)
+
+
+def document(content: dict[str, Any]) -> bool:
+    return echo(json.dumps(content, indent=2))
+
+
+def echo(text: str, *, err: bool = False) -> bool:
+    """False if the text is lost. A reader that has gone wanted no more, so that is no loss."""
+    try:
+        click.echo(text, err=err, color=in_colour(2 if err else 1))
+    except OSError as problem:
+        # Python would try to write the rest again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
+        if not err and not isinstance(problem, BrokenPipeError):
+            error(f"Cannot write to standard output ({problem.strerror}).")
+            return False
+    return True
+
+
+def history(content: dict[str, Any]) -> str:
+    rows = [("WHEN", "RESOURCE", "COMMAND", "FROM", "OUTCOME", "COMMENT")]
+    for each in content["runs"]:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(abs(each["when"] or 0), 1 << 35)))
+        outcome = f"{each['outcome']} ({each['reason']})" if each["reason"] else each["outcome"]
+        rows.append(
+            (
+                when,
+                each["resource"] or "-",
+                each["command"] or "?",
+                each["node"] or "?",
+                outcome or "?",
+                each["comment"] or "",
+            )
+        )
+    return (
+        "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
+        if rows[1:]
+        else "No run is on record."
+    )
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    shown = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*shown)]
+    return [[*map(str.ljust, row[:-1], widths), row[-1]] for row in shown]
 
 
 def plain(text: str) -> str:
@@ -150,15 +197,25 @@ def _remarks(resource: dict[str, Any]) -> list[str]:
             what = f"promotion on {ban['node']}" if ban["promoted_only"] else ban["node"]
             remarks.append(f"{name} is banned from {what} by {ban['id']}.")
     if outdated := [replica["node"] for replica in resource["replicas"] if replica["outdated"]]:
-        remarks.append(f"{name} still runs its old definition on {', '.join(outdated)}.")
+        remarks.append(f"{name} still runs an old definition or image on {', '.join(outdated)}.")
+    remarks += [f"{name} {each['lag']} on {each['node']}." for each in resource["replicas"] if each["lag"]]
+    if owed := [replica["node"] for replica in resource["replicas"] if replica["owed"] and not run]:
+        remarks.append(
+            f"{name} is owed its agent's work after a start on {', '.join(owed)}. Run: pcmk-restart recover {name}"
+        )
+    if resource["tokens"]:
+        remarks.append(
+            f"{name} still has tokens of release 0.1 for {', '.join(resource['tokens'])}. One restart clears them."
+        )
+    why = f" ({run['comment']})" if run and run["comment"] else ""
     if resource["held"]:
-        remarks.append(f"{name} is held unmanaged while a bundle's definition changes.")
+        remarks.append(f"{name} is held unmanaged while a definition changes.")
     if run and run["state"] == "in-progress":
         at = f", at {', '.join(map(str, run['restarting']))}" if run["restarting"] else ""
-        remarks.append(f"{name}: {run['command']} from {run['node']} is in progress{at}.")
+        remarks.append(f"{name}: {run['command']} from {run['node']} is in progress{at}{why}.")
     elif run or resource["held"]:
         what = f"{run['command']} from {run['node']}" if run else "a run"
-        remarks.append(f"{name}: {what} was cut short. Finish it with: pcmk-restart recover {name}")
+        remarks.append(f"{name}: {what} was cut short{why}. Finish it with: pcmk-restart recover {name}")
     return remarks
 
 
@@ -175,11 +232,12 @@ def _plan(result: Result) -> list[str]:
 
 
 def _step(step: StepResult) -> str:
-    from ..model.verdicts import Collateral
+    from ..decide.forecast import Collateral
 
     also = "".join(f"; also {Collateral(**each)}" for each in step.collateral)
-    first = "move the primary away, then " * step.switchover
-    return f"{step.node or 'anywhere'} ({step.role}): {first}restart {_MECHANISMS[step.mechanism]}{also}"
+    first = "move the primary away, then " * (step.switchover and step.mechanism == "ban")
+    role = f" ({step.role})" if step.role else ""
+    return f"{step.node or 'anywhere'}{role}: {first}{_MECHANISMS[step.mechanism]}{also}"
 
 
 def _coloured(word: str, text: str) -> str:

@@ -78,7 +78,7 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
         if not _fits(words, usage):
             raise InputError("bad-usage", f"Wrong arguments. Usage: {context.command_path} {usage}")
         with output.Progress(given.verbosity) as progress:
-            cluster = saved.source(given.cib, given.crm_mon, progress.show)
+            cluster = saved.source(given.cib, given.crm_mon, progress.show, given.machine)
             ending = work(tripleo.Scripts(cluster, progress.show, settings))
         output.results(ending.report, to_stdout=True)
     except (Error, Interrupted) as error:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple, Optional
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..formats.crm_mon import base_name
+from ..formats.crm_mon import CONTAINER, base_name
 from ..model.snapshot import Snapshot
-from ..model.verdicts import Collateral, Step
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-TAKE_DOWN = ("stop", "demote")
-_COUNTED = (*TAKE_DOWN, "start", "promote", "probe", "migrate_to")
+_COUNTED = ("stop", "demote", "start", "promote", "probe", "reload", "migrate_to", "migrate_from")
+_ARRIVALS = ("start", "migrate_from")
 
 
 class Action(NamedTuple):
@@ -23,28 +22,54 @@ class Action(NamedTuple):
     unit: str = ""
     node: str = ""  # the guest, for the service in a bundle
 
+    @property
+    def is_container(self) -> bool:
+        match = CONTAINER.fullmatch(self.unit)
+        return match is not None and match[1] == self.resource
+
     def __str__(self) -> str:
-        verb = "migrate it from" if self.operation == "migrate_to" else f"{self.operation} it on"
+        verb = "migrate it on" if self.operation.startswith("migrate") else f"{self.operation} it on"
         return f"Pacemaker is about to {verb} {self.host}"
 
 
 Forecast = tuple[Action, ...]
-# What follows from a step, or from doing nothing. None where there is no scheduler to ask.
-Predict = Callable[[Optional[Step]], Optional[Forecast]]
 
 
-def parse(graph: Element, snapshot: Snapshot) -> Forecast:
+class Collateral(NamedTuple):
+    """What a step does besides restarting its replicas."""
+
+    resource: str
+    effect: str  # restart, stop, move or demote
+    nodes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        where = "off" if self.effect == "move" else "on"
+        return f"{self.effect} {self.resource} {where} {', '.join(self.nodes)}"
+
+
+def parse(
+    graph: Element, snapshot: Snapshot, earlier: Iterable[Action] = (), *, connections: bool = False
+) -> Forecast:
+    """A bundle's connections may run on another node than their replica, and serve nobody."""
     actions = []
     for op in graph.iterfind("synapse/action_set/rsc_op"):
         operation = "probe" if op.get("operation_key", "").endswith("_monitor_0") else op.get("operation", "")
         primitive, node = op.find("primitive"), op.get("on_node", "")
-        if operation in _COUNTED and primitive is not None:
-            unit = primitive.get("id", "")
-            host = snapshot.guests.get(node) or op.get("router_node") if node in snapshot.guests else node
-            actions.append(
-                Action(snapshot.owners.get(base_name(unit), unit), operation, host or node, unit, node)
-            )
-    return tuple(actions)
+        unit = "" if primitive is None else primitive.get("id", "")
+        if (
+            (operation := operation.removesuffix("-agent")) in _COUNTED
+            and unit
+            and (connections or unit not in snapshot.guests)
+        ):
+            actions.append(Action(snapshot.owners.get(base_name(unit), unit), operation, node, unit, node))
+    starting = (each for each in (*earlier, *actions) if each.is_container and each.operation == "start")
+    arriving = {CONTAINER.sub(r"\1-\3", each.unit): each.node for each in starting}
+
+    def host(action: Action) -> str:
+        now, then = snapshot.guests.get(action.node), arriving.get(action.node)
+        return (now or then if action.operation in ("stop", "demote") else then or now) or action.node
+
+    return tuple(action._replace(host=host(action)) for action in actions)
 
 
 def hosts(actions: Iterable[Action] | None, resource: str, *operations: str) -> set[str]:
@@ -56,27 +81,20 @@ def hosts(actions: Iterable[Action] | None, resource: str, *operations: str) -> 
     }
 
 
-def collateral(
-    with_step: Forecast, without: Forecast, resource: str, snapshot: Snapshot
-) -> tuple[Collateral, ...]:
-    found = []
-    for other in dict.fromkeys(action.resource for action in with_step if action.resource != resource):
-        stopped, demoted, migrated = (
-            hosts(with_step, other, operation) - hosts(without, other, operation)
-            for operation in ("stop", "demote", "migrate_to")
-        )
-        started = hosts(with_step, other, "start")
-        effects = {
-            "restart": stopped & started,
-            "move": (stopped - started if started - stopped else set()) | migrated,
-            "stop": (set() if started - stopped else stopped - started) - migrated,
-            "demote": demoted - stopped,
-        }
-        # A ban and its lifting are two transitions, and the second may stop what only the first started.
-        now = {r.host for r in snapshot.resources[other].replicas} if other in snapshot.resources else set()
-        found += [
-            Collateral(other, effect, nodes)
-            for effect, on in effects.items()
-            if (nodes := tuple(sorted(host for host in on if host in now)))
-        ]
+def effects(transitions: Sequence[Forecast]) -> tuple[Collateral, ...]:
+    """In their order. What stops in one transition may start again, there or elsewhere, in a later one."""
+    found: list[Collateral] = []
+    for number, actions in enumerate(transitions):
+        for name in dict.fromkeys(action.resource for action in actions):
+            stopped = hosts(actions, name, "stop")
+            later = (hosts(each, name, *_ARRIVALS) for each in transitions[number:])
+            back = next(filter(None, later), set())
+            ever = hosts((action for each in transitions[number:] for action in each), name, *_ARRIVALS)
+            gone = stopped - (back if back - stopped else ever)
+            by_effect = {
+                "demote": hosts(actions, name, "demote") - stopped,
+                "restart": stopped - gone,
+                "move" if ever - stopped else "stop": gone,
+            }
+            found += [Collateral(name, effect, tuple(sorted(on))) for effect, on in by_effect.items() if on]
     return tuple(found)

@@ -6,18 +6,17 @@ from collections.abc import Iterable, Iterator
 
 from ..cib import Cib, Configured, Setting
 from ..formats import ids, values
-from ..formats.crm_mon import Failure, Listed, Node, Part, Status
+from ..formats.crm_mon import CONTAINER, Failure, Listed, Node, Part, Status
 from ..model.snapshot import Obstacle
 
 
 def find(
-    listed: Listed, status: Status, cib: Cib | None, failures: Iterable[Failure], hosts: dict[str, str]
+    listed: Listed, status: Status, cib: Cib | None, failures: Iterable[Failure]
 ) -> tuple[Obstacle, ...]:
-    """`hosts` maps the bundle's guests to their hosts."""
     top = cib.resources.get(listed.id) if cib else None
-    if all(part.orphaned for instance in listed.instances for part in instance) and not top:
+    if all(part.orphaned for part in listed.parts) and not top:
         return (Obstacle("orphaned", f"{listed.id} is no longer configured, so it would not start again."),)
-    finder = _Finder(listed, status, cib, hosts)
+    finder = _Finder(listed, status, cib)
     found: list[Obstacle] = []
     for instance in listed.instances:
         for position, part in enumerate(instance):
@@ -31,10 +30,12 @@ def find(
 
 
 class _Finder:
-    def __init__(self, listed: Listed, status: Status, cib: Cib | None, hosts: dict[str, str]) -> None:
-        self.name, self.status, self.cib, self.hosts = listed.id, status, cib, hosts
+    def __init__(self, listed: Listed, status: Status, cib: Cib | None) -> None:
+        self.name, self.status, self.cib = listed.id, status, cib
+        containers = (part for part in listed.parts if part.nodes and CONTAINER.fullmatch(part.id))
+        self.hosts = {CONTAINER.sub(r"\1-\3", part.id): part.nodes[0] for part in containers}  # by guest
         self.top = top = cib.resources.get(listed.id) if cib else None
-        self.unmanaged_parts = {part.id for parts in listed.instances for part in parts if not part.managed}
+        self.unmanaged_parts = {part.id for part in listed.parts if not part.managed}
         self.configured = {each.id: each for each in top.walk()} if top else {}
         self.edits = [name for each in self.configured.values() for name in each.edits]
 

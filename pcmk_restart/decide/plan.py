@@ -1,160 +1,258 @@
-"""Given a snapshot, the request and what is done so far: the next step. No I/O and no clock."""
+"""Given a snapshot, the request and what is done so far: the next step, and the whole run."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from .. import wait
-from ..formats.crm_mon import Failure
+from .. import agents, wait
 from ..formats.values import PROMOTED
-from ..model import verdicts
+from ..model.edits import Edit
 from ..model.request import Progress, Request
-from ..model.snapshot import CHECK, Replica, Resource, Snapshot
-from ..model.verdicts import End, Step, Wait, failed, refused
-from . import forecast, gate
-from .forecast import Predict
+from ..model.snapshot import Replica, Resource, Snapshot
+from ..model.verdicts import End, Verdict, Wait, failed, refused
+from . import forecast, gate, moves, stages
+from .rehearsal import Foresight, Rehearsal
+from .step import BAN, CLEANUP, PROVE, RELOAD, SWITCHOVER, Scene, Stage, Step
+
+_CLEARING = 5.0  # seconds that Pacemaker may take to clear a failure
 
 
-def decide(snapshot: Snapshot, request: Request, progress: Progress, predict: Predict) -> Step | Wait | End:
+class Plan(NamedTuple):
+    steps: list[Step]
+    looks: list[Snapshot]  # after each stage; the last is the state that the run leaves
+    problem: Verdict = None
+
+
+def decide(
+    snapshot: Snapshot, request: Request, progress: Progress, foresight: Foresight
+) -> Step | Wait | End:
     if hindrance := gate.hindrance(snapshot, request):
         return hindrance
     resource = snapshot.resources[request.resource]
-    scope = resource.on(request.hosts)
 
     # What fails while we work or wait may be failing of the very change that we are about to spread.
-    news = [(r, failure) for r in scope for failure in r.failures if failure.key not in progress.known]
+    news = [(r, f) for r in resource.on(request.hosts) for f in r.failures if f.key not in progress.known]
     for replica, failure in news:
         if failure.operation != "monitor":
             return wait.failure(resource, replica.site, failure)
-    if moving := next((replica for replica in scope if replica.busy), None):
-        return Wait(f"the replica on {moving.host} is {moving.role.lower()}")
+    if moving := unrest(snapshot, resource, foresight):
+        return moving
     for replica, failure in news:
-        recovering = forecast.hosts(predict(None), resource.id)
-        return (
-            Wait("Pacemaker is recovering a replica")
-            if recovering
-            else wait.failure(resource, replica.site, failure)
+        return wait.failure(resource, replica.site, failure)
+
+    step = next_step(snapshot, request, progress)
+    if step is None:
+        return _conclusion(snapshot, request, progress)
+    return step if step.mechanism == PROVE else judged(snapshot, request, progress, step, foresight)
+
+
+def judged(
+    snapshot: Snapshot, request: Request, progress: Progress, step: Step, foresight: Foresight
+) -> Step | Wait | End:
+    """The step with its edits and effects, if it may go ahead now."""
+    settled = foresight.settled(snapshot)
+    start = settled.snapshot if settled and settled.transitions else snapshot
+    step, waits, end = _objections(
+        Scene(snapshot, snapshot, step, request, progress), foresight.rehearse(start, request, progress, step)
+    )
+    moving = (a for a in foresight.planned(snapshot) if a.resource in step.disturbed)
+    return next((Wait(f"{a.resource}: {a}") for a in moving), None) or end or next(iter(waits), step)
+
+
+def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight: Foresight) -> Plan:
+    """Every step, each on the result of the last. What would be waited for is a note."""
+    hindrance = gate.hindrance(snapshot, request)
+    if isinstance(hindrance, End) or (hindrance and hindrance.ending):
+        return Plan([], [], hindrance)
+    first = hindrance or unrest(snapshot, snapshot.resources[request.resource], foresight)
+    if isinstance(first, End):
+        return Plan([], [], first)
+    settled = foresight.settled(snapshot)
+    looks = [settled.snapshot if settled and settled.transitions else snapshot]
+    progress, waits = progress.observe(looks[0], request), [first] if first else []
+    steps: list[Step] = []
+    while len(steps) <= 2 * len(snapshot.nodes) and (step := next_step(looks[-1], request, progress)):
+        before = looks[-1]
+        if step.mechanism != PROVE:
+            rehearsal = foresight.rehearse(looks[-1], request, progress, step)
+            step, more, end = _objections(Scene(looks[-1], looks[-1], step, request, progress), rehearsal)
+            if problem := end or next((each for each in more if each.ending), None):
+                return Plan(steps, looks, problem)
+            steps.append(
+                replace(step, notes=(*(f"Would wait first: {w.why}." for w in waits + more), *step.notes))
+            )
+            looks += [each.snapshot for each in rehearsal.played.values()] or [
+                _mended(looks[-1], request, step)
+            ]
+            waits = []
+        progress = progress.observe(looks[-1], request)
+        progress = after(
+            progress, request, step, stages.arrived(Scene(looks[-1], before, step, request, progress))
         )
-
-    if steps := remaining(resource, request, progress):
-        return gate.check(snapshot, resource, request, progress, steps[0], predict)
-
-    planned = [action for action in predict(None) or () if action.resource == resource.id]
-    for action in planned:
-        if not request.hosts or action.host in request.hosts or (resource.has_primary and progress.done):
-            return Wait(str(action))
-    end = _conclusion(resource, request, progress)
-    return (
-        Wait("Pacemaker is probing it")
-        if end.reason == "stopped" and snapshot.in_flight(resource.id)
-        else end
+    if steps:
+        return Plan(steps, looks)
+    if first:
+        return Plan([], looks, End("planned", None, f"Would wait: {first.why}."))
+    last = _conclusion(looks[-1], request, progress)
+    return Plan(
+        [], looks, needless(request) if isinstance(last, End) and last.outcome == "restarted" else last
     )
 
 
-def remaining(resource: Resource, request: Request, progress: Progress) -> list[Step]:
-    """Broken replicas first, then the unpromoted, then the promoted; among equals, ours first."""
-    options = request.options
+def next_step(snapshot: Snapshot, request: Request, progress: Progress) -> Step | None:
+    """Broken replicas first, then the unpromoted, then those with traffic, then the promoted; among equals, ours."""
+    resource, options = snapshot.resources[request.resource], request.options
     scope = resource.on(request.hosts)
-    broken = [replica for replica in scope if replica.failures or replica.failed]
+    broken = [r for r in scope if (r.failures or r.failed) and r.site not in progress.done]
     running = [replica for replica in scope if replica.host and replica not in broken]
-    stale = [replica for replica in running if not progress.is_fresh(request, replica)]
+    stale = [
+        r
+        for r in running
+        if (r.outdated and r.host not in progress.done) or not progress.is_fresh(request, r)
+    ]
     if options.strategy == "all-at-once" and (broken or stale):
-        return [_restart(resource, request, broken + running)]
+        return _restart(snapshot, request, progress, broken + running)
+    if broken:  # all together: they are down already, and Galera's members can only come back together
+        return _restart(snapshot, request, progress, broken)
 
-    # All broken ones together: they are down already, and Galera's members can only come back together.
-    steps = [_restart(resource, request, broken)] if broken else []
     # Before we add a restart of our own, see that those by others, or by a run that died, came out well.
     unproven = [replica for replica in running if replica not in stale]
     unproven += [
-        r for r in resource.replicas if r.host in progress.suspects and r not in scope and not r.failed
+        r
+        for r in resource.replicas
+        if (r.owed or r.host in progress.suspects) and r not in scope and not r.failed
     ]
     if unproven := [replica for replica in unproven if replica.host not in progress.done]:
-        steps.append(Step(verdicts.PROVE, tuple(unproven)))
+        return Step(PROVE, (stages.PROVING, stages.LET_GO), tuple(unproven), _hosts(unproven), writes=False)
+
+    def is_primary(host: str | None) -> bool:
+        return resource.has_primary and any(r.host == host and r.role == PROMOTED for r in stale)
 
     def rank(replica: Replica) -> tuple[object, ...]:
-        primary = resource.has_primary and replica.role == PROMOTED
-        return replica.ready, primary, replica.host not in progress.suspects, replica.host != request.local
-
-    by_host: dict[str | None, list[Replica]] = {}
-    for replica in sorted(stale, key=lambda replica: (*rank(replica), replica.host)):
-        by_host.setdefault(replica.host, []).append(replica)
-    spare = options.max_unavailable - sum(not r.ready and r not in broken for r in resource.replicas)
-    for replicas in by_host.values():
-        if resource.has_primary and any(replica.role == PROMOTED for replica in replicas):
-            if options.primary == "switchover":
-                steps.append(Step(verdicts.SWITCHOVER, tuple(replicas)))
-            if options.primary != "skip":
-                step = _restart(resource, request, replicas)
-                steps.append(replace(step, after_switchover=options.primary == "switchover"))
-        elif _may_join(steps, progress) and len(steps[-1].replicas) + len(replicas) <= spare:
-            steps[-1] = _restart(resource, request, [*steps[-1].replicas, *replicas])
-        else:
-            steps.append(_restart(resource, request, replicas))
-    return steps
-
-
-def preview(snapshot: Snapshot, request: Request, progress: Progress, predict: Predict) -> list[Step] | End:
-    """Every step, each judged as if those before it had gone well. What would be waited for is a note."""
-    hindrance = gate.hindrance(snapshot, request)
-    if isinstance(hindrance, End):
-        return hindrance
-    resource = snapshot.resources[request.resource]
-    steps = remaining(resource, request, progress)
-    if not steps:
-        starting = forecast.hosts(predict(None), resource.id, "start")
-        if here := starting & set(request.hosts or starting):
-            return End("planned", None, f"Would wait: Pacemaker is starting {resource.id} on {min(here)}.")
-        return _conclusion(resource, request, progress)
-    planned = []
-    for step in steps:
-        verdict = gate.check(snapshot, resource, request, progress, step, predict, planning=True)
-        if isinstance(verdict, End):
-            return verdict
-        assert isinstance(verdict, Step)
-        planned.append(verdict)
-        mended = [r for r in step.replicas if not r.ready]
-        replicas = (
-            replace(r, ready=True, failures=(), failed=False) if r in mended else r for r in resource.replicas
+        host, traffic = replica.host, len(moves.followers(snapshot, resource, [replica.host]))
+        return (
+            replica.ready,
+            not replica.owed,
+            is_primary(host),
+            traffic,
+            host not in progress.suspects,
+            host != request.local,
+            host,
         )
-        resource = replace(resource, replicas=tuple(replicas))
-        if mended:  # they have no promotion score yet
-            progress = replace(progress, done=progress.done | set(step.hosts))
-    if hindrance:
-        planned[0] = replace(planned[0], notes=(f"Would wait first: {hindrance.why}.", *planned[0].notes))
-    return planned
+
+    hosts = list(dict.fromkeys(replica.host for replica in sorted(stale, key=rank)))
+    hosts = [host for host in hosts if options.primary != "skip" or not is_primary(host)]
+    chosen = [replica for replica in stale if replica.host in hosts[:1]]
+    # A budget above one is used only after a first replica has come back well.
+    spare = options.max_unavailable - len(resource.replicas) + resource.serving
+    for host in hosts[1:] if progress.done and all(replica.ready for replica in chosen) else ():
+        more = [replica for replica in stale if replica.host == host]
+        if not is_primary(host) and len(chosen) + len(more) <= spare:
+            chosen += more
+    return _restart(snapshot, request, progress, chosen) if chosen else None
 
 
-def _may_join(steps: list[Step], progress: Progress) -> bool:
-    """A budget above one is used only after a first replica has come back well."""
-    restarts = [step for step in steps if step.mechanism != verdicts.PROVE]
-    return (
-        len(restarts) > (0 if progress.done else 1)
-        and steps[-1].mechanism in (verdicts.TOKEN, verdicts.BAN)
-        and all(replica.ready for replica in steps[-1].replicas)
+def needless(request: Request) -> End:
+    what = "runs its present definition" if request.outdated else "has restarted since this request"
+    return End("unchanged", None, f"{request.resource} {what}, and is ready.")
+
+
+def only_outdated(snapshot: Snapshot, request: Request) -> Progress:
+    """The start of a run in which a replica is owed a restart only if it is outdated, or broken."""
+    return Progress.begin(snapshot, request).forgiving(request, snapshot.resources[request.resource].replicas)
+
+
+def after(progress: Progress, request: Request, step: Step, replicas: Iterable[Replica]) -> Progress:
+    """The step is proven, and these are its replicas now."""
+    replicas = [*step.replicas, *replicas]
+    if step.mechanism != PROVE:
+        progress = progress.forgiving(request, replicas)
+    return replace(progress, done=progress.done.union(_hosts(replicas)))
+
+
+def _restart(snapshot: Snapshot, request: Request, progress: Progress, replicas: list[Replica]) -> Step:
+    resource, hosts, options = snapshot.resources[request.resource], _hosts(replicas), request.options
+    is_current = not any(replica.outdated for replica in replicas)
+
+    def step(mechanism: str, *middle: Stage, leaving: Sequence[Edit] = ()) -> Step:
+        way = stages.CHECKING, *middle, stages.PROVING, stages.LET_GO
+        taken = {} if mechanism == RELOAD else {resource.id: frozenset(hosts)}
+        return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
+
+    if not any(replica.host for replica in replicas):
+        return step(CLEANUP, stages.START)
+    if request.reload and is_current and all(replica.ready for replica in replicas):
+        return step(RELOAD, stages.REREADING)
+    leaving = moves.traffic(snapshot, resource, hosts, progress.done)
+    is_primary = resource.has_primary and any(replica in resource.primaries for replica in replicas)
+    if is_primary and (options.strategy, options.primary) == ("rolling", "switchover"):
+        leaving.insert(0, moves.switchover(resource, hosts))
+        if (
+            agents.of(resource.agent).demote_restarts
+            and is_current
+            and resource.kind == "clone"
+            and len(resource.members) == 1
+        ):
+            return step(SWITCHOVER, stages.MOVE_AWAY, leaving=leaving)
+    return step(BAN, stages.MOVE_AWAY, stages.STOP, stages.START, leaving=leaving)
+
+
+def _hosts(replicas: Iterable[Replica]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(replica.site for replica in replicas if replica.site))
+
+
+def unrest(snapshot: Snapshot, resource: Resource, foresight: Foresight) -> Verdict:
+    """A step begins only when Pacemaker is doing nothing to the resource, and has no plans for it."""
+    if moving := next((replica for replica in resource.replicas if replica.busy), None):
+        return Wait(f"the replica on {moving.host} is {moving.role.lower()}")
+    planned = [action for action in foresight.planned(snapshot) if action.resource == resource.id]
+    is_leaving = set(resource.hosts) <= forecast.hosts(planned, resource.id, "stop")
+    if (
+        resource.state == "ready"
+        and is_leaving
+        and not forecast.hosts(planned, resource.id, "start", "migrate_to")
+    ):
+        return refused(
+            "would-not-return",
+            f"Pacemaker is about to stop {resource.id} for good. {wait.why_stopped(resource)}",
+        )
+    if planned:
+        return Wait(str(min(planned, key=lambda action: action.operation != "stop")))
+    return Wait("Pacemaker is probing it") if snapshot.in_flight(resource.id) else None
+
+
+def _objections(scene: Scene, rehearsal: Rehearsal) -> tuple[Step, list[Wait], End | None]:
+    notes = list(rehearsal.step.notes)
+    waits: list[Wait] = []
+    found = [*gate.objections(replace(scene, step=rehearsal.step)), rehearsal.problem]
+    for each in filter(None, found):
+        if isinstance(each, str):
+            notes.append(each)
+        elif scene.request.lenient and (isinstance(each, End) or each.idle):
+            notes.append(f"Going ahead all the same: {each.message if isinstance(each, End) else each.why}")
+        elif isinstance(each, End):
+            return rehearsal.step, waits, each
+        else:
+            waits.append(each)
+    return replace(rehearsal.step, notes=tuple(notes)), waits, None
+
+
+def _mended(snapshot: Snapshot, request: Request, step: Step) -> Snapshot:
+    """Without a scheduler, all that can be assumed of a step is that its replicas serve afterwards."""
+    resource = snapshot.resources[request.resource]
+    replicas = (
+        replace(r, ready=True, failures=(), failed=False) if r in step.replicas else r
+        for r in resource.replicas
+    )
+    return replace(
+        snapshot, resources={**snapshot.resources, resource.id: replace(resource, replicas=tuple(replicas))}
     )
 
 
-def _restart(resource: Resource, request: Request, replicas: list[Replica]) -> Step:
-    if not any(replica.host for replica in replicas):
-        mechanism = verdicts.CLEANUP
-    elif request.options.strategy == "all-at-once" or resource.kind in ("primitive", "group"):
-        mechanism = verdicts.STOP
-    else:
-        mechanism = verdicts.TOKEN if resource.is_bundle else verdicts.BAN
-
-    def to_forget(replica: Replica, failure: Failure) -> bool:
-        if failure.resource == replica.guest:  # a connection fails on every host in turn
-            return True
-        # A token clears the rest by itself, and a cleanup beside it would erase the proof.
-        cleared = mechanism == verdicts.TOKEN and replica.host is not None
-        in_scope = not request.hosts or failure.node in (*request.hosts, replica.guest)
-        return in_scope and not cleared and failure.operation != CHECK
-
-    cleanup = (failure for replica in replicas for failure in replica.failures if to_forget(replica, failure))
-    return Step(mechanism, tuple(replicas), tuple(cleanup))
-
-
-def _conclusion(resource: Resource, request: Request, progress: Progress) -> End:
+def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wait | End:
+    resource = snapshot.resources[request.resource]
     name, scope = resource.id, resource.on(request.hosts)
     vacancy = not resource.single and not all(replica.host for replica in resource.replicas)
     for node in resource.absent if vacancy else ():
@@ -165,7 +263,7 @@ def _conclusion(resource: Resource, request: Request, progress: Progress) -> End
                 "Its replica starts anew when the node is back.",
             )
     if vacancy and (lost := sorted(progress.wanted - progress.done - {replica.host for replica in scope})):
-        return refused("stopped", f"{name} has stopped on {lost[0]}. {wait.why_stopped(resource)}")
+        return _stopped(resource, f"{name} has stopped on {lost[0]}.", progress)
     proven = progress.done - progress.suspects  # it may have moved out of the scope
     serving = {
         r.host for r in resource.replicas if r.ready and (resource.single or r in scope or r.host in proven)
@@ -176,16 +274,26 @@ def _conclusion(resource: Resource, request: Request, progress: Progress) -> End
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
         return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]
-    if left and not progress.done:
+    if left and not progress.done & (progress.wanted or progress.done):
         return End(
             "skipped", "primary-skipped", f"{name} is the primary on {left[0]}, and was left as it is."
         )
     if proven or progress.done & {replica.host for replica in scope}:
+        if resource.has_primary and not resource.primaries:
+            return Wait("waiting for a replica to be promoted", idle=True)
         rest = f" The primary on {left[0]} was left as it is." if left else ""
         return End("restarted", None, f"{name} restarted and is ready.{rest}")
-    if not any(replica.host for replica in resource.replicas):
-        return refused("stopped", f"{name} is not running anywhere. {wait.why_stopped(resource)}")
-    elsewhere = ", ".join(sorted({replica.host for replica in resource.replicas if replica.host}))
+    if not resource.hosts:
+        return _stopped(resource, f"{name} is not running anywhere.", progress)
+    elsewhere = ", ".join(sorted(resource.hosts))
     return End(
         "skipped", "not-here", f"{name} has no replica on {', '.join(request.hosts)}; it runs on {elsewhere}."
+    )
+
+
+def _stopped(resource: Resource, what: str, progress: Progress) -> Wait | End:
+    """Pacemaker forgets a failure before it resets the fail count, and in between plans no start."""
+    end = refused("stopped", f"{what} {wait.why_stopped(resource)}")
+    return (
+        Wait("it has stopped", ending=end, patience=_CLEARING) if progress.known or progress.wanted else end
     )

@@ -11,16 +11,18 @@ from ..engine import commands
 from ..engine.session import Session, Task
 from ..errors import InputError
 from ..model import names
+from ..model.snapshot import Snapshot
 from ..model.verdicts import End, failed
-from ..options import Options
-from ..results import Event, Report
+from ..options import Options, Reload
+from ..results import Report
 from ..system.confighash import ConfigSource
+from ..workflows import restart, update
 from . import changes, manifest
 from .changes import Config
 from .deployment import Deployment
 from .manifest import Service
+from .preparation import Preparation
 
-_HOOK_PATIENCE = 600.0
 # The operator has put the service out of our reach on purpose. Its change stays owed.
 _SKIPPED = ("disabled", "unmanaged", "maintenance", "node-unavailable")
 
@@ -55,6 +57,11 @@ def of_manifest(
             raise InputError(
                 "bad-manifest", f"{service.where}: `bundle` is given, but {target.resource} is not one."
             )
+        try:
+            update.parameters_of(session, service.parameters)
+            restart.check_reload(session.snapshot.resources[target.resource], service.reload)
+        except InputError as error:
+            raise InputError("bad-manifest", f"{service.where}: {error.message}") from None
     node = _this_node(session)
     forced = (
         replace(each, options=replace(each.options, force=force or each.options.force)) for each in chosen
@@ -63,19 +70,26 @@ def of_manifest(
 
 
 def if_changed(
-    session: Session, resources: Iterable[str], options: Options, paths: Iterable[str], digest: str | None
+    session: Session,
+    resources: Iterable[str],
+    options: Options,
+    paths: Iterable[str],
+    digest: str | None,
+    reload: Reload | None = None,
 ) -> list[Deployment]:
     """`restart --if-changed` and `--config-hash`: a service without a manifest."""
     sources = tuple(ConfigSource(os.path.abspath(path)) for path in paths)
     config = Config.of_files(sources) if digest is None else Config.of_digest(digest)
     node, deployments = _this_node(session), []
-    for name in resources:
+    for name in restart.in_group_order(session.snapshot, resources):
         if names.target(session.snapshot, name).host not in (None, node):
             raise InputError(
                 "bad-usage", f"{name} is a replica on another node, whose files cannot be seen from here."
             )
         deployments.append(
-            Deployment(session, Service("", name, config=sources, options=options), node, config)
+            Deployment(
+                session, Service("", name, config=sources, options=options, reload=reload), node, config
+            )
         )
     return deployments
 
@@ -84,9 +98,7 @@ def _this_node(session: Session) -> str:
     if session.pacemaker.live or session.local or not session.snapshot.nodes:
         return session.require_local()
     node = next(iter(session.snapshot.nodes))
-    session.say(
-        Event("cluster", f"Planning as {node}; set PCMK_RESTART_LOCAL_NODE for another.", kind="warning")
-    )
+    session.say("cluster", f"Planning as {node}; set PCMK_RESTART_LOCAL_NODE for another.", kind="warning")
     return node
 
 
@@ -100,8 +112,9 @@ class Apply:
         return self.session.report([each.result for each in self.deployments], work)
 
     def _plan(self) -> None:
+        looks: list[Snapshot] = []
         for each in self.deployments:
-            self._conclude(each, self._obstacle(each) or each.plan())
+            self._conclude(each, self._obstacle(each) or Preparation(each).plan(looks))
 
     def _run(self) -> None:
         session = self.session
@@ -118,9 +131,12 @@ class Apply:
     def _prepare(self, step: list[Deployment], going: list[Deployment]) -> Task[None]:
         yield from self.session.settle()
         for each in step:
-            end = self._obstacle(each) or (yield from each.prepare())
+            end = self._obstacle(each) or (yield from Preparation(each).run())
             if end:
                 self._conclude(each, end)
+                if end.reason == "cancelled":
+                    going.clear()
+                    return
             else:
                 going.append(each)
         # After every init, since one may write another's files.
@@ -130,7 +146,7 @@ class Apply:
             except InputError as error:
                 going.remove(each)
                 self._conclude(each, failed(error.reason, error.message))
-        self.session.look_again()
+        yield from self.session.call()
         yield from self.session.settle()
         for each in going:
             each.assess()
@@ -143,6 +159,11 @@ class Apply:
     def _converge(self, lane: Iterable[Deployment]) -> Task[None]:
         for each in lane:
             self._conclude(each, (yield from each.converge()))
+            # The services of one step stand side by side. Resources on a command line come one after another.
+            if each.result.reason == "cancelled" or (
+                not each.result.service and restart.ends_the_run(each.result)
+            ):
+                return
 
     def _hooks(self, step: int) -> Task[None]:
         """Each once, in the step of the last service that names it."""
@@ -155,15 +176,15 @@ class Apply:
             if not owing or naming[-1].service.step != step or not all(each.result.ok for each in naming):
                 continue
             first = owing[0]
-            self.session.say(Event(first.name, f"running hook: {hook[0]}", first.node))
+            self.session.say(first.name, f"running hook: {hook[0]}", first.node)
             env = commands.environment(first.name, first.node, first.replica)
-            code = yield from commands.run(self.session, hook, env, _HOOK_PATIENCE)
+            ran = yield from commands.run(self.session, hook, env, commands.HOOK_PATIENCE)
             for each in owing:
                 each.result.changed = True
-                if code == 0:
+                if ran.code == 0:
                     yield from each.strike_hook(digest)
                 else:
-                    what = f"The hook {hook[0]} {commands.describe(code, _HOOK_PATIENCE)}"
+                    what = f"The hook {hook[0]} {ran}"
                     self._conclude(each, failed("hook-failed", f"{what}. The next run tries it again."))
 
     def _conclude(self, each: Deployment, end: End) -> None:

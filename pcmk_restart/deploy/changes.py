@@ -1,4 +1,4 @@
-"""Why this node's replica is owed a restart: its files, its bundle's definition, or its image."""
+"""Whether this node's replica is owed a restart because its files have changed since it started."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..formats import definition
 from ..model.records import Note
 from ..model.snapshot import Replica, Snapshot
 from ..system import confighash, containers
 from ..system.confighash import ConfigSource
+from ..system.machine import Machine
 
 UNPROVEN = ""  # in place of a digest: a restart was ordered, and has not been seen to succeed
 _KEPT = 8  # digests for each resource and node; one for each caller that watches other paths
@@ -44,11 +44,38 @@ class Config:
         recorded = note.config.get(self.key)
         return recorded != self.digest if self.watched else recorded == UNPROVEN
 
-    def noted(self, note: Note, digest: str) -> Note:
-        if note.config.get(self.key) == digest:
-            return note
-        others = [(key, value) for key, value in note.config.items() if key != self.key]
-        return replace(note, config=dict([*others[1 - _KEPT :], (self.key, digest)]))
+    def is_void(self, note: Note, start: str) -> bool:
+        """Whether the files were touched, and the replica started, since the record: it may have read others."""
+        if self.key not in note.starts or not self.watched:
+            return False
+        (operation, key, cycle, touched), (now, new_key, new_cycle) = (
+            [*note.starts[self.key].split("|"), "", "", ""][:4],
+            start.split("|"),
+        )
+        # A switchover or a probe replaces the last operation too, but with one of another kind.
+        is_another = (
+            operation == "reload"
+            or cycle != new_cycle
+            or (key != new_key and now != "monitor" and now in ("start", operation))
+        )
+        return is_another and touched != repr(self.changed_at)
+
+    def noted(self, note: Note, digest: str, start: str = "") -> Note:
+        others = [(key, value) for key, value in note.config.items() if key != self.key][1 - _KEPT :]
+        starts = {key: note.starts[key] for key, _ in others if key in note.starts}
+        starts |= {self.key: f"{start}|{self.changed_at!r}"} if start and digest else {}
+        return replace(note, config=dict([*others, (self.key, digest)]), starts=starts)
+
+
+def start_of(snapshot: Snapshot, resource: str, replica: Replica | None) -> str:
+    """What tells this start of a replica from another."""
+    last = snapshot.history(replica.units[-1]).get(replica.host or "") if replica else None
+    parts = (
+        (last.name, last.key, snapshot.note(resource, replica.host or "").cycle)
+        if last and replica
+        else ("", "", "")
+    )
+    return "|".join(each.replace("|", "") for each in parts)
 
 
 def short_digest(words: Iterable[str]) -> str:
@@ -56,7 +83,7 @@ def short_digest(words: Iterable[str]) -> str:
 
 
 def started_since(
-    snapshot: Snapshot, replica: Replica, config: Config, *, by_init: bool, ask_engine: bool
+    snapshot: Snapshot, replica: Replica, config: Config, *, by_init: bool, machine: Machine | None
 ) -> bool:
     """Whether its start is known to have begun after the files last changed. `by_init`: init caused it."""
     if not config.watched:
@@ -72,25 +99,8 @@ def started_since(
         return False
     if min(began) >= config.changed_at:
         return True
-    if ask_engine and replica.container:  # the same second; Pacemaker's history is no finer than that
+    if machine and replica.container:  # the same second; Pacemaker's history is no finer than that
         with contextlib.suppress(containers.NoAnswer):
-            found = containers.inspect(replica.container)
+            found = containers.inspect(machine, replica.container)
             return found is not None and found.created >= config.changed_at
     return by_init
-
-
-def image_has_moved(snapshot: Snapshot, bundle: str, replica: Replica) -> bool:
-    """Raises containers.NoAnswer if that cannot be known."""
-    assert snapshot.cib
-    if not replica.container or not replica.host:
-        return False
-    reference = definition.engine(snapshot.cib.element(bundle)).get("image", "")
-    running = containers.inspect(replica.container)
-    if running is None:
-        if not replica.ready:
-            return False
-        raise containers.NoAnswer(f"the container engine here has no container {replica.container}")
-    named = containers.image_id(replica.container, reference)
-    if named is None:
-        raise containers.NoAnswer(f"{reference} names no image on this node")
-    return named != running.image

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 from ..errors import InputError
 from ..formats import documents, yamltree
+from ..formats.definition import BundleSpec, Mount
 from ..formats.yamltree import Node, fault
-from ..options import PRIMARY_POLICIES, Options
+from ..options import PRIMARY_POLICIES, Options, Reload, signal_name
 from ..system import confighash, files
 from ..system.confighash import ConfigSource
 
@@ -29,23 +30,6 @@ class Init:
 
 
 @dataclass(frozen=True)
-class Mount:
-    source: str | None  # None only if absent
-    target: str
-    options: str | None = None
-    absent: bool = False
-
-
-@dataclass(frozen=True)
-class BundleSpec:
-    """None means that a field is left as it is."""
-
-    image: str | None = None
-    options: str | None = None
-    mounts: tuple[Mount, ...] = ()
-
-
-@dataclass(frozen=True)
 class Service:
     name: str
     resource: str
@@ -57,6 +41,8 @@ class Service:
     options: Options = field(default_factory=Options)
     given: frozenset[str] = frozenset()  # the fields of `options` that were written
     where: str = ""  # FILE:LINE
+    reload: Reload | None = None
+    parameters: tuple[tuple[str, str, str | None], ...] = ()  # the resource as it was named, a name, a value
 
 
 def load(path: str, *, check_paths: bool = True) -> tuple[Service, ...]:
@@ -93,11 +79,24 @@ def merge(services: Iterable[Service], canonical: Callable[[str], str]) -> tuple
 
 
 def _service(node: Node, folder: Path, *, check_paths: bool) -> Service:
-    keys = ("name", "resource", "step", "config", "ignore", "init", "bundle", "after", *_OPTIONS)
+    keys = (
+        "name",
+        "resource",
+        "step",
+        "config",
+        "ignore",
+        "init",
+        "bundle",
+        "parameters",
+        "reload",
+        "after",
+        *_OPTIONS,
+    )
     fields = node.fields(keys, required=("name", "resource"))
     init = _init(fields["init"]) if "init" in fields else None
-    if init and init.roll and "bundle" in fields:
-        raise fields["bundle"].error("and `init.roll` would both own the definition; keep one")
+    for key in ("bundle", "parameters") if init and init.roll else ():
+        if key in fields:
+            raise fields[key].error("and `init.roll` would both own the definition; keep one")
     ignore = tuple(pattern.text() for pattern in _each(fields, "ignore"))
     config = []
     for entry in _each(fields, "config"):
@@ -120,6 +119,10 @@ def _service(node: Node, folder: Path, *, check_paths: bool) -> Service:
         options=Options(**options),
         given=frozenset(options),
         where=node.where,
+        reload=_reload(fields["reload"]) if "reload" in fields else None,
+        parameters=_parameters(fields["resource"].text().strip(), fields["parameters"])
+        if "parameters" in fields
+        else (),
     )
 
 
@@ -162,6 +165,27 @@ def _hooks(node: Node) -> tuple[tuple[str, ...], ...]:
     return _unique(map(_command, items))
 
 
+def _reload(node: Node) -> Reload:
+    if not isinstance(node.value, dict):
+        return Reload(command=_command(node))
+    given = node.fields(["signal"], required=["signal"])["signal"]
+    if not (name := signal_name(str(given.value))):
+        raise given.error("must be the name of a signal, such as HUP or USR2")
+    return Reload(signal=name)
+
+
+def _parameters(resource: str, node: Node) -> tuple[tuple[str, str, str | None], ...]:
+    """Values stay as they were written. An empty text removes the parameter; no value at all is a slip."""
+    if not isinstance(node.value, dict):
+        raise node.expected("a mapping of names to values")
+    fields = node.fields(node.value or [""])
+    texts = {
+        name: each._replace(kind="text") if isinstance(each.value, str) else each
+        for name, each in fields.items()
+    }
+    return tuple((resource, name, each.text(may_be_blank=True) or None) for name, each in texts.items())
+
+
 def _strategy(node: Node) -> str:
     try:
         return node.choice(["rolling"])
@@ -170,7 +194,7 @@ def _strategy(node: Node) -> str:
 
 
 _OPTIONS: dict[str, Callable[[Node], Any]] = {
-    "health": _command,
+    **dict.fromkeys(("health", "check", "before_each", "after_each"), _command),
     "strategy": _strategy,
     "primary": lambda node: node.choice(PRIMARY_POLICIES),
     "max_unavailable": lambda node: node.integer(1),
@@ -264,6 +288,11 @@ def _unite(resource: str, group: list[Service]) -> Service:
         after=_unique(hook for service in group for hook in service.after),
         options=replace(first.options, **options),
         given=frozenset(options),
+        # A change of any file would otherwise be met by a reload that only some of them allow.
+        reload=next((each.reload for each in group if each.reload), None)
+        if all(each.reload or not each.config for each in group)
+        else None,
+        parameters=_unique(each for service in group for each in service.parameters),
     )
 
 
@@ -273,6 +302,12 @@ def _settings(service: Service) -> dict[str, object]:
     owner = "whether `bundle` or `init.roll` owns the definition"
     if any(init.roll for init in service.inits):
         settings[owner] = "init"
+    if service.parameters:
+        settings |= {
+            owner: "bundle",
+            **{f"the parameter `{name}`": value or "" for _, name, value in service.parameters},
+        }
+    settings["`reload`"] = service.reload
     if spec := service.bundle:
         settings |= {owner: "bundle", "`bundle.image`": spec.image, "`bundle.options`": spec.options}
         settings |= {f"the mount at {os.path.normpath(mount.target)!r}": mount for mount in spec.mounts}

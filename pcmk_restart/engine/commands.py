@@ -1,22 +1,38 @@
-"""Runs the user's commands (init, health, hooks) while the session goes on renewing its leases."""
+"""Runs the user's commands, and those that an agent's module names, while the session renews its leases."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import signal
-import subprocess
-import time
-from collections.abc import Sequence
-from typing import IO
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import NamedTuple, TypeVar
 
-from ..model.snapshot import Replica
+from ..agents.base import Inquiry, Unanswered
+from ..model.snapshot import Replica, Resource
+from ..model.verdicts import Verdict, Wait
+from ..system import containers
+from ..system.jobs import NOT_RUNNABLE, Job
 from .session import Session, Task
 
-NOT_RUNNABLE = (126, 127)  # as the shell has it
+_T = TypeVar("_T")
+HOOK_PATIENCE = 600.0
+_ANSWER_PATIENCE = 120.0
+_MOMENT = 0.2  # seconds to wait for a command before we look at the cluster again
 
-# If we are killed, an init command that ran on could change a bundle after its hold has been lifted.
-_WATCHDOG = 'read _ || kill -s KILL -- "-$0"'
+
+class Ran(NamedTuple):
+    code: int | None  # None if it was killed for taking too long
+    timeout: float
+    said: str = ""  # its last line, if it was quiet
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return f"did not end within {self.timeout:g} s"
+        if self.code in NOT_RUNNABLE:
+            how = "was not found" if self.code == 127 else "could not be run"
+        else:
+            how = f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}"
+        return f"{how} ({self.said})" if self.said else how
 
 
 def environment(resource: str, node: str | None, replica: Replica | None) -> dict[str, str]:
@@ -29,38 +45,58 @@ def environment(resource: str, node: str | None, replica: Replica | None) -> dic
 
 
 def run(
-    session: Session, argv: Sequence[str], env: dict[str, str], timeout: float, output: IO[bytes] | int = 2
-) -> Task[int | None]:
-    """Its exit code, or None if it was killed for taking too long. Standard output is kept for results."""
+    session: Session, argv: Sequence[str], env: dict[str, str], timeout: float, *, quiet: bool = False,
+    while_: tuple[Callable[[], bool], float] | None = None,
+) -> Task[Ran]:  # fmt: skip
+    """With `while_`, it is killed when that test has not been seen to hold for so many seconds."""
     try:
-        process = subprocess.Popen(
-            argv, env={**os.environ, **env}, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-            start_new_session=True,
-        )  # fmt: skip
+        job = Job(argv, env, quiet=quiet, silence=while_[1] if while_ else 0)
     except OSError as error:
-        return 127 if isinstance(error, FileNotFoundError) else 126
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, str(process.pid)], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL, start_new_session=True,
-    )  # fmt: skip
-    deadline = time.monotonic() + timeout
+        return Ran(127 if isinstance(error, FileNotFoundError) else 126, timeout)
+
+    def judge() -> Verdict:
+        if while_ and while_[0]():
+            job.reassure()
+        return Wait("") if job.wait(_MOMENT) is None else None
+
+    with job:
+        yield from session.until("", timeout, judge)
+        return Ran(job.wait(0), timeout, " / ".join(job.last_lines[-3:])[-400:])
+
+
+def inquire(session: Session, resource: Resource, inquiry: Inquiry[_T]) -> Task[_T]:
+    """Run what it names beside this node's replica. Raises Unanswered."""
     try:
-        while time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(0.2)
-            yield from session.pause(deadline)
-        return None
-    finally:
-        for each in (signal.SIGTERM, signal.SIGKILL) if process.poll() is None else ():
-            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, each)
-                process.wait(0.2)
-        watchdog.communicate(b"\n")
+        argv = next(inquiry)
+        while True:
+            argv = inquiry.send((yield from beside(session, resource, argv)))
+    except StopIteration as over:
+        answer: _T = over.value
+        return answer
 
 
-def describe(code: int | None, timeout: float) -> str:
-    if code is None:
-        return f"did not end within {timeout:g} s"
-    if code in NOT_RUNNABLE:
-        return "was not found" if code == 127 else "could not be run"
-    return f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+def beside(session: Session, resource: Resource, argv: Sequence[str]) -> Task[str]:
+    """Its output. In a bundle, it runs in this node's container. Raises Unanswered."""
+    here = next((each for each in resource.replicas if each.host == session.local and each.host), None)
+    if resource.is_bundle and not (here and here.container):
+        raise Unanswered("no replica runs on this node to ask")
+    future: Future[tuple[int, str]] = Future()
+
+    def work() -> None:
+        try:
+            container = here.container if here else None
+            future.set_result(containers.execute(session.machine, container, argv, _ANSWER_PATIENCE))
+        except containers.NoAnswer as error:
+            future.set_exception(Unanswered(str(error)))
+
+    threading.Thread(target=work, daemon=True).start()
+    if (
+        yield from session.until(
+            "", _ANSWER_PATIENCE + 5, lambda: Wait("") if wait([future], _MOMENT).not_done else None
+        )
+    ):
+        raise Unanswered(f"{argv[0]} did not answer")
+    code, output = future.result()
+    if code:
+        raise Unanswered(f"{argv[0]} {Ran(code, 0, output.strip().partition(chr(10))[0][:200])}")
+    return output

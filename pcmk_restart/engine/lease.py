@@ -1,38 +1,38 @@
-"""The lease on a resource. It is taken by the same atomic write as the first change made under it."""
+"""The lease on a resource, which also holds the journal of the run that has it."""
 
 from __future__ import annotations
 
-import contextlib
+import json
 import os
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ClusterError
+from ..decide import leftovers
 from ..formats import ids
 from ..model import edits, records
+from ..model.edits import Change
 from ..model.records import Run
-from ..model.verdicts import NO_QUORUM, End, Wait, refused
-from ..results import Event
+from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, refused
 from ..system import processes
-from .session import Session, Task, timed_out
+from .session import Session, Task, writing
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_TIDY_PATIENCE = 0.7  # seconds for each of the two writes after a signal
+_MARGIN = 5.0  # seconds before their expiry after which edits are not renewed any more
 
 
 class Lease:
+    run: Run
+    _renewed: float  # when the last renewal that is known to have landed was sent
+
     def __init__(self, session: Session, resource: str) -> None:
         self.session, self.resource = session, resource
-        self.run = self._new_run()
-        self._had = False
-        self._renewed = 0.0
-        self._displaced: Run | None = None  # the dead run that we took it from
-        self._watched: dict[str, tuple[int, float]] = {}  # by run: its last beat, and when we first saw that
+        self.edits: set[str] = set()  # the ids of the dated edits that this run has made, and renews
+        self.displaced: Run | None = None  # the dead run that we took it from
         self.saw_renewal = False
+        self._reset()
 
     @property
     def stored(self) -> Run | None:
@@ -40,28 +40,31 @@ class Lease:
 
     @property
     def mine(self) -> bool:
-        held = self.stored is not None and self.stored.id == self.run.id
-        self._had |= held
-        return held
+        stored = self.stored
+        if stored is None or stored.id != self.run.id or stored.released:
+            return False
+        self._had, self._renewed = True, self._sent.get(stored.beat, self._renewed)
+        return True
 
     @property
-    def condition(self) -> str:
-        """For writes that need only the lease, whatever else has changed."""
-        ours = f"@id='{records.run_id(self.resource)}' and contains(@description,'{self.run.id}')"
-        return f"configuration/{records.RUNS}[{ours}]"
+    def is_sure(self) -> bool:
+        """Whether it was renewed so lately that nobody can take it over within half of its life."""
+        return self.mine and self.session.machine.monotonic() - self._renewed < records.LEASE_LIFE / 2
 
     @property
-    def cancelled(self) -> bool:
-        return self.session.snapshot.properties.get(records.cancel_id(self.resource)) == self.run.id
+    def cancelled(self) -> End | None:
+        if self.session.snapshot.properties.get(records.cancel_id(self.resource)) != self.run.id:
+            return None
+        return refused(
+            "cancelled", f"The {self.run.command} of {self.resource} was cancelled before its next step."
+        )
 
     def lost(self) -> End | None:
         if self.mine or not self._had:
             return None
         taker = f"{self.stored.node} took it over" if self.stored else "it was removed"
-        message = (
-            f"This run lost its lease on {self.resource}: {taker}. See: pcmk-restart status {self.resource}"
-        )
-        return refused("lease-lost", message)
+        advice = f"See: pcmk-restart status {self.resource}"
+        return refused("lease-lost", f"This run lost its lease on {self.resource}: {taker}. {advice}")
 
     def rival(self, covers: Iterable[str] = ()) -> Run | None:
         """A live run that has a claim on the resource, or on one of these."""
@@ -70,106 +73,138 @@ class Lease:
         alive = [run for run in others if wanted & {run.resource, *run.covers} and self._is_alive(run)]
         return alive[0] if alive else None
 
-    def queue(self, rival: Run) -> Task[None]:
-        """One look's wait behind a rival. That has no deadline: the holder has its own, or stops renewing."""
-        text = f"waiting for {rival.command} of {rival.resource} from {rival.node}, which holds the lease"
-        self.session.say(Event(self.resource, text, kind="phase"))
-        yield from self.session.pause(time.monotonic() + 3 * records.LEASE_LIFE)
+    def turn(self, covers: Iterable[str] = ()) -> Verdict:
+        """None if no live run is in the way. A holder has its own deadline, so waiting for it has none."""
+        if (lost := self.lost()) or not (rival := self.rival(covers)):
+            return lost
+        why = f"waiting for {rival.command} of {rival.resource} from {rival.node}, which holds the lease"
+        return Wait(
+            why, idle=True, excused=not self.mine
+        )  # two holders must not wait for each other for ever
 
-    def write(self, fragments: Iterable[Element] = (), **journal: Any) -> Task[bool]:
-        """Take or renew the lease and make these changes, all or nothing. Ask `rival` first."""
-        if self.lost():
-            return False
-        self._displaced = self._displaced if self.mine else self.stored
-        before, self.run = self.run, replace(self.run, **journal)
-        if self not in self.session.held:
-            self.session.held.append(self)
-        if (yield from self.session.write([*fragments, self._record()])):
-            self._had = True
-            return True
-        self.run = replace(before, beat=self.run.beat)
-        return False
+    def claim(self, covers: Iterable[str] = ()) -> Verdict:
+        """None once the lease is ours and covers these too, and what a dead run had written is gone."""
+        snapshot, covered = self.session.snapshot, sorted({*self.run.covers, *covers} - {self.resource})
+        if self.mine and self.stored and self.stored.covers == covered:
+            return self.write(
+                Change(remove=edits.lifted(snapshot.edits(self.resource, *ids.DATED) - self.edits))
+            )
+        if verdict := self.turn(covered):
+            return verdict
+        if snapshot.unsettled or not snapshot.quorum:
+            return Wait(snapshot.unsettled) if snapshot.unsettled else NO_QUORUM
+        if not self.mine and (dead := self.stored):
+            # Its replica is unproven until someone proves it, so its journal lives on in ours.
+            self.displaced = dead
+            self.note(hosts=dead.hosts, request=dead.request, progress=dead.progress)
+        if self not in self.session.writer.held:
+            self.session.writer.held.append(self)
+        self.note(covers=covered)
+        return writing(Change(put=(self._record(),)))
 
-    def acquire(self, timeout: float, covers: Iterable[str] = ()) -> Task[End | None]:
-        covered = sorted({*self.run.covers, *covers})
-        deadline = time.monotonic() + timeout
-        while not (self.mine and covered == self.run.covers):
-            snapshot = self.session.snapshot
-            if lost := self.lost():
-                return lost
-            if snapshot.dc is not None and not snapshot.quorum:
-                return NO_QUORUM
-            rival = self.rival(covered)
-            if time.monotonic() > deadline:
-                if why := "another run has a claim on it or its dependents" if rival else snapshot.unsettled:
-                    return timed_out(self.resource, timeout, Wait(why))
-                return self.session.unwritable(self.resource, timeout)
-            if rival:
-                yield from self.queue(rival)
-                if not self.mine:  # two holders must not wait for each other for ever
-                    deadline = time.monotonic() + timeout
-            elif snapshot.unsettled:
-                yield from self.session.pause(deadline)
-            else:
-                yield from self.write(covers=covered)
-        return None
+    def note(self, **journal: Any) -> None:
+        """It is stored with the next write."""
+        self.run = replace(self.run, **journal)
 
-    def lift(self, *kinds: str) -> None:
-        self.session.pacemaker.delete(self.condition, edits.temporary(self.resource, *kinds))
+    def write(self, change: Change) -> Verdict:
+        if self._is_ahead:
+            change = replace(change, put=(*change.put, self._record()))
+        return writing(replace(change, lease=self._condition))
 
-    def release(self) -> None:
-        """If the cluster does not answer, the lease and the dated edits lapse by themselves."""
-        if self in self.session.held:
-            own = edits.of_run(self.resource)
-            with contextlib.suppress(ClusterError):
-                self.session.pacemaker.delete(
-                    self.condition, edits.temporary(self.resource, ids.DOWN, ids.DEMOTE) + own
+    def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:
+        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven."""
+        if self not in self.session.writer.held:
+            return
+        keep |= bool(self.run.hosts or self.session.snapshot.edits(self.resource, ids.HOLD))
+        self.edits.clear()
+
+        def rest() -> Change:
+            snapshot, last = self.session.snapshot, self.abandonment()
+            if not self.mine or not snapshot.quorum:
+                return Change()
+            if not keep:
+                return replace(
+                    last, put=self._chronicle(end), remove=leftovers.after_run(snapshot, self.resource)
                 )
-            self.session.held.remove(self)
-            self.run, self._had = self._new_run(), False
+            return (
+                replace(last, put=())
+                if snapshot.edits(self.resource, *ids.DATED)
+                else replace(last, remove=())
+            )
 
-    def hand_back(self) -> None:
-        """Release it without having restarted anything. A replica that a dead run left is still unproven."""
-        if (dead := self._displaced) and dead.hosts and self.mine:
-            with contextlib.suppress(ClusterError):
-                self.session.pacemaker.write(self.condition, edits.lease(replace(dead, released=True)))
-        self.release()
+        self._is_leaving = True
+        yield from self.session.ensure(self.resource, rest)
+        self.session.writer.held.remove(self)
+        self.displaced = None
+        self._reset()
 
-    def renewal(self, *, urgent: bool) -> list[Element]:
+    def renewal(self, *, alone: bool) -> Sequence[Element]:
         cib = self.session.snapshot.cib
-        due = time.monotonic() - self._renewed > records.RENEW_EVERY * (1 if urgent else 0.5)
-        if not (
-            cib and self.mine and (due or (urgent and self.stored and self.stored.beat != self.run.beat))
-        ):
+        if not cib or not self.mine or self._is_leaving:
             return []
-        return [self._record(), *edits.renewals(cib, self.resource, time.time())]
+        age = self.session.machine.monotonic() - self._renewed
+        if age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
+            self.edits.clear()
+        if age < records.RENEW_EVERY * (1 if alone else 0.5) and (alone or not self._is_ahead):
+            return []
+        expiry = self.session.writer.expiry
+        return [self._record(), *(edits.renewal(cib, name, expiry) for name in self.edits & cib.edits)]
 
-    def abandon(self) -> None:
+    def abandonment(self) -> Change:
         """Let what we stopped start again, and leave the journal for `recover`."""
-        cluster = self.session.pacemaker
-        cluster.delete(self.condition, edits.temporary(self.resource, ids.DOWN, ids.DEMOTE), _TIDY_PATIENCE)
-        self.run = replace(self.run, released=True)
-        cluster.write(self.condition, self._record(), _TIDY_PATIENCE)
+        released = replace(self.run, released=True)
+        dated = edits.lifted(ids.of(kind, self.resource) for kind in ids.DATED)
+        return Change(put=(edits.lease(released),), remove=dated, lease=self._condition)
 
-    def _new_run(self) -> Run:
-        node = self.session.local or os.uname().nodename
-        return Run(
-            self.resource, os.urandom(6).hex(), node, processes.identity(os.getpid()), self.session.command
+    def _chronicle(self, end: End | None) -> tuple[Element, ...]:
+        old = new = self.session.snapshot.past_runs(self.resource)
+        if self.displaced:
+            new = new.with_run(self.displaced, "cut-short", None)
+        if end:
+            new = new.with_run(replace(self.run, renewed=self._began), end.outcome, end.reason)
+        return (edits.record(records.history_id(self.resource), new),) if new != old else ()
+
+    @property
+    def _condition(self) -> str:
+        ours = f"@id='{records.run_id(self.resource)}' and contains(@description,'{self.run.id}')"
+        return f"configuration/{records.RUNS}[{ours}]"
+
+    @property
+    def _is_ahead(self) -> bool:
+        """Whether the stored journal has yet to learn of the step in flight."""
+        journals = (
+            json.dumps([run.hosts, run.request, run.progress]) for run in (self.run, self.stored) if run
         )
+        return bool(self.run.hosts) and len(set(journals)) > 1
+
+    def _reset(self) -> None:
+        session = self.session
+        node = session.local or session.machine.hostname()
+        self.run = Run(
+            self.resource,
+            os.urandom(6).hex(),
+            node,
+            processes.identity(os.getpid()),
+            session.command,
+            comment=session.comment,
+        )
+        self._had, self._is_leaving, self._renewed = False, False, 0.0
+        self._began = int(session.machine.now())
+        self._sent: dict[int, float] = {}  # when each beat was written
 
     def _record(self) -> Element:
-        self.run = replace(self.run, beat=self.run.beat + 1, renewed=int(time.time()))
-        self._renewed = time.monotonic()
+        self.note(beat=self.run.beat + 1, renewed=int(self.session.machine.now()))
+        self._sent[self.run.beat] = self.session.machine.monotonic()
         return edits.lease(self.run)
 
     def _is_alive(self, run: Run) -> bool:
         """By our own clock only. A wrong guess is safe, since each of a holder's writes tests its lease."""
         if run.released or processes.has_exited(run.process):
             return False
-        now = time.monotonic()
-        beat, since = self._watched.get(run.id, (run.beat, now))
+        now = self.session.machine.monotonic()
+        beat, since = self.session.beats.get(run.id, (run.beat, now))
         self.saw_renewal |= beat != run.beat
         if beat != run.beat or self.session.snapshot.unsettled:
             since = now
-        self._watched[run.id] = run.beat, since
+        self.session.beats[run.id] = run.beat, since
         return now - since < records.LEASE_LIFE

@@ -1,80 +1,76 @@
-"""The loop that everything live runs in: look, let each task take a step, write, and look again.
+"""The loop that everything live runs in: look, let each task judge, write, and look again.
 
-A task is a generator that yields whenever it needs a new look. So several resources roll side by side
-on one snapshot and one write, with no threads, and a process that hangs stops renewing its leases.
+A task is a generator, and `Session.until` is the only place that yields. So several resources roll side by
+side on one snapshot and one write, with no threads, and a process that hangs stops renewing its leases.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import resource
-import syslog
-import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from functools import cached_property
+from typing import TypeVar, Union
 
-from ..decide.forecast import Predict
+from ..decide.rehearsal import Foresight
 from ..errors import ClusterError, Error, InputError, Interrupted, Refusal
 from ..formats import values
-from ..model import edits, names
-from ..model.request import Request
+from ..model import names, records
+from ..model.edits import Call, Change
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Wait
+from ..model.verdicts import End, Verdict, Wait, timed_out
 from ..results import Event, Report, Result
-from ..system import pacemaker
-from .scheduler import Scheduler
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from ..system.pacemaker import Pacemaker
+from .reporter import Reporter
+from .writer import Writer
 
 _T = TypeVar("_T")
 Task = Generator[None, None, _T]
+Judge = Callable[[], Union[Verdict, Task[Verdict]]]
 
+PERSISTENCE = 60.0  # seconds to keep trying to store a record
 _CPU_SHARE = 0.11  # of one core, for us and the tools that we start, while we wait
 _BURST = 0.25  # seconds of CPU that may be spent ahead of that share
-_PERSISTENCE = 60.0  # seconds to keep trying to store a record
-_PASSING = ("no-cluster", "tool-failed")  # what a DC election or a restarting daemon looks like
 _PAUSE = (0.05, 2.0)  # the least and the most between two looks
-
-
-class Held(Protocol):
-    """Something in the CIB that lapses unless it is renewed."""
-
-    resource: str
-
-    def renewal(self, *, urgent: bool) -> list[Element]:
-        """What to write now. With `urgent`, nothing unless it cannot wait for another write."""
-
-    def abandon(self) -> None:
-        """We are being interrupted: tidy up within a second."""
 
 
 class Session:
     def __init__(
-        self, cluster: pacemaker.Pacemaker, listener: Callable[[Event], None], command: str, tag: str
+        self,
+        pacemaker: Pacemaker,
+        listener: Callable[[Event], None],
+        command: str,
+        tag: str,
+        comment: str = "",
     ) -> None:
-        self.pacemaker, self.command = cluster, command
-        self.snapshot = cluster.look()
-        if cluster.live and command != "wait":
+        self.pacemaker, self.machine, self.command, self.comment = (
+            pacemaker,
+            pacemaker.machine,
+            command,
+            comment,
+        )
+        self.snapshot = pacemaker.look()
+        if pacemaker.live and command != "wait":
             _require_dated_rules(self.snapshot)
-        self.held: list[Held] = []
-        self._listener, self._tag = listener, tag
-        self._scheduler = Scheduler(cluster, self.snapshot)
-        self._batch: list[Element] = []
-        self._written = self._logging = self._hurry = False
-        self._phases: dict[str, Event] = {}
-        self._patience = 0.0
-        self._write_error = ""
-        self._credit, self._metered = _BURST, (time.monotonic(), _cpu())
+        self.foresight = Foresight(pacemaker.scheduler)
+        self.writer = Writer(
+            pacemaker, lambda: self.say("cluster", "waiting: the cluster does not answer", kind="phase")
+        )
+        # Only runs that change something appear in syslog.
+        reporter = Reporter(listener, tag, comment, lambda: self.writer.has_written)
+        self.say, self.note, self.conclude = reporter.say, reporter.note, reporter.conclude
+        self.observers: list[Callable[[], None]] = []  # called at each look
+        self.beats: dict[str, tuple[int, float]] = {}  # by rival: its last beat, and when we first saw that
+        self._changes: list[Change] = []
+        self._credit, self._metered = _BURST, (self.machine.monotonic(), self.machine.cpu())
 
     @cached_property
     def local(self) -> str | None:
         """Pacemaker's name for this node."""
         if given := os.environ.get("PCMK_RESTART_LOCAL_NODE"):
             return names.node(self.snapshot, given)
-        name = os.uname().nodename
+        name = self.machine.hostname()
         if name not in self.snapshot.nodes and self.pacemaker.live:
             name = self.pacemaker.node_name() or name
         with contextlib.suppress(InputError):
@@ -85,205 +81,137 @@ class Session:
         if self.local is None:
             raise InputError(
                 "unknown-node",
-                f"This machine, {os.uname().nodename}, is not one of the cluster's nodes. "
+                f"This machine, {self.machine.hostname()}, is not one of the cluster's nodes. "
                 "Name the node in the environment variable PCMK_RESTART_LOCAL_NODE.",
             )
         return self.local
 
-    @property
-    def scheduler(self) -> Scheduler:
-        if self._scheduler.snapshot is not self.snapshot:
-            self._scheduler = Scheduler(self.pacemaker, self.snapshot)
-        return self._scheduler
+    def until(
+        self,
+        subject: str,
+        timeout: float,
+        judge: Judge,
+        *,
+        since: float | None = None,
+        node: str | None = None,
+    ) -> Task[End | None]:
+        """The one wait: ask `judge` at each look, for as long as it says Wait."""
+        deadline = (self.machine.monotonic() if since is None else since) + timeout
+        doubted: float | None = None
+        while True:
+            verdict = judge()
+            if isinstance(verdict, Generator):
+                verdict = yield from verdict
+            if not isinstance(verdict, Wait):
+                return verdict
+            now = self.machine.monotonic()
+            deadline = now + timeout if verdict.excused else deadline
+            doubted = None if verdict.patience is None else doubted or now
+            if now > deadline or (doubted and now > doubted + (verdict.patience or 0)):
+                return verdict.ending or timed_out(subject, timeout, verdict.why + f" on {node}" * bool(node))
+            if verdict.write is not None:
+                self._changes.append(verdict.write)
+            elif verdict.why:
+                self.say(
+                    subject,
+                    verdict.why if node or verdict.why.startswith("waiting") else f"waiting: {verdict.why}",
+                    node,
+                    "phase",
+                )
+            self.writer.deadline = max(self.writer.deadline, deadline)
+            yield
 
-    def predictor(self, request: Request) -> Predict:
-        return partial(self.scheduler.predict, request)
+    def ensure(self, subject: str, wanted: Callable[[], Change]) -> Task[End | None]:
+        """Write what `wanted` makes of each new look, until it has nothing left to write."""
+        return self.until(subject, PERSISTENCE, lambda: writing(wanted()))
+
+    def call(self, *calls: Call) -> Task[object]:
+        """Make these calls, if any, and take a new look."""
+        self.writer.call(calls)
+        once = iter([Wait("", write=Change())])
+        return self.until("cluster", PERSISTENCE, lambda: next(once, None))
+
+    def settle(self, timeout: float = 120.0) -> Task[None]:
+        """Wait out an election or a join, during which resources may look stopped."""
+
+        def judge() -> Verdict:
+            return Wait(self.snapshot.unsettled) if self.snapshot.unsettled and self.pacemaker.live else None
+
+        if (yield from self.until("cluster", timeout, judge)):
+            raise ClusterError("no-cluster", f"Gave up after {timeout:g} s: {self.snapshot.unsettled}.")
+
+    def run(self, tasks: Iterable[Task[object]]) -> None:
+        active = deque(tasks)
+        try:
+            while active:
+                began, self.writer.deadline = self.machine.monotonic(), 0.0
+                for _ in range(len(active)):
+                    if next(active[0], StopIteration) is None:
+                        active.rotate(-1)
+                    else:
+                        active.popleft()
+                    if self.machine.monotonic() > began + records.RENEW_EVERY:
+                        break  # the leases are due; the other tasks go first at the next look
+                if active:
+                    self._turn()
+        except BaseException:
+            self.writer.abandon()
+            for task in active:
+                task.close()
+            raise
 
     def report(self, results: list[Result], work: Callable[[], None]) -> Report:
         """Do the work, and account for an error or a signal that ends it early."""
         try:
             work()
         except (Error, Interrupted) as error:
-            for result in results:
-                if result.reason == Result.reason:
-                    advice = f" To carry on: pcmk-restart recover {result.resource}" * self._holds(
-                        result.resource
-                    )
-                    self.conclude(result, End("failed", error.reason, error.message + advice))
+            for result in (each for each in results if each.reason == Result.reason):
+                name = result.resource
+                advice = f" {name} is still held unmanaged." * bool(self.snapshot.holder(name))
+                if advice or any(held.resource == name for held in self.writer.held):
+                    advice += f" To carry on: pcmk-restart recover {name}"
+                self.conclude(result, End("failed", error.reason, error.message + advice))
             return Report(results, error.exit_code)
         return Report(results)
 
-    def _holds(self, name: str) -> bool:
-        return any(held.resource == name for held in self.held)
-
-    def run(self, tasks: Iterable[Task[object]]) -> None:
-        active = list(tasks)
-        try:
-            while active := [task for task in active if next(task, StopIteration) is None]:
-                if not self._commit():
-                    self._sleep()
-                self._look()
-        except BaseException:
-            for task in active:
-                task.close()
-            for held in self.held:
-                with contextlib.suppress(ClusterError):
-                    held.abandon()
-            raise
-
-    def write(self, fragments: Iterable[Element]) -> Task[bool]:
-        """False if the configuration has changed since this look. Decide again, then."""
-        self._batch += fragments
-        self._hurry = True
-        yield
-        return self._written
-
-    def persist(self, changes: Callable[[], list[Element]]) -> Task[bool]:
-        """Write what `changes` makes of each new look, until that lands or nothing is left to write."""
-        deadline = time.monotonic() + _PERSISTENCE
-        while fragments := changes():
-            if (yield from self.write(fragments)):
-                break
-            if time.monotonic() > deadline:
-                return False
-        return True
-
-    def unwritable(self, subject: str, timeout: float) -> End:
-        why = self._write_error or "something else kept changing the configuration"
-        return timed_out(subject, timeout, Wait(f"no write landed: {why.rstrip('.')}"))
-
-    def look_again(self) -> bool:
-        """For a task that has thought for long. Returns whether anything has changed meanwhile."""
-        before = self.snapshot
-        if not self._batch:  # what other tasks want written was decided on the present look
-            self._look()
-        return self.snapshot is not before
-
-    def pause(self, deadline: float) -> Task[None]:
-        """Until the next look. If the cluster cannot be reached, we keep trying until the deadline."""
-        self._patience = max(self._patience, deadline)
-        yield
-
-    def until(self, subject: str, timeout: float, decide: Callable[[Snapshot], _T | Wait]) -> Task[_T | End]:
-        """Look until the verdict is something other than Wait."""
-        deadline = time.monotonic() + timeout
-        while isinstance(verdict := decide(self.snapshot), Wait):
-            if time.monotonic() > deadline:
-                return timed_out(subject, timeout, verdict)
-            self.say(Event(subject, f"waiting: {verdict.why}", kind="phase"))
-            yield from self.pause(deadline)
-        return verdict
-
-    def settle(self, timeout: float = 120.0) -> Task[None]:
-        """Wait out an election or a join, during which resources may look stopped."""
-
-        def verdict(snapshot: Snapshot) -> Wait | None:
-            return Wait(snapshot.unsettled) if snapshot.unsettled and self.pacemaker.live else None
-
-        if end := (yield from self.until("cluster", timeout, verdict)):
-            raise ClusterError(
-                "no-cluster", f"Gave up after {timeout:g} s: {self.snapshot.unsettled or end.message}."
-            )
-
     def lanes(self, items: Iterable[_T], name: Callable[[_T], str], parallel: bool) -> list[list[_T]]:
         """What must go one after another: everything, or with `parallel`, what constraints link."""
-        cib = self.snapshot.cib
         lanes: dict[str, list[_T]] = {}
         for item in items:
-            lanes.setdefault(min(cib.constraints.linked(name(item))) if cib and parallel else "", []).append(
-                item
-            )
+            lanes.setdefault(min(self.snapshot.linked(name(item))) if parallel else "", []).append(item)
         return list(lanes.values())
 
-    def say(self, event: Event) -> None:
-        if event.kind == "phase" and self._phases.get(event.resource) == event:
-            return
-        self._phases[event.resource] = event
-        self._listener(event)
-        if event.kind != "phase":
-            self.log(f"{event.resource}{' on ' * bool(event.node)}{event.node or ''}: {event.text}")
-
-    def note(self, result: Result, text: str) -> None:
-        if text not in result.notes:
-            result.notes.append(text)
-            self.say(Event(result.resource, text, kind="warning"))
-
-    def conclude(self, result: Result, end: End) -> None:
-        result.outcome, result.reason, result.message = end.outcome, end.reason, end.message
-        self.log(f"{result.resource}: {end.outcome}: {end.message}")
-
-    def log(self, text: str) -> None:
-        """Only runs that change something appear in syslog."""
-        if self._logging:
-            syslog.syslog(syslog.LOG_NOTICE, "".join(c if c.isprintable() else " " for c in text))
-
-    def _commit(self) -> bool:
-        """Write what the tasks asked for, and the renewals. Returns whether any task is waiting on that."""
-        batch, hurry, self._batch, self._hurry = self._batch, self._hurry, [], False
-        renewals = [each for held in self.held for each in held.renewal(urgent=not batch)]
-        self._written = False
-        if batch or renewals:
-            self._write_error = ""
-            try:
-                condition = pacemaker.unchanged_since(self.snapshot)
-                self._written = self.pacemaker.write(condition, edits.combined(renewals + batch))
-            except ClusterError as error:
-                if error.reason not in _PASSING:
-                    raise
-                self._write_error = error.message
-                self.say(Event("cluster", f"waiting: the write failed: {error.message}", kind="phase"))
-                return False  # it may have landed all the same, and then the next look shows it
-        if self._written and batch:  # deciding was work, not waiting
-            self._credit, self._metered = _BURST, (time.monotonic(), _cpu())
-        if self._written and not self._logging:
-            self._logging = True
-            syslog.openlog(self._tag, syslog.LOG_PID, syslog.LOG_DAEMON)
-        return hurry and self.snapshot.quorum
-
-    def _sleep(self) -> None:
-        now, used = time.monotonic(), _cpu()
+    def _turn(self) -> None:
+        changes, self._changes = self._changes, []
+        has_sent = self.writer.commit(self.snapshot, changes)
+        now, used = self.machine.monotonic(), self.machine.cpu()
         earned = (now - self._metered[0]) * _CPU_SHARE - (used - self._metered[1])
         self._credit, self._metered = max(-_BURST, min(_BURST, self._credit + earned)), (now, used)
-        # The fuller the account, the shorter the pause: it settles where we spend what we earn.
-        time.sleep(min(_PAUSE[1], _PAUSE[0] + (_BURST - self._credit) * 0.7))
-
-    def _look(self) -> None:
-        try:
-            self.snapshot = self.pacemaker.look()
-        except ClusterError as error:
-            if error.reason not in _PASSING:
-                raise
-            import tenacity
-
-            self.say(Event("cluster", "waiting: the cluster does not answer", kind="phase"))
-            self.snapshot = tenacity.Retrying(
-                retry=tenacity.retry_if_exception_type(ClusterError),
-                stop=tenacity.stop_after_delay(max(10.0, self._patience - time.monotonic())),
-                wait=tenacity.wait_fixed(0.5),
-                reraise=True,
-            )(self.pacemaker.look)
+        if has_sent:  # deciding was work, not waiting
+            self._credit = _BURST
+        else:  # the fuller the account, the shorter the pause: it settles where we spend what we earn
+            self.machine.sleep(min(_PAUSE[1], _PAUSE[0] + (_BURST - self._credit) * 0.7))
+        before, self.snapshot = self.snapshot, self.writer.retrying(self.pacemaker.look)
+        if any(changes) and self.snapshot is before:  # the write had no effect, so do not hammer
+            self.machine.sleep(_PAUSE[1] / 4)
+        for observe in self.observers:
+            observe()
 
 
-def timed_out(subject: str, timeout: float, last: Wait) -> End:
-    return End(
-        "timeout",
-        "timeout",
-        f"Gave up on {subject} after {timeout:g} s: {last.why}. "
-        f"See pcmk-restart status {subject}, or allow longer with --timeout.",
+def writing(change: Change) -> Verdict:
+    return (
+        Wait("no write landed, since the configuration kept changing or quorum is lost", write=change)
+        if change
+        else None
     )
 
 
 def _require_dated_rules(snapshot: Snapshot) -> None:
     """The DC is the oldest node. Before 2.0.3 it looked at date rules only every 15 minutes."""
     version = snapshot.properties.get("dc-version", "").partition("-")[0]
-    if version and tuple(map(values.integer, version.split("."))) < (2, 0, 3):
+    if version and values.version(version) < (2, 0, 3):
         raise Refusal(
             "too-old",
             f"This cluster runs Pacemaker {version}, which would not let our edits expire on time. "
             "Upgrade to 2.0.3 or later; status and wait work as it is.",
         )
-
-
-def _cpu() -> float:
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)

@@ -34,6 +34,10 @@ class Node(NamedTuple):
         return self.state == "online"
 
     @property
+    def is_bundles_guest(self) -> bool:
+        return CONTAINER.fullmatch(self.container or "") is not None
+
+    @property
     def condition(self) -> str:
         return "in standby" if self.state == "standby" else self.state
 
@@ -69,6 +73,21 @@ class Listed(NamedTuple):
     promotable: bool
     instances: tuple[tuple[Part, ...], ...]
     group: str | None = None  # the id of a clone's group
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(part for instance in self.instances for part in instance)
+
+    @property
+    def services(self) -> list[Part]:
+        return [part for part in self.parts if not self.is_plumbing(part)]
+
+    def is_plumbing(self, part: Part) -> bool:
+        """A container, connection or address that Pacemaker made for a bundle."""
+        if self.tag != "bundle" or not part.id.startswith(f"{self.id}-"):
+            return False
+        rest = part.id[len(self.id) + 1 :]
+        return rest.isdigit() or rest.startswith("ip-") or bool(CONTAINER.fullmatch(part.id))
 
 
 class Failure(NamedTuple):

@@ -6,7 +6,6 @@ Only spellings and labels change. The tools still validate the result, so what t
 from __future__ import annotations
 
 import copy
-import re
 from typing import TYPE_CHECKING
 
 from . import values
@@ -24,8 +23,8 @@ _MEMBERSHIP = {"in_ccm": ("false", "true"), "crmd": ("offline", "online")}
 
 def restated(root: Element, native: Element) -> Element:
     """`native` is an empty CIB as the tools write it. `root` is left as it is."""
-    theirs, ours = _version(root, "validate-with"), _version(native, "validate-with")
-    newer = _version(root, "crm_feature_set") > _version(native, "crm_feature_set")
+    theirs, ours = values.version(root.get("validate-with")), values.version(native.get("validate-with"))
+    newer = values.version(root.get("crm_feature_set")) > values.version(native.get("crm_feature_set"))
     label = root.get("validate-with", "none")
     unknown = label != "none" and not _OLDEST_SCHEMA <= theirs <= ours and theirs not in ((1, 0), (1, 2))
     if not newer and not unknown:
@@ -50,7 +49,3 @@ def restated(root: Element, native: Element) -> Element:
             if old := _OLD_ROLES.get(values.role(each.get(name)) or ""):
                 each.set(name, old)
     return root
-
-
-def _version(root: Element, attribute: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"[0-9]{1,4}", root.get(attribute, "")[:40]))

@@ -6,11 +6,15 @@ import re
 import zlib
 
 PREFIX = "pcmk-restart-"
-DOWN, DEMOTE, HOLD = "down", "demote", "hold"  # the kinds of temporary edit
+DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # constraints that expire
+HOLD = "hold"
+NEW = "new"  # a parameter that is being added, and is hidden from the replicas that run without it
+TOKEN, OLD = MARKS = ("token", "old")  # parameters for one host, which can go only while its replica is down
 
 # pcs and crm_resource reuse whichever pair already has the name, ours included. They never write upper
 # case, so a value spelt otherwise shows that the operator has made the setting theirs.
-OUR_STOPPED, OUR_FALSE = "STOPPED", "FALSE"
+OUR_FALSE, OUR_TRUE = "FALSE", "TRUE"
+OUR_VALUES = (OUR_FALSE, OUR_TRUE, "STOPPED")  # the last is release 0.1's dated target-role
 
 
 def of(kind: str, *names: str) -> str:
@@ -18,6 +22,18 @@ def of(kind: str, *names: str) -> str:
     return PREFIX + kind + "".join(f"-{_slug(name)}" for name in names)
 
 
+def is_ours(name: str | None) -> bool:
+    """A mount that we added bears our name too, but is part of the operator's definition."""
+    return name is not None and name.startswith(PREFIX) and not name.startswith(of("mount"))
+
+
+def is_plain(name: str) -> bool:
+    return re.fullmatch(r"[\w.-]+", name) is not None
+
+
+def checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
 def _slug(name: str) -> str:
-    checksum = zlib.crc32(name.encode(errors="replace"))
-    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:40]}-{checksum:08x}"
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:40]}-{checksum(name)}"

@@ -46,6 +46,10 @@ def integer(text: str | None, default: int = 0) -> int:
         return default
 
 
+def version(text: str | None) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"[0-9]{1,4}", (text or "")[:40]))
+
+
 def score(text: str | None) -> int:
     word = (text or "").strip().upper()
     if word.lstrip("+-") == "INFINITY":

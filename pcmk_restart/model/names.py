@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..formats import constraints
 from ..formats.crm_mon import base_name
 from .snapshot import Resource, Snapshot
 
@@ -25,6 +26,13 @@ def target(snapshot: Snapshot, name: str) -> Target:
     if name == base and (name in resource.members or name == resource.group):
         return Target(resource.id, member=member)
     return Target(resource.id, _host_of_replica(resource, name), member)
+
+
+def untagged(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
+    """With each tag replaced by the resources in it."""
+    tags = constraints.tags(snapshot.cib.root) if snapshot.cib else {}
+    members = {name: [each for each in refs if each in snapshot.owners] for name, refs in tags.items()}
+    return [each for name in names for each in members.get(name) or [name]]
 
 
 def owner(snapshot: Snapshot, name: str) -> Resource:

@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 FORMAT = 1
+_OPTIONAL = ("starts", "owed", "sealed", "untried", "comment")  # release 0.1 ignores these, and may drop them
 # The other records are cluster properties. A run's changes with every step, so it is the description of a
 # template that nothing uses. A changed property makes the DC put off its next transition by a second, and
 # in Pacemaker 3 a changed node attribute starts an election.
 RUNS = "resources/template"
+NODES = "the nodes"  # what `drain` and `undrain` take the lease on; no resource's id has a space
+KEPT_RUNS, LONGEST_COMMENT = 10, 200
 RENEW_EVERY = 5.0  # seconds; each renewal interrupts Pacemaker's transition, so not much more often
 LEASE_LIFE = 20.0  # seconds without a renewal after which the holder counts as dead
 
@@ -37,6 +40,7 @@ class Run:
     hosts: list[str] = field(default_factory=list)  # those of the step in flight
     request: dict[str, Any] = field(default_factory=dict)
     progress: dict[str, Any] = field(default_factory=dict)
+    comment: str = ""
 
     def seems_alive(self, now: float) -> bool:
         """For display only, since clocks differ. Whoever wants the lease watches it instead."""
@@ -51,21 +55,43 @@ class Note:
     hooks: list[str] = field(default_factory=list)  # digests of the hooks that are owed
     rejected: str = ""  # the start that Pacemaker accepted and our checks did not
     cycle: str = ""  # changes when we see a promotable clone stopped, since a promote hides its start
+    starts: dict[str, str] = field(default_factory=dict)  # the start that each digest in `config` describes
+    owed: str = ""  # what its agent must do after its next start
 
 
 @dataclass(frozen=True)
 class Rollover:
-    """A bundle's definition on its way to the replicas. Definitions are digests, unless packed."""
+    """A definition on its way to the replicas. Definitions are digests, unless packed."""
 
     running: dict[str, str] = field(default_factory=dict)  # by host, until its replica is proven on a new one
     before: str = ""  # in force when the hold began
-    previous: str = ""  # packed: what to go back to
-    target: str = ""  # packed: what to write under the hold
+    previous: str = ""  # packed, by release 0.1: what to go back to
+    target: str = ""  # packed, by release 0.1: what to write under the hold
     failed: str = ""
+    sealed: str = ""  # what to go back to, readable only with the definition that replaced it
+    untried: list[str] = field(default_factory=list)  # the hosts that have yet to prove the new one
 
 
-Record = Union[Run, Note, Rollover]
-_R = TypeVar("_R", Run, Note, Rollover)
+@dataclass(frozen=True)
+class History:
+    """The last runs that changed a resource, oldest first."""
+
+    runs: list[dict[str, Any]] = field(default_factory=list)
+
+    def with_run(self, run: Run, outcome: str, reason: str | None) -> History:
+        entry = {
+            "id": run.id,
+            "when": run.renewed,
+            "node": run.node,
+            "command": run.command,
+            "comment": run.comment,
+        }
+        others = [each for each in self.runs if isinstance(each, dict) and each.get("id") != run.id]
+        return History([*others, {**entry, "outcome": outcome, "reason": reason}][-KEPT_RUNS:])
+
+
+Record = Union[Run, Note, Rollover, History]
+_R = TypeVar("_R", Run, Note, Rollover, History)
 
 
 def run_id(resource: str) -> str:
@@ -80,12 +106,17 @@ def note_id(resource: str, host: str) -> str:
     return ids.of("note", resource, host)
 
 
+def history_id(resource: str) -> str:
+    return ids.of("history", resource)
+
+
 def rollover_id(resource: str) -> str:
     return ids.of("rollover", resource)
 
 
 def dump(record: Record) -> str:
-    return json.dumps({"format": FORMAT, **asdict(record)}, separators=(",", ":"))
+    kept = {name: value for name, value in asdict(record).items() if value or name not in _OPTIONAL}
+    return json.dumps({"format": FORMAT, **kept}, separators=(",", ":"))
 
 
 def load(kind: type[_R], text: str | None) -> _R:

@@ -37,7 +37,10 @@ class Replica:
     failed_on: str | None = None  # for one that is nowhere
     container: str | None = None
     guest: str | None = None
-    outdated: bool = False  # it runs an older definition of its bundle
+    outdated: bool = False  # it runs an older definition
+    score: int | None = None  # for promotion
+    lag: str = ""  # why its agent does not call it ready, though it runs
+    owed: bool = False  # its agent has yet to do what follows its start
 
     @property
     def site(self) -> str | None:
@@ -54,12 +57,15 @@ class Resource:
     agent: str = ""
     members: tuple[str, ...] = ()  # the primitives that the operator configured, in order
     promoted_max: int | None = 0  # None where only the CIB could tell
+    promotions: int = 0  # how many should be promoted
+    single: bool = False  # one replica is wanted, even if it is active twice
     timeout: float = 120.0  # the longest that Pacemaker lets one replica's restart take
     obstacles: tuple[Obstacle, ...] = ()
     failures: tuple[Failure, ...] = ()
     bans: tuple[Ban, ...] = ()  # the operator's
     absent: tuple[Node, ...] = ()  # unavailable nodes that could have a replica
-    edited: bool = False  # a temporary edit of ours is on it
+    edited: bool = False  # an edit of ours is in force on it
+    monitor_interval: float = 0.0
     parts: tuple[Part, ...] = ()
     group: str | None = None
 
@@ -68,13 +74,17 @@ class Resource:
         return self.kind in ("bundle", "ocf-bundle")
 
     @property
-    def single(self) -> bool:
-        return len(self.replicas) == 1
+    def is_fencing(self) -> bool:
+        return self.agent.startswith("stonith:")
 
     @property
     def has_primary(self) -> bool:
         """Some replicas are to be promoted, and some are not."""
-        return self.mode == "promotable" and 0 < (self.promoted_max or 0) < len(self.replicas)
+        return bool(self.promotions) and (self.promoted_max or 0) < len(self.replicas)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(replica.host for replica in self.replicas if replica.host))
 
     @property
     def primaries(self) -> list[Replica]:
@@ -101,7 +111,7 @@ class Resource:
             return "changing"
         if not any(replica.host for replica in self.replicas):
             return "stopped"
-        leaderless = self.mode == "promotable" and self.promoted_max != 0 and not self.primaries
+        leaderless = (self.promotions or self.promoted_max is None) and not self.primaries
         return "degraded" if self.serving < len(self.replicas) or leaderless or self.obstacles else "ready"
 
     def on(self, hosts: Collection[str]) -> list[Replica]:
@@ -122,7 +132,13 @@ class Snapshot:
     dc: str | None
     quorum: bool
     cib: Cib | None = None
-    guessed: bool = False
+    warnings: tuple[str, ...] = ()  # what is not known
+
+    @property
+    def lacks_status(self) -> bool:
+        """Then crm_mon calls every node unclean, or offline."""
+        is_blank = self.cib is not None and self.cib.root.find("status/node_state") is None
+        return is_blank and not any(node.available for node in self.nodes.values())
 
     @cached_property
     def unclean(self) -> Node | None:
@@ -145,6 +161,10 @@ class Snapshot:
         return {**owners, **{name: name for name in self.resources}}
 
     @cached_property
+    def hosts(self) -> list[Node]:
+        return [node for node in self.nodes.values() if node.name not in self.guests]
+
+    @cached_property
     def guests(self) -> dict[str, str | None]:
         """The host of each bundle's guest node."""
         return {r.guest: r.host for each in self.resources.values() for r in each.replicas if r.guest}
@@ -163,25 +183,35 @@ class Snapshot:
     def rollover(self, resource: str) -> records.Rollover:
         return records.load(records.Rollover, self.properties.get(records.rollover_id(resource)))
 
+    def past_runs(self, resource: str) -> records.History:
+        return records.load(records.History, self.properties.get(records.history_id(resource)))
+
     def history(self, unit: str) -> Mapping[str, Operation]:
         return history(self.cib, unit)
 
     def in_flight(self, resource: str) -> bool:
         """Whether an action on it is under way. crm_mon shows no probes, so ask the history too."""
         parts = self.resources[resource].parts
-        return any(part.busy or any(op.pending for op in self.history(part.id).values()) for part in parts)
+        pending = (node for part in parts for node, last in self.history(part.id).items() if last.pending)
+        lost = {node.name for node in self.nodes.values() if node.state == "offline"}
+        return any(part.busy for part in parts) or any(node not in lost for node in pending)
 
-    def has_edit(self, kind: str, owner: str) -> bool:
-        prefix = ids.of(kind, owner)
-        return self.cib is not None and any(name.startswith(prefix) for name in self.cib.edits)
+    def edits(self, owner: str, *kinds: str) -> set[str]:
+        prefixes = tuple(ids.of(kind, owner) for kind in kinds)
+        return {name for name in self.cib.edits if name.startswith(prefixes)} if self.cib else set()
+
+    def dependents(self, resource: str) -> list[str]:
+        return sorted(self.cib.links.dependents(resource) & set(self.resources)) if self.cib else []
+
+    def linked(self, resource: str) -> set[str]:
+        return self.cib.links.linked(resource) if self.cib else {resource}
 
     def holder(self, resource: str) -> str | None:
-        """The bundle whose definition change keeps this resource unmanaged."""
+        """The resource whose definition change keeps this resource unmanaged."""
         top = self.cib.resources.get(resource) if self.cib else None
         edits = [name for each in top.walk() for name in each.edits] if top else []
-        owners = (
-            owner for edit in edits for owner in self.resources if edit.startswith(ids.of(ids.HOLD, owner))
-        )
+        known = (*self.resources, *self.runs) if edits else ()
+        owners = (owner for edit in edits for owner in known if edit.startswith(ids.of(ids.HOLD, owner)))
         return next(owners, None)
 
 

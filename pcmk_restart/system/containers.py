@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import subprocess
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..formats.crm_mon import CONTAINER
+from .machine import Machine
 
 _SOCKET = "/run/podman/podman.sock"  # podman-py's own default misses root's
 _PATIENCE = 5.0
@@ -26,9 +29,9 @@ class Container(NamedTuple):
     exit_code: int
 
 
-def inspect(name: str) -> Container | None:
+def inspect(machine: Machine, name: str) -> Container | None:
     """None if there is no such container."""
-    found = _inspect(name, "container", name)
+    found = _inspect(machine, engine_of(name), "container", name)
     if found is None:
         return None
     state = found.get("State", {})
@@ -37,35 +40,94 @@ def inspect(name: str) -> Container | None:
     )
 
 
-def image_id(container: str, reference: str) -> str | None:
-    """What the reference names now, for the engine that runs this container."""
-    found = _inspect(container, "image", reference)
+def image_id(machine: Machine, engine: str, reference: str) -> str | None:
+    """What the reference names now."""
+    found = _inspect(machine, engine, "image", reference)
     return None if found is None else _bare(found.get("Id"))
 
 
-def _inspect(container: str, kind: str, name: str) -> dict[str, Any] | None:
+def image_ids(machine: Machine, engine: str, names: Sequence[str]) -> dict[str, str]:
+    """Of containers and of image references. Empty unless all of them exist."""
+    with contextlib.suppress(NoAnswer, ValueError, AttributeError):
+        found = json.loads(_command(machine, engine, "inspect", "--", *names).stdout)
+        if len(found) == len(names):
+            return {name: _bare(each.get("Image") or each.get("Id")) for name, each in zip(names, found)}
+    return {}
+
+
+def execute(machine: Machine, container: str | None, argv: Sequence[str], timeout: float) -> tuple[int, str]:
+    """Its exit code and output, run in the container or else on this host."""
+    engine = engine_of(container) if container else ""
+    try:
+        done = machine.run(
+            [engine, "exec", container, *argv] if container else argv, timeout, env={"LC_ALL": "C.UTF-8"}
+        )
+    except subprocess.TimeoutExpired:
+        raise NoAnswer(f"{argv[0]} did not end within {timeout:g} s") from None
+    except OSError as error:
+        with _api(engine, timeout) as client:
+            if client:
+                code, output = client.containers.get(container).exec_run(list(argv), tty=True)
+                return code, output.decode(errors="replace").replace("\r\n", "\n")
+        raise NoAnswer(f"{engine or argv[0]} cannot be run on this node ({error.strerror})") from None
+    return done.returncode, (done.stderr + done.stdout if done.returncode else done.stdout).decode(
+        errors="replace"
+    )
+
+
+def send_signal(machine: Machine, container: str, name: str) -> None:
+    engine = engine_of(container)
+    with _api(engine) as client:
+        if client:
+            client.containers.get(container).kill(name)
+            return
+    if (done := _command(machine, engine, "kill", f"--signal={name}", container)).returncode:
+        raise NoAnswer(f"{engine} kill exited with {done.returncode}")
+
+
+def following(container: str) -> list[str]:
+    """A command that prints its log as soon as it exists. Pacemaker removes one that has died, log and all."""
+    script = 'command -v "$0" >/dev/null && until "$0" container inspect "$1" >/dev/null 2>&1; do sleep 0.1; done && exec "$0" logs --follow "$1"'
+    return ["/bin/sh", "-c", script, engine_of(container), container]
+
+
+def engine_of(container: str) -> str:
     match = CONTAINER.fullmatch(container)
-    engine = match[2] if match else "podman"
+    return match[2] if match else "podman"
+
+
+@contextlib.contextmanager
+def _api(engine: str, timeout: float = _PATIENCE) -> Iterator[Any]:
+    """A client, or None. If the socket is there but its service is not, the block is left."""
     address = os.environ.get("CONTAINER_HOST", "")
     path = address[len("unix://") :] if address.startswith("unix://") else _SOCKET
-    if engine == "podman" and os.path.exists(path):
-        import podman  # slow, so only when there is something to talk to
-        from podman.errors import ImageNotFound, NotFound, PodmanError
+    if engine != "podman" or not os.path.exists(path):
+        yield None
+        return
+    import podman  # slow, so only when there is something to talk to
 
-        try:
-            with podman.PodmanClient(base_url=f"unix://{path}", timeout=_PATIENCE) as client:
-                return dict((client.images if kind == "image" else client.containers).get(name).attrs)
-        except (NotFound, ImageNotFound):
-            return None
-        except (OSError, ValueError, PodmanError):
-            pass  # the socket is there but the service is not; try the command line
+    with (
+        contextlib.suppress(OSError, ValueError, podman.errors.PodmanError),
+        podman.PodmanClient(base_url=f"unix://{path}", timeout=timeout) as client,
+    ):
+        yield client
+
+
+def _command(machine: Machine, engine: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        argv = [engine, "inspect", f"--type={kind}", "--", name]
-        done = subprocess.run(argv, capture_output=True, timeout=_PATIENCE, env={**os.environ, "LC_ALL": "C"})
-        if done.returncode == 0:
-            return dict(json.loads(done.stdout)[0])
-    except (OSError, ValueError, LookupError, subprocess.TimeoutExpired):
+        return machine.run([engine, *arguments], _PATIENCE)
+    except (OSError, subprocess.TimeoutExpired):
         raise NoAnswer(f"{engine} does not answer on this node, by its socket or by its command") from None
+
+
+def _inspect(machine: Machine, engine: str, kind: str, name: str) -> dict[str, Any] | None:
+    with _api(engine) as client:
+        if client:
+            manager = client.images if kind == "image" else client.containers
+            return dict(manager.get(name).attrs) if manager.exists(name) else None
+    done = _command(machine, engine, "inspect", f"--type={kind}", "--", name)
+    with contextlib.suppress(ValueError, LookupError):
+        return dict(json.loads(done.stdout)[0])
     if re.search(rb"no such (container|image|object)|image not known", done.stderr, re.IGNORECASE):
         return None
     raise NoAnswer(f"{engine} inspect exited with {done.returncode} on this node")

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-from lxml import etree
+from typing import TYPE_CHECKING
 
 from ..errors import ClusterError, InputError
 from ..formats import documents
 from ..model.snapshot import Snapshot
 from ..results import Event
 from . import files
-from .pacemaker import Pacemaker, snapshot_of
+from .machine import Machine
+from .pacemaker import Pacemaker
+from .scheduler import Scheduler
+from .tools import Tools
 
 if TYPE_CHECKING:
-    from subprocess import CompletedProcess
-
     from lxml.etree import _Element as Element
 
 
 class Saved(Pacemaker):
     live = False
 
-    def __init__(
-        self, cib_file: str | None, crm_mon_file: str | None, trace: Callable[[str], None] = lambda call: None
-    ) -> None:
-        super().__init__(trace)
+    def __init__(self, tools: Tools, cib_file: str | None, crm_mon_file: str | None) -> None:
+        super().__init__(tools)
+        self.scheduler = Scheduler(tools, self._restated)
         self._files = cib_file, crm_mon_file
         self._snapshot: Snapshot | None = None
         self._native: Element | None = None
@@ -35,12 +33,10 @@ class Saved(Pacemaker):
         self._snapshot = self._snapshot or self._read()
         return self._snapshot
 
-    def simulate(self, root: Element, *, execute: bool = False) -> tuple[Element, Element | None]:
-        return super().simulate(self._restated(root), execute=execute)
-
-    def _run(self, tool: str, *arguments: str, **options: Any) -> CompletedProcess[bytes]:
-        # In a crm_shadow session, the tools would read the shadow copy instead of our file.
-        return super()._run(tool, *arguments, CIB_shadow="", **options)
+    def verbatim(self, resource: str) -> Element:
+        cib = self.look().cib
+        assert cib
+        return cib.element(resource)
 
     def _read(self) -> Snapshot:
         cib_file, crm_mon_file = self._files
@@ -48,13 +44,13 @@ class Saved(Pacemaker):
             raise InputError("bad-usage", "Only one of --cib and --crm-mon can be standard input.")
         if cib_file is None:
             assert crm_mon_file is not None
-            return snapshot_of(None, _parse(crm_mon_file, "crm_mon"))
+            return self.scheduler.look(None, _parse(crm_mon_file, "crm_mon"))
         root = _parse(cib_file, "cib")
         # In a pe-input, this would set crm_simulate's clock back, but neither crm_mon's nor ours.
         root.attrib.pop("execution-date", "")
         if crm_mon_file is None:
-            return snapshot_of(root, self._derived_status(root, documents.label(cib_file)))
-        snapshot = snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
+            return self._derived(root, documents.label(cib_file))
+        snapshot = self.scheduler.look(root, _parse(crm_mon_file, "crm_mon"))
         if stranger := _stranger(snapshot):
             raise InputError(
                 "bad-file",
@@ -63,14 +59,16 @@ class Saved(Pacemaker):
             )
         return snapshot
 
-    def _derived_status(self, root: Element, name: str) -> Element:
+    def _derived(self, root: Element, name: str) -> Snapshot:
         try:
-            return self._status_of(etree.tostring(self._restated(root)))
+            return self.scheduler.look(root)
         except ClusterError as error:
             if error.reason == "missing-tool":
                 raise ClusterError(
                     error.reason, f"{error.message} Or add crm_mon's XML with --crm-mon."
                 ) from None
+            if error.reason == "no-space":
+                raise
         local = self._native.get("validate-with") if self._native is not None else "unknown"
         raise InputError(
             "bad-file",
@@ -83,19 +81,19 @@ class Saved(Pacemaker):
         from ..formats import dialect
 
         if self._native is None:
-            empty = self._run("cibadmin", "--empty").stdout
+            empty = self.tools.run("cibadmin", "--empty").stdout
             self._native = documents.parse_xml(empty, "cib", "The output of cibadmin")
         return dialect.restated(root, self._native)
 
 
-def source(cib_file: str | None, crm_mon_file: str | None, listener: Callable[[Event], None]) -> Pacemaker:
+def source(
+    cib_file: str | None, crm_mon_file: str | None, listener: Callable[[Event], None], machine: Machine
+) -> Pacemaker:
     """The files if any is given, or else the live cluster."""
 
-    def trace(call: str) -> None:
-        listener(Event("run", call, kind="debug"))
-
+    tools = Tools(machine, lambda call: listener(Event("run", call, kind="debug")))
     live = cib_file is None and crm_mon_file is None
-    return Pacemaker(trace) if live else Saved(cib_file, crm_mon_file, trace)
+    return Pacemaker(tools) if live else Saved(tools, cib_file, crm_mon_file)
 
 
 def _parse(path: str, kind: documents.Kind) -> Element:

@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING
 
 from lxml import etree
 
-from ..engine.session import Session, Task
+from ..engine.session import Session, Task, writing
 from ..errors import ClusterError, Refusal
 from ..model import edits
-from ..model.verdicts import NO_QUORUM
-from ..results import Event
+from ..model.edits import Change
+from ..model.verdicts import NO_QUORUM, Verdict, Wait
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 # The script's lock lasts for as long as a restart may take. Ours is renewed, so a killed run frees it sooner.
 LIFE, RENEW_EVERY = 90, 30
-_TIDY_PATIENCE = 0.5  # seconds, after a signal
 
 
 class ScriptLock:
@@ -36,7 +35,7 @@ class ScriptLock:
     def obstacle(self) -> str | None:
         """Who else has it. Like the script, we judge the expiry by our own clock."""
         holder, expiry = _parse(self.stored)
-        if expiry < time.time():
+        if expiry < self.session.machine.now():
             return None
         until = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(expiry))
         return f"{holder} holds {self.resource}, until {until} at the latest"
@@ -44,49 +43,65 @@ class ScriptLock:
     def acquire(self, subject: str, timeout: float) -> Task[None]:
         """Only the time in which the lock is free counts against the timeout."""
         session = self.session
-        deadline = time.monotonic() + timeout
-        while self.stored not in self._values:
+
+        def judge() -> Verdict:
             snapshot = session.snapshot
+            if self.stored in self._values and session.writer.landed:
+                return None
+            self._values.clear()  # another process on this node may have written the same value
             if snapshot.dc is not None and not snapshot.quorum:
-                raise Refusal("no-quorum", NO_QUORUM.message)
-            if time.monotonic() > deadline:
-                raise Refusal(
-                    "timeout", f"Could not take {self.resource} in {timeout:g} s. See: pcmk-restart status"
-                )
-            if obstacle := self.obstacle():
-                session.say(Event(subject, f"waiting: {obstacle}", kind="phase"))
-                deadline = time.monotonic() + timeout
-            if obstacle or snapshot.unsettled:
-                yield from session.pause(deadline)
-            elif not (yield from session.write([self._next()])):
-                self._values.clear()  # another process on this node may have written the same value
-        session.held.append(self)
+                return NO_QUORUM
+            if why := self.obstacle() or snapshot.unsettled:
+                return Wait(why, excused=not snapshot.unsettled)
+            return writing(Change(put=(self._next(),)))
 
-    def release(self, patience: float = 30.0) -> None:
+        if end := (yield from session.until(subject, timeout, judge)):
+            raise Refusal(end.reason or "", f"Could not take {self.resource}. {end.message}")
+        session.writer.held.append(self)
+
+    def release(self) -> None:
         """If the cluster does not answer, the lock expires by itself."""
-        values, self._values = self._values, set()
-        if values:
-            ours = " or ".join(f"@value={_literal(value)}" for value in values)
-            condition = f"configuration/crm_config/*[@id='{self.resource}']/nvpair[{ours}]"
-            with contextlib.suppress(ClusterError):
-                self.session.pacemaker.delete(condition, edits.stored(self.resource), patience)
+        if self in self.session.writer.held:
+            self.session.writer.held.remove(self)
+        with contextlib.suppress(ClusterError):
+            self.session.run(
+                [
+                    self.session.ensure(
+                        self.resource, lambda: self._removal() if self.stored in self._values else Change()
+                    )
+                ]
+            )
 
-    def renewal(self, *, urgent: bool) -> list[Element]:
+    def renewal(self, *, alone: bool) -> list[Element]:
         if self.stored in self._values:
             self._values = {self.stored}
-            return [self._next()] if _parse(self.stored)[1] - time.time() < LIFE - RENEW_EVERY else []
-        if not urgent:  # other changes are about to be written
+            return (
+                [self._next()]
+                if _parse(self.stored)[1] - self.session.machine.now() < LIFE - RENEW_EVERY
+                else []
+            )
+        if not alone:  # other changes are about to be written
             raise Refusal("lease-lost", f"This run lost {self.resource}, and stopped. Run it again.")
         return []
 
-    def abandon(self) -> None:
+    def abandonment(self) -> Change:
         """A restart that was ordered goes on without us, and the script would not wait for it."""
-        if self.session.held == [self]:
-            self.release(_TIDY_PATIENCE)
+        change = self._removal() if self.session.writer.held == [self] else Change()
         self._values.clear()
+        return change
+
+    def _removal(self) -> Change:
+        ours = " or ".join(f"@value={_literal(value)}" for value in self._values) or "false()"
+        return Change(
+            remove=edits.stored(self.resource),
+            lease=f"configuration/crm_config/*[@id='{self.resource}']/nvpair[{ours}]",
+        )
 
     def _next(self) -> Element:
-        name, value = self.resource, f"{self.session.require_local()}:{int(time.time()) + LIFE}"
+        name, value = (
+            self.resource,
+            f"{self.session.require_local()}:{int(self.session.machine.now()) + LIFE}",
+        )
         self._values.add(value)
         root = etree.Element("configuration")
         holder = etree.SubElement(etree.SubElement(root, "crm_config"), "cluster_property_set", id=name)

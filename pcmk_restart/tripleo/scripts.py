@@ -8,19 +8,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..decide import forecast, gate
+from ..decide import gate
 from ..engine.session import Session
 from ..errors import ClusterError, Error, InputError
 from ..formats import values
 from ..formats.values import PROMOTED, STARTED, UNPROMOTED
-from ..model import verdicts
-from ..model.request import Request
-from ..model.verdicts import End, Step
+from ..model import edits, verdicts
+from ..model.request import Progress, Request
+from ..model.verdicts import End
 from ..options import STRATEGIES, Options
 from ..results import Event, Report, Result, failure
 from ..system import ipc
 from ..system.pacemaker import Pacemaker
-from ..workflows import restart as operations
+from ..workflows import restart, switchover, waiting
 from .lock import ScriptLock
 
 if TYPE_CHECKING:
@@ -205,11 +205,11 @@ class Scripts:
 
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)
-        request = operations.request(session, call.bundle, hosts, local=False, options=options)
+        request = restart.request(session, call.bundle, hosts, local=False, options=options)
         if session.snapshot.owners.get(call.resource) != request.resource:
             members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
-            session.say(Event(request.resource, text, kind="warning"))
+            session.say(request.resource, text, kind="warning")
         return replace(request, lenient=True)
 
 
@@ -222,27 +222,27 @@ def exit_code(ending: Ending, *, strict: bool) -> int:
 
 def _restart(session: Session, request: Request) -> Report:
     """A switchover that no peer can take would leave no primary until the timeout."""
-    resource = session.snapshot.resources[request.resource]
-    primaries = [replica for replica in resource.on(request.hosts) if replica in resource.primaries]
-    if resource.has_primary and primaries and request.options.strategy == "rolling":
-        after = session.predictor(request)(Step(verdicts.SWITCHOVER, (primaries[0],)))
-        if not forecast.hosts(after, resource.id, "promote") - {primaries[0].host}:
-            text = f"No other replica can take over from {primaries[0].host}, so it restarts as the primary."
-            session.say(Event(resource.id, text, kind="warning"))
+    snapshot, resource = session.snapshot, session.snapshot.resources[request.resource]
+    hosts = [replica.host or "" for replica in resource.on(request.hosts) if replica in resource.primaries]
+    if resource.has_primary and hosts and request.options.strategy == "rolling":
+        step = switchover.step(resource, hosts[0], None)
+        if session.foresight.rehearse(snapshot, request, Progress.begin(snapshot, request), step).problem:
+            text = f"No other replica can take over from {hosts[0]}, so it restarts as the primary."
+            session.say(resource.id, text, kind="warning")
             request = replace(request, options=replace(request.options, primary="in-place"))
-    return operations.restart(session, [request])
+    return restart.restart(session, [request])
 
 
 def _await(session: Session, request: Request, call: Call) -> Report:
     roles = [call.local_role, call.anywhere_role]
     resource = session.snapshot.resources[request.resource]
     if resource.mode not in ("promotable", None) and set(roles) - {None, STARTED}:
-        session.say(Event(resource.id, "It is not promotable, so waiting for Started.", kind="warning"))
+        session.say(resource.id, "It is not promotable, so waiting for Started.", kind="warning")
         roles = [role and STARTED for role in roles]
     local, anywhere = roles
     if local and anywhere:  # either will do for the replica on this host
         local = min(local, anywhere, key=_ROLES.index)
-    return operations.await_goal(session, request if local else replace(request, hosts=()), local, anywhere)
+    return waiting.await_goal(session, request if local else replace(request, hosts=()), local, anywhere)
 
 
 def _left_alone(session: Session, request: Request) -> End | None:
@@ -264,9 +264,8 @@ def _clean_up(session: Session, request: Request) -> list[str]:
         return []
     if not session.pacemaker.live:
         return [f"Would clear its failures on {host}."]
-    session.say(Event(resource.id, "clearing its failures", host))
-    session.pacemaker.cleanup(resource.id, host)
-    session.look_again()
+    session.say(resource.id, "clearing its failures", host)
+    session.run([session.call(edits.Call("cleanup", host, resource.id))])
     return [f"Cleared its failures on {host}."]
 
 

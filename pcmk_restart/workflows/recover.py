@@ -2,133 +2,215 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ..engine import absorb
+from ..decide import leftovers, plan
 from ..engine.lease import Lease
+from ..engine.redefinition import Redefinition
 from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
 from ..errors import InputError
+from ..formats import ids
 from ..model import edits, names, records
+from ..model.edits import Change
 from ..model.request import Progress, Request
 from ..model.snapshot import Snapshot
-from ..model.verdicts import NO_WRITE, End
+from ..model.verdicts import End, Verdict, refused
+from ..options import COMMANDS
 from ..results import Report, Result
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _PATIENCE = 120.0
 
 
-def recover(session: Session, resources: Sequence[str], health: tuple[str, ...]) -> Report:
-    return _for_each(
-        session, resources or _unfinished(session.snapshot), lambda result: _recover(session, result, health)
-    )
+def recover(session: Session, resources: Sequence[str], commands: Mapping[str, Any]) -> Report:
+    """First all is tidied up, so that no dead run's ban counts against another's budget."""
+    snapshot = session.snapshot
+    results = _results(session, resources or _unfinished(snapshot))
+    if (
+        (drain := snapshot.runs.get(records.NODES))
+        and {each.resource for each in results} & set(drain.covers)
+        and resources
+    ):
+        results.insert(0, Result(records.NODES))
+    jobs = [_Recovery(session, result, commands) for result in results]
+
+    def one_after_another(lane: list[_Recovery]) -> Task[None]:
+        for each in lane:
+            session.conclude(each.result, (yield from each.resume()))
+            if each.result.outcome in ("failed", "timeout"):
+                return
+
+    def work() -> None:
+        session.run(each.tidy() for each in jobs)
+        open_jobs = [each for each in jobs if each.result.reason == Result.reason]
+        session.run(map(one_after_another, session.lanes(open_jobs, lambda each: each.result.resource, True)))
+        session.run(
+            [
+                session.ensure(
+                    "cluster",
+                    lambda: Change(remove=leftovers.ownerless(session.snapshot) * session.snapshot.quorum),
+                )
+            ]
+        )
+
+    return session.report(results, work)
 
 
 def cancel(session: Session, resources: Sequence[str]) -> Report:
-    return _for_each(session, resources, lambda result: _cancel(session, result))
+    results = _results(session, resources)
+
+    def task(result: Result) -> Task[None]:
+        session.conclude(result, (yield from _cancel(session, result)))
+
+    return session.report(results, lambda: session.run(map(task, results)))
 
 
-def _for_each(session: Session, resources: Sequence[str], work: Callable[[Result], Task[End]]) -> Report:
+class _Recovery:
+    def __init__(self, session: Session, result: Result, commands: Mapping[str, Any]) -> None:
+        self.session, self.result, self.name, self._commands = session, result, result.resource, commands
+        self.lease = Lease(session, self.name)
+        self._dead: records.Run | None = None
+
+    def tidy(self) -> Task[None]:
+        """Concludes the result, unless there is something to resume."""
+        session, lease, name = self.session, self.lease, self.name
+        yield from session.settle()
+        end = yield from session.until(name, _PATIENCE, self._claim)
+        if not end:
+            self._dead = lease.displaced
+            self.result.changed = True
+            is_cancelled = (
+                self._dead and session.snapshot.properties.get(records.cancel_id(name)) == self._dead.id
+            )
+            self._dead = None if is_cancelled else self._dead
+            end = yield from Redefinition(lease, self.result).take_over()
+        if end:
+            yield from lease.release()
+            session.conclude(self.result, end)
+        elif len(session.snapshot.linked(name) & set(session.snapshot.runs)) > 1:
+            displaced = lease.displaced
+            yield from lease.release(keep=True)  # its neighbour's steps may need it
+            lease.displaced = displaced
+
+    def resume(self) -> Task[End]:
+        session, lease, name = self.session, self.lease, self.name
+        end = self._lacking()
+        if end is None and (resumed := self._resumed()):
+            end = yield from Rollout(session, resumed[0], self.result, resumed[1], lease=lease).run()
+        is_kept = (
+            end is not None
+            and end.outcome == "refused"
+            and end.reason not in ("cancelled", "disabled", "orphaned")
+        )
+        if not lease.mine and not lease.lost():
+            yield from session.until(name, _PATIENCE, lease.claim)
+        end = end or End("ready", None, f"Tidied up after the run on {name} that was cut short.")
+        lease.note(hosts=lease.run.hosts * is_kept)
+        if resource := session.snapshot.resources.get(name):
+            yield from Redefinition(lease, self.result).passed(
+                resource.hosts if end.outcome in ("restarted", "unchanged") else ()
+            )
+        yield from lease.release(end, keep=is_kept)  # after a refusal the journal stays, for another try
+        resource = session.snapshot.resources.get(name)
+        if (
+            outdated := [replica.host or "" for replica in resource.replicas if replica.outdated]
+            if resource
+            else []
+        ):
+            advice = f"Run apply there, or: pcmk-restart restart {name} --outdated"
+            session.note(self.result, f"The old definition still runs on {', '.join(outdated)}. {advice}")
+        return end
+
+    def _claim(self) -> Verdict:
+        lease, name = self.lease, self.name
+        if (rival := lease.rival()) and lease.saw_renewal:
+            advice = f"To stop it: pcmk-restart cancel {name}"
+            return End(
+                "skipped", "in-progress", f"{rival.command} from {rival.node} is still at work. {advice}"
+            )
+        if (
+            not rival
+            and not lease.mine
+            and name not in _unfinished(self.session.snapshot)
+            and not self.session.snapshot.holder(name)
+        ):
+            return End("unchanged", None, f"No run on {name} was cut short.")
+        return lease.claim()
+
+    def _lacking(self) -> End | None:
+        stored = self._dead.request.get("options") if self._dead else None
+        had = [name for name in COMMANDS if isinstance(stored, dict) and stored.get(name) and name != "check"]
+        if flags := " and ".join(COMMANDS[name] for name in had if not self._commands.get(name)):
+            return refused(
+                "needs-command",
+                f"Tidied up, but the run on {self.name} had {flags}, and commands are not stored. "
+                f"To restart the rest, run this again with {flags}.",
+            )
+        return None
+
+    def _resumed(self) -> tuple[Request, Progress] | None:
+        snapshot, dead = self.session.snapshot, self._dead
+        if not (resource := snapshot.resources.get(self.name)):
+            return None
+        try:
+            assert dead
+            request, progress = Request.load(self.name, dead.request), Progress.load(dead.progress)
+            progress = replace(progress, suspects=progress.suspects.union(dead.hosts))
+        except (AssertionError, KeyError, TypeError, ValueError, InputError):  # it had no request yet
+            if not (hosts := tuple(each.host or "" for each in resource.replicas if each.owed)):
+                return None
+            request = Request(self.name, hosts)
+            progress = plan.only_outdated(snapshot, request)
+        return replace(
+            request, local=self.session.local, options=replace(request.options, **self._commands)
+        ), progress
+
+
+def _results(session: Session, resources: Sequence[str]) -> list[Result]:
     snapshot = session.snapshot
     if not session.pacemaker.live:
         raise InputError(
             "bad-usage", f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
         )
-    results = [
-        Result(name if name in snapshot.runs else names.owner(snapshot, name).id) for name in resources
-    ]
-
-    def task(result: Result) -> Task[None]:
-        session.conclude(result, (yield from work(result)))
-
-    return session.report(results, lambda: session.run(map(task, results)))
+    named = (
+        name if name in snapshot.runs else names.owner(snapshot, name).id
+        for name in names.untagged(snapshot, resources)
+    )
+    return [Result(name) for name in dict.fromkeys(named)]
 
 
 def _unfinished(snapshot: Snapshot) -> list[str]:
-    edited = (snapshot.holder(each.id) or each.id for each in snapshot.resources.values() if each.edited)
-    return list(dict.fromkeys((*snapshot.runs, *edited)))
-
-
-def _recover(session: Session, result: Result, health: tuple[str, ...]) -> Task[End]:
-    name = result.resource
-    lease = Lease(session, name)
-    yield from session.settle()
-    while rival := lease.rival():
-        if lease.saw_renewal:
-            message = f"{rival.command} from {rival.node} is still at work."
-            return End(
-                "skipped", "in-progress", f"{message} To stop it: pcmk-restart cancel {rival.resource}"
-            )
-        yield from lease.queue(rival)
-    dead, owner = lease.stored, session.snapshot.holder(name)
-    if not (dead or owner or name in _unfinished(session.snapshot)):
-        return End("unchanged", None, f"No run on {name} was cut short.")
-
-    cancelled = dead and session.snapshot.properties.get(records.cancel_id(name)) == dead.id
-    resumable = (
-        dead
-        and not cancelled
-        and name in session.snapshot.resources
-        and _resume(session, dead, health, result)
+    resources = snapshot.resources.values()
+    held = filter(None, (snapshot.holder(each.id) for each in resources))
+    left = (
+        each.id
+        for each in resources
+        if snapshot.edits(each.id, *ids.DATED) or any(r.owed for r in each.replicas)
     )
-    end: End | None = None
-    if resumable:
-        end = yield from Rollout(session, resumable[0], result, resumable[1], lease=lease).run()
-        if end.outcome == "refused" and not lease.mine:
-            return end  # the journal stays, for another try
-    if not lease.lost() and (problem := (yield from lease.acquire(_PATIENCE))):
-        return problem
-    if not end:
-        end = yield from absorb.take_over(session, lease, owner or name, result)
-    lease.release()
-    result.changed = True
-    resource = session.snapshot.resources.get(name)
-    if (
-        outdated := [replica.host or "" for replica in resource.replicas if replica.outdated]
-        if resource
-        else []
-    ):
-        session.note(
-            result, f"The old definition still runs on {', '.join(outdated)}. Run apply there, or restart."
-        )
-    return end or End("ready", None, f"Tidied up after the run on {name} that was cut short.")
+    return list(dict.fromkeys((*snapshot.runs, *held, *left)))
 
 
 def _cancel(session: Session, result: Result) -> Task[End]:
-    name = result.resource
-    run = session.snapshot.runs.get(name)
-    if run is None:
-        return End("unchanged", None, f"No run is restarting {name}.")
+    runs = session.snapshot.runs
+    covering = (
+        run for run in runs.values() if run.resource == records.NODES and result.resource in run.covers
+    )
+    if (run := runs.get(result.resource) or next(covering, None)) is None:
+        return End("unchanged", None, f"No run is restarting {result.resource}.")
 
-    def mark() -> list[Element]:
-        now = session.snapshot.runs.get(name)
-        return [edits.record(records.cancel_id(name), run.id)] if now and now.id == run.id else []
+    def mark() -> Change:
+        snapshot, name = session.snapshot, records.cancel_id(run.resource)
+        is_due = snapshot.runs.get(run.resource, records.Run()).id == run.id != snapshot.properties.get(name)
+        return Change(put=(edits.record(name, run.id),) * is_due)
 
-    if not (yield from session.persist(mark)):
-        return NO_WRITE
+    if end := (yield from session.ensure(result.resource, mark)):
+        return end
     result.changed = True
     return End(
         "skipped",
         "cancelled",
         f"{run.command} from {run.node} stops after its current step. "
-        f"If it has died, this now only tidies up: pcmk-restart recover {name}",
+        f"If it has died, this now only tidies up: pcmk-restart recover {result.resource}",
     )
-
-
-def _resume(
-    session: Session, dead: records.Run, health: tuple[str, ...], result: Result
-) -> tuple[Request, Progress] | None:
-    try:
-        request, progress = Request.load(dead.resource, dead.request), Progress.load(dead.progress)
-    except (KeyError, TypeError, ValueError):  # it died in init or under a hold, before it had a request
-        return None
-    if dead.request["options"].get("health") and not health:
-        session.note(
-            result, "That run had a health command, which is not stored. Give it again with --health-cmd."
-        )
-    return replace(request, local=session.local, options=replace(request.options, health=health)), progress

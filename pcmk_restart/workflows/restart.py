@@ -1,20 +1,21 @@
-"""`restart` and `wait`: from the names that were given to tasks in a session."""
+"""`restart` and `reload`: from the names that were given to tasks in a session."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from .. import wait
+from ..decide import gate, plan
 from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
-from ..errors import InputError
-from ..formats import values
+from ..errors import InputError, Refusal
 from ..model import names
-from ..model.request import Request
-from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Wait, refused
-from ..options import Options
-from ..results import Event, Report, Result
+from ..model.request import Progress, Request
+from ..model.snapshot import Resource, Snapshot
+from ..model.verdicts import End
+from ..options import Options, Reload
+from ..results import Report, Result
+from ..system import containers, images
 
 
 def request(session: Session, name: str, nodes: Sequence[str], *, local: bool, options: Options) -> Request:
@@ -31,32 +32,62 @@ def request(session: Session, name: str, nodes: Sequence[str], *, local: bool, o
         if options.strategy == "all-at-once":
             raise InputError("bad-usage", f"{name} is one replica. For all at once, name {target.resource}.")
         hosts = (target.host,)
+    if options.strategy == "all-at-once" and snapshot.resources[target.resource].kind == "clone":
+        target = target._replace(member=None)  # a constraint cannot name a member of a cloned group
     if name != target.resource:
         part = f"{target.member} and what follows it in " if target.member else ""
         where = f"the replica on {target.host} of " if target.host else ""
-        session.say(Event(target.resource, f"{name} means {part}{where}{target.resource}"))
+        session.say(target.resource, f"{name} means {part}{where}{target.resource}")
     return Request(target.resource, hosts, target.member, options, session.local)
+
+
+def in_order(snapshot: Snapshot, given: Sequence[str] | None) -> list[str]:
+    """None is every service. That, and a tag's resources, go leaders first: a follower may restart with its leader."""
+
+    def rank(name: str) -> tuple[int, bool]:
+        resource = names.owner(snapshot, name)
+        return -len(snapshot.dependents(resource.id)), resource.single
+
+    if given is not None:
+        return [each for name in given for each in sorted(names.untagged(snapshot, [name]), key=rank)]
+    # The connection to a remote node is no service, and would take all that runs there with it.
+    every = (
+        each for each in snapshot.resources.values() if not each.is_fencing and each.id not in snapshot.nodes
+    )
+    return sorted(
+        (each.id for each in every if each.state != "disabled" and not all(p.orphaned for p in each.parts)),
+        key=rank,
+    )
+
+
+def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
+    """Of several members of one group, only the earliest: the others restart with it."""
+    earliest: dict[str, tuple[int, str]] = {}
+    for name in names.untagged(snapshot, given):
+        target = names.target(snapshot, name)
+        place = _position(snapshot.resources[target.resource], target.member), name
+        earliest[target.resource] = min(earliest.get(target.resource, place), place)
+    return [name for _, name in earliest.values()]
 
 
 def restart(
     session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
 ) -> Report:
     # All requests date from now, so a resource that restarts in another's wake is not restarted again.
-    rollouts = [Rollout(session, each, Result(each.resource)) for each in requests]
+    rollouts = [_rollout(session, each) for each in _united(session.snapshot, requests)]
 
-    def plan() -> None:
+    def rehearse() -> None:
+        looks: list[Snapshot] = []
         for rollout in rollouts:
-            session.conclude(rollout.result, rollout.plan())
+            session.conclude(rollout.result, rollout.plan(looks))
 
     def one_after_another(lane: list[Rollout]) -> Task[None]:
         for rollout in lane:
             end = yield from rollout.run()
-            rollout.lease.release()
+            yield from rollout.release(end)
             session.conclude(rollout.result, end)
-            if not rollout.result.ok and (end.outcome != "refused" or rollout.result.changed):
+            if ends_the_run(rollout.result):
                 return
-            if rollout is not lane[-1]:
-                yield from session.write([])  # a look from after the release
 
     def run() -> None:
         session.run(
@@ -64,33 +95,67 @@ def restart(
         )
 
     return session.report(
-        [each.result for each in rollouts], plan if dry_run or not session.pacemaker.live else run
+        [each.result for each in rollouts], rehearse if dry_run or not session.pacemaker.live else run
     )
 
 
-def await_goal(session: Session, asked: Request, role: str | None, anywhere: str | None) -> Report:
-    first, result = session.snapshot, Result(asked.resource)
-    resource = first.resources[asked.resource]
-    goal = wait.Goal(_role(role), _role(anywhere))
-    if resource.mode not in ("promotable", None) and {goal.role, goal.anywhere} - {None, values.STARTED}:
-        raise InputError("bad-usage", f"{resource.id} is not promotable, so its only role is Started.")
-
-    def verdict(snapshot: Snapshot) -> Wait | End:
-        found = wait.ready(snapshot, asked, goal, first, session.predictor(asked))
-        if isinstance(found, Wait) and not session.pacemaker.live:
-            return refused("not-ready", f"In this file {resource.id} is not ready: {found.why}.")
-        return found
-
-    def task() -> Task[None]:
-        session.conclude(result, (yield from session.until(resource.id, asked.timeout(resource), verdict)))
-
-    return session.report([result], lambda: session.run([task()]))
+def ends_the_run(result: Result) -> bool:
+    """A resource that is refused before any change does not stop the next one."""
+    return not result.ok and (
+        result.outcome != "refused" or result.changed or result.reason == "check-failed"
+    )
 
 
-def _role(text: str | None) -> str | None:
-    role = values.role(text)
-    if text is not None and role in (None, values.STOPPED):
+def check_reload(resource: Resource, how: Reload | None) -> None:
+    if how and how.signal and resource.kind != "bundle":
         raise InputError(
-            "bad-usage", f"Cannot wait for the role {text!r}. Give Started, Promoted or Unpromoted."
+            "bad-usage",
+            f"{resource.id} is not a plain bundle, so no container of its own would take the signal. Give a command that reloads it.",
         )
-    return role
+
+
+def require_running_here(session: Session, asked: Request) -> None:
+    """`reload` is never to turn into a restart."""
+    hindrance = gate.hindrance(session.snapshot, asked)
+    for replica in (
+        () if isinstance(hindrance, End) else session.snapshot.resources[asked.resource].on(asked.hosts)
+    ):
+        if (replica.failed or replica.failures or replica.outdated) and not replica.busy:
+            state = "runs an old definition" if replica.outdated else "has failed"
+            raise Refusal(
+                "not-ready",
+                f"{asked.resource} {state} on {replica.site}, which no reload mends. Use: pcmk-restart restart {asked.resource} --local",
+            )
+
+
+def _rollout(session: Session, asked: Request) -> Rollout:
+    result, snapshot = Result(asked.resource), session.snapshot
+    if not asked.outdated:
+        return Rollout(session, asked, result)
+    here = snapshot.resources[asked.resource].on([session.local or ""]) if session.pacemaker.live else []
+    try:
+        old = [
+            each
+            for each in here
+            if not each.outdated and images.has_moved(session.machine, snapshot, asked.resource, each)
+        ]
+    except containers.NoAnswer as error:
+        old = []
+        session.note(result, f"The image was not checked: {error}.")
+    progress: Progress = plan.only_outdated(snapshot, asked).owing(snapshot, asked, old)
+    return Rollout(session, asked, result, progress)
+
+
+def _united(snapshot: Snapshot, requests: Sequence[Request]) -> list[Request]:
+    """One for each resource: on all the hosts that were asked for, from the earliest member on."""
+    united: dict[str, Request] = {}
+    for each in requests:
+        other, resource = united.get(each.resource, each), snapshot.resources[each.resource]
+        hosts = tuple(dict.fromkeys(other.hosts + each.hosts)) if other.hosts and each.hosts else ()
+        member = min(other.member, each.member, key=lambda name: _position(resource, name))
+        united[each.resource] = replace(each, hosts=hosts, member=member)
+    return list(united.values())
+
+
+def _position(resource: Resource, member: str | None) -> int:
+    return resource.members.index(member) if member else 0

@@ -1,0 +1,37 @@
+"""The clock and the command runner. Everything above takes them from here, so tests can pass in their own."""
+
+from __future__ import annotations
+
+import os
+import resource
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+
+
+class Machine:
+    def now(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def cpu(self) -> float:
+        """Seconds used so far, by us and by the programs that we have run."""
+        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+    def hostname(self) -> str:
+        return os.uname().nodename
+
+    def run(
+        self, argv: Sequence[str], timeout: float, data: bytes = b"", env: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Raises OSError or subprocess.TimeoutExpired."""
+        # cron and certificate hooks have no sbin on their PATH.
+        path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+        whole = {**os.environ, "LC_ALL": "C", "PATH": path, **(env or {})}
+        return subprocess.run(argv, input=data, capture_output=True, env=whole, timeout=timeout)

@@ -1,0 +1,42 @@
+"""`wait`: until a resource is ready, or cannot be."""
+
+from __future__ import annotations
+
+from .. import wait
+from ..engine.session import Session, Task
+from ..errors import InputError
+from ..formats import values
+from ..model.request import Request
+from ..model.verdicts import End, Wait, refused
+from ..results import Report, Result
+
+
+def await_goal(session: Session, asked: Request, role: str | None, anywhere: str | None) -> Report:
+    first, result = session.snapshot, Result(asked.resource)
+    resource = first.resources[asked.resource]
+    goal = wait.Goal(_role(role), _role(anywhere))
+    if resource.mode not in ("promotable", None) and {goal.role, goal.anywhere} - {None, values.STARTED}:
+        raise InputError("bad-usage", f"{resource.id} is not promotable, so its only role is Started.")
+
+    def verdict() -> Wait | End:
+        found = wait.ready(
+            session.snapshot, asked, goal, first, lambda: session.foresight.planned(session.snapshot)
+        )
+        if isinstance(found, Wait) and not session.pacemaker.live:
+            return refused("not-ready", f"In this file {resource.id} is not ready: {found.why}.")
+        return found
+
+    def task() -> Task[None]:
+        if end := (yield from session.until(resource.id, asked.timeout(resource), verdict)):
+            session.conclude(result, end)
+
+    return session.report([result], lambda: session.run([task()]))
+
+
+def _role(text: str | None) -> str | None:
+    role = values.role(text)
+    if text is not None and role in (None, values.STOPPED):
+        raise InputError(
+            "bad-usage", f"Cannot wait for the role {text!r}. Give Started, Promoted or Unpromoted."
+        )
+    return role

@@ -1,0 +1,202 @@
+"""Whole restarts on a cluster in a file."""
+
+import pytest
+
+from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
+
+MANY = ["proxy-bundle", "mq-bundle", "kv-bundle", "db-bundle", "web-clone", "store-clone", "multi-clone"]
+SINGLE = ["volume", "single", "app-group"]
+
+
+def order(first, then, **more):
+    rest = "".join(f' {key.replace("_", "-")}="{value}"' for key, value in more.items())
+    return f'<rsc_order id="{first}-{then}" first="{first}" then="{then}"{rest}/>'
+
+
+def colocation(follower, leader, role=None):
+    role = f' with-rsc-role="{role}"' if role else ""
+    return f'<rsc_colocation id="{follower}-with-{leader}" rsc="{follower}" with-rsc="{leader}" score="INFINITY"{role}/>'
+
+
+@pytest.mark.parametrize("name", MANY)
+def test_each_replica_restarts_once_and_alone_and_nothing_stays(filed, name):
+    before = filed.add(name).configuration()
+
+    ran = filed.run("restart", name)
+
+    assert ran.verdict == (0, None)
+    assert (filed.starts(name), filed.most_down(name)) == (EACH_ONCE, 1)
+    assert set(filed.roles(name)) == set(NODES)
+    assert filed.configuration() == before
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_a_single_instance_restarts_in_place_even_if_it_would_rather_be_elsewhere(tools, tmp_path, name):
+    filed = FileCluster(tmp_path, empty(stickiness=100)).add(name)
+    (home,) = filed.roles(name)
+    before = filed.add(f'<rsc_location id="mild" rsc="{name}" node="node-2" score="10"/>').configuration()
+
+    ran = filed.run("restart", name)
+
+    assert (ran.verdict, ran.nodes) == ((0, None), [home])
+    assert set(filed.starts(name)) == {home} != {"node-2"}
+    assert filed.configuration() == before
+
+
+@pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
+def test_the_primary_goes_last_after_one_switchover(filed, name):
+    old = filed.add(name).primary(name)
+
+    ran = filed.run("restart", name, on=old)
+
+    (promotion,) = filed.actions(name, "promote")
+    assert (ran.nodes[-1], ran.result["steps"][-1]["switchover"]) == (old, True)
+    assert filed.log.index(promotion) < filed.log.index(filed.actions(name, "stop")[-1])
+    assert filed.primary(name) == promotion.host != old
+
+
+@pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
+def test_in_place_no_peer_is_promoted_while_the_primary_is_down(filed, name):
+    old = filed.add(name).primary(name)
+    filed.scores[old] = 20
+
+    assert filed.run("restart", name, "--node", old, "--primary", "in-place").verdict == (0, None)
+
+    assert [each.host for each in filed.actions(name, "promote")] == [old]
+
+
+@pytest.mark.parametrize("name", ["db-bundle", "store-clone"])
+def test_all_at_once_stops_every_replica_before_it_starts_any(filed, name):
+    roles = sorted(filed.add(name).roles(name).values())
+
+    assert filed.run("restart", name, "--strategy", "all-at-once").verdict == (0, None)
+
+    assert [each.operation for each in filed.actions(name, "stop", "start")] == ["stop"] * 3 + ["start"] * 3
+    assert sorted(filed.roles(name).values()) == roles
+
+
+def test_a_larger_budget_is_used_after_the_first_replica(filed):
+    filed.add("web-clone").run("restart", "web-clone", "--max-unavailable", "2")
+
+    operations = [each.operation for each in filed.actions("web-clone", "stop", "start")]
+    assert operations == ["stop", "start", "stop", "stop", "start", "start"]
+
+
+@pytest.mark.parametrize("names", [("app-ip", "app-server"), ("app-server", "app-ip")])
+def test_two_members_of_a_group_restart_once_each(filed, names):
+    filed.add("app-group").run("restart", *names)
+
+    assert [each.unit for each in filed.actions("app-group", "start")] == ["app-ip", "app-server"]
+
+
+def test_at_stickiness_0_nothing_unrelated_moves(filed):
+    others = [f"other-{number}" for number in range(5)]
+    filed.add("web-clone", "single", *(shape("single", name) for name in others))
+
+    ran = filed.run("restart", "web-clone", "single")
+
+    assert ran.code == 0
+    assert {each.resource for each in filed.log if each.operation == "stop"} == {"web-clone", "single"}
+    assert sum(filed.starts("single").values()) == 1
+
+
+def test_an_address_moves_once_before_its_proxy_stops_and_to_a_proven_replica(tools, tmp_path):
+    filed = FileCluster(tmp_path, empty(stickiness="INFINITY"))
+    filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"), order("single", "proxy-bundle", kind="Optional"))
+    (home,) = filed.roles("single")
+
+    ran = filed.run("restart", "proxy-bundle", on=home)
+
+    (arrival,) = filed.actions("single", "start")
+    assert ran.nodes[-1] == home != arrival.host
+    assert arrival.time < filed.actions("proxy-bundle", "stop")[-1].time
+    assert ran.result["steps"][-1]["collateral"] == [{"resource": "single", "effect": "move", "nodes": [home]}]
+
+
+def test_of_several_addresses_only_those_of_the_emptiest_node_move_twice(tools, tmp_path):
+    filed = FileCluster(tmp_path, empty(stickiness=1000))
+    homes = {"a": "node-0", "b": "node-0", "c": "node-1", "d": "node-1", "e": "node-2"}
+    for name, node in homes.items():
+        place = f'<rsc_location id="{name}-home" rsc="{name}" node="{node}" score="10"/>'
+        filed.add(shape("single", name), place, settle=False)
+    filed.add("web-clone", *(colocation(name, "web-clone") for name in homes))
+
+    assert filed.run("restart", "web-clone").nodes[0] == "node-2"
+
+    assert {name: len(filed.actions(name, "start")) for name in homes} == {**dict.fromkeys(homes, 1), "e": 2}
+
+
+def test_a_dependent_that_restarts_in_the_wake_of_its_leader_is_not_restarted_again(filed):
+    filed.add(shape("web-clone", "app-clone"), "web-clone", order("web-clone", "app-clone"))
+    filed.set("app-clone", "meta_attributes", interleave="true")
+
+    plan, ran = (filed.run("restart", "--all", *mode).json["results"] for mode in (["--dry-run"], []))
+
+    for results, done in ((plan, "planned"), (ran, "restarted")):
+        assert [(each["resource"], each["outcome"]) for each in results] == [("web-clone", done), ("app-clone", "unchanged")]
+    assert filed.starts("app-clone") == filed.starts("web-clone") == EACH_ONCE
+
+
+@pytest.mark.parametrize(("name", "unit"), [("web-clone", "web"), ("mq-bundle", "mq"), ("proxy-bundle", "proxy-bundle-podman-0")])
+def test_a_failed_start_ends_the_roll_and_the_next_run_recovers_it_first(filed, name, unit):
+    before = filed.add(name).configuration()
+    filed.fail(unit, "start", "node-0")
+
+    failed = filed.run("restart", name)
+
+    assert failed.verdict == (1, "replica-failed")
+    assert {each.host for each in filed.actions(name, "stop")} == {"node-0"}
+    assert filed.configuration() == before
+
+    filed.settle()
+    filed.faults.clear()
+    filed.log.clear()
+    mended = filed.run("restart", name, on="node-2")
+
+    assert (mended.code, mended.nodes[0], filed.starts(name)) == (0, "node-0", EACH_ONCE)
+
+
+def test_a_node_that_is_lost_in_mid_step_ends_the_run(filed):
+    filed.add("web-clone")
+    filed.after_transition = lambda: filed.lose("node-1")
+
+    assert filed.run("restart", "web-clone", on="node-1").verdict == (1, "node-unavailable")
+    assert not filed.leftovers()
+
+
+def test_a_step_that_takes_too_long_times_out_and_lets_the_replica_return(filed):
+    filed.add("web-clone").frozen_until = filed.time + 100
+
+    assert filed.run("restart", "web-clone", "--timeout", "30").verdict == (4, "timeout")
+    assert not filed.leftovers()
+
+
+def test_a_ban_that_someone_has_removed_is_noticed(filed):
+    filed.add("web-clone").frozen_until = filed.time + 3
+    caller = filed.spawn("restart", "web-clone")
+    filed.sleep(2)
+    with filed.editing() as root:
+        root.find("configuration/constraints")[:] = []
+
+    assert caller.ends().verdict == (1, "no-effect")
+
+
+def test_the_write_that_lifts_a_ban_is_tried_again(filed):
+    filed.add("web-clone")
+    refusals = [0, 1, 1, 1]
+
+    ran = filed.run("restart", "web-clone", on_write=lambda done: refusals.pop() if done == 2 else 0)
+
+    assert (ran.verdict, refusals, filed.starts("web-clone")) == ((0, None), [], EACH_ONCE)
+
+
+def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, tmp_path):
+    def writes(count):
+        names = [f"c{number}-clone" for number in range(count)]
+        (folder := tmp_path / str(count)).mkdir()
+        filed = FileCluster(folder).add(*(shape("web-clone", name) for name in names))
+        assert filed.run("restart", *names, "--parallel").code == 0
+        assert all(filed.starts(name) == EACH_ONCE for name in names)
+        return len(filed.writes)
+
+    assert writes(6) == writes(1)
