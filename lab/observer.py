@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import os
 import socket
 import struct
 import threading
@@ -13,20 +11,13 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from lab.clients.network import join_network, read
 from lab.cluster import Cluster
-from lab.host import LabError, until
+from lab.host import until
 
 INTERVAL = 0.1
 # A change of membership stalls every node for a moment. Only a longer silence means that a node is down.
 PATIENCE = 5.0
-CLONE_NEWNET = 0x40000000
-
-
-def join_network(cluster: Cluster) -> None:
-    """Move the calling thread, and no other, to the cluster's network."""
-    with open(f"/proc/{cluster.rack.init.pid}/ns/net") as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
-            raise LabError(f"cannot join the network of {cluster.name}: {os.strerror(ctypes.get_errno())}")
 
 
 class _Connection:
@@ -56,16 +47,7 @@ class _Connection:
             raise OSError(reply[3:].decode(errors="replace"))
 
     def _receive(self) -> bytes:
-        return self._read(int.from_bytes(self._read(4)[:3], "little"))
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            more = self._socket.recv(size - len(data))
-            if not more:
-                raise ConnectionResetError("the server closed the connection")
-            data += more
-        return data
+        return read(self._socket, int.from_bytes(read(self._socket, 4)[:3], "little"))
 
 
 @dataclass

@@ -21,18 +21,16 @@ PACKAGES = (
     "pacemaker-resource-agents pcs podman procps psmisc python3 python3-pymysql python3-venv redis-server "
     "resource-agents rsync"
 )
-RECIPE = (
+MORE_PACKAGES = {"bookworm": "crmsh faketime haproxy iputils-arping", "trixie": "crmsh"}
+# Large, and wanted only by long tests: these are in a root filesystem of their own.
+HEAVY_PACKAGES = {"bookworm": "postgresql-15 rabbitmq-server resource-agents-paf"}
+MINIMAL = (
     "--mode=root",
     "--variant=minbase",
     "--dpkgopt=force-unsafe-io",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
-    "--include=" + ",".join(PACKAGES.split()),
-    # Debian's pacemaker-remote conflicts with pacemaker, so only its daemon is taken.
-    '--customize-hook=cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download pacemaker-remote'
-    " && dpkg-deb --extract pacemaker-remote_*.deb remote"
-    ' && cp remote/usr/sbin/pacemaker-remoted "$1/usr/sbin/"',
 )
 BUILD_DEADLINE = 1800
 
@@ -89,15 +87,46 @@ def mirror() -> str:
     return found[0]
 
 
-def base(release: str) -> Path:
-    """The read-only root filesystem under every node and container of a release."""
+def packages(release: str) -> list[str]:
+    """What the ordinary root filesystem of a release has."""
     if release not in RELEASES:
         raise LabError(f"unknown release {release!r}: choose from {', '.join(RELEASES)}")
+    return [*PACKAGES.split(), *MORE_PACKAGES.get(release, "").split()]
 
-    def build(draft: Path) -> None:
-        _isolated("mmdebstrap", *RECIPE, release, draft, mirror())
 
-    return cached(f"{release}-root", RECIPE, build)
+def heavy_packages(release: str) -> list[str]:
+    return HEAVY_PACKAGES.get(release, "").split()
+
+
+def _recipe(release: str) -> list[str]:
+    return [
+        *MINIMAL,
+        "--include=" + ",".join(packages(release)),
+        # Debian's pacemaker-remote conflicts with pacemaker, so only its daemon is taken.
+        '--customize-hook=cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download pacemaker-remote'
+        " && dpkg-deb --extract pacemaker-remote_*.deb remote"
+        ' && cp remote/usr/sbin/pacemaker-remoted "$1/usr/sbin/"',
+    ]
+
+
+def _bootstrap(name: str, release: str, recipe: Sequence[str]) -> Path:
+    return cached(name, recipe, lambda draft: _isolated("mmdebstrap", *recipe, release, draft, mirror()))
+
+
+def base(release: str) -> Path:
+    """The read-only root filesystem under every node and container of a release."""
+    return _bootstrap(f"{release}-root", release, _recipe(release))
+
+
+def heavy(release: str) -> Path:
+    """As `base`, with the heavy packages. They come last, so that users have the same ids in both."""
+    if not heavy_packages(release):
+        raise LabError(f"only {', '.join(HEAVY_PACKAGES)} has a root filesystem with the heavy packages")
+    install = (
+        '--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -o DPkg::Chroot-Directory="$1"'
+        f" install --yes {HEAVY_PACKAGES[release]}"
+    )
+    return _bootstrap(f"{release}-heavy", release, [*_recipe(release), install])
 
 
 def requirements() -> list[str]:

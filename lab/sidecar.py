@@ -15,7 +15,6 @@ IMAGE = "localhost/pcmk-restart"
 SHARED = ("--net=host", "--ipc=host")
 
 _BASE = "localhost/base"
-_RECIPE = ("--mode=root", "--variant=minbase", *(word for word in rootfs.RECIPE if "dpkgopt" in word))
 _WORK = "/var/tmp/sidecar"
 
 
@@ -23,9 +22,9 @@ def base(release: str) -> Path:
     """A bare Debian as a tar file. The nodes' own has Pacemaker, so it would not test the build."""
 
     def build(draft: Path) -> None:
-        rootfs._isolated("mmdebstrap", *_RECIPE, release, draft / "base.tar", rootfs.mirror())
+        rootfs._isolated("mmdebstrap", *rootfs.MINIMAL, release, draft / "base.tar", rootfs.mirror())
 
-    return rootfs.cached(f"{release}-sidecar-base", _RECIPE, build) / "base.tar"
+    return rootfs.cached(f"{release}-sidecar-base", rootfs.MINIMAL, build) / "base.tar"
 
 
 def build(cluster: Cluster, archive: Path) -> None:

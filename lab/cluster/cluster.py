@@ -14,12 +14,12 @@ from typing import Any, Literal, TypeVar, Union
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 from lab import host, rootfs
-from lab.cluster import config, image, resources
+from lab.cluster import config, image, previous, resources
+from lab.cluster.definitions import Resource
 from lab.cluster.journal import Journal
 from lab.cluster.node import LAB, Node
 from lab.cluster.process import Program
 from lab.cluster.rack import Rack
-from lab.cluster.resources import Resource
 from lab.cluster.status import Status
 from lab.host import LabError
 
@@ -227,6 +227,7 @@ class Cluster:
         """Create resources, by their names in the catalogue or from `resource`, and wait until they serve."""
         chosen = [self.resource(each) if isinstance(each, str) else each for each in wanted]
         for resource in chosen:
+            self._provide(resource)
             if resource.prepare:
                 for node in self.nodes:
                     self.run(node, "sh", "-ec", resource.prepare)
@@ -236,6 +237,20 @@ class Cluster:
             for resource in chosen:
                 if resource.finish:
                     self.ask("sh", "-ec", resource.finish)
+
+    def _provide(self, resource: Resource) -> None:
+        """Give the nodes the packages that a resource needs."""
+        missing = set(resource.packages).difference(rootfs.packages(self.release))
+        if not missing or self._node(self.nodes[0]).heavy:
+            return
+        if not missing.issubset(rootfs.heavy_packages(self.release)):
+            raise LabError(f"{resource.name} runs only on {rootfs.DEFAULT_RELEASE}, not on {self.release}")
+        if self.cib().find("configuration/resources/*") is not None:
+            raise LabError(f"{resource.name} reboots the nodes to get its packages: add it before the others")
+        rootfs.heavy(self.release)
+        self._each(Node.reboot_heavy, self.nodes)
+        self._each(Node.start_cluster, self.nodes)
+        self._await_online(self.nodes)
 
     def wait_serving(self, *wanted: str | Resource, deadline: float = 300) -> None:
         chosen = [self.resource(each) if isinstance(each, str) else each for each in wanted]
@@ -248,7 +263,15 @@ class Cluster:
             status = self.status()
             return all(serves(status, resource) for resource in chosen)
 
-        self.until(all_serve, deadline, f"{', '.join(resource.name for resource in chosen)} to serve")
+        def all_ready() -> bool:
+            with contextlib.suppress(LabError):
+                for script in filter(None, (resource.ready for resource in chosen)):
+                    self.ask("sh", "-ec", script)
+                return True
+            return False
+
+        names = ", ".join(resource.name for resource in chosen)
+        self.until(lambda: all_serve() and all_ready(), deadline, f"{names} to serve")
         self.settle()
 
     def create(self, xml: str) -> None:
@@ -387,6 +410,12 @@ class Cluster:
         (self._node(node).lab / "cut-off").unlink(missing_ok=True)
 
     # Extras
+
+    def install_release(self) -> str:
+        """Put the previous release on every node, beside the checkout's. Returns its command."""
+        archive = previous.archive()
+        self._each(lambda node: previous.install(node, archive), self._installed())
+        return previous.COMMAND
 
     def add_remote(self) -> str:
         """Add a Pacemaker Remote node, and return its name: remote-0, remote-1..."""

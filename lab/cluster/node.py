@@ -39,6 +39,11 @@ class Node:
         return Init.read(self.lab / "init") is not None
 
     @property
+    def heavy(self) -> bool:
+        """Whether it boots from the root filesystem with the heavy packages."""
+        return (self.disk / "heavy").exists()
+
+    @property
     def init(self) -> Init:
         init = Init.read(self.lab / "init")
         if not init:
@@ -87,7 +92,8 @@ class Node:
         """Boot as far as a working network."""
         if self.on:
             raise LabError(f"{self.name} is already on")
-        layers = (rootfs.base(self.release), rootfs.venv(self.release), rootfs.bytecode(self.release))
+        root = rootfs.heavy(self.release) if self.heavy else rootfs.base(self.release)
+        layers = (root, rootfs.venv(self.release), rootfs.bytecode(self.release))
         unshare = ("unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork")
         boot = shlex.join(
             map(str, [*unshare, FILES / "boot", self.name, DISKS / self.name, *layers, CHECKOUT])
@@ -110,6 +116,13 @@ class Node:
         if init:
             init.kill()
             journal.record_power_off(self.lab / "journal", self.name)
+
+    def reboot_heavy(self) -> None:
+        """Boot again with the same changes to its disk, over the heavy root filesystem."""
+        self.stop_cluster(60)
+        self.init.kill()
+        (self.disk / "heavy").touch()
+        self.power_on()
 
     def command(self, *argv: str, env: Mapping[str, str] | None = None, cwd: str = "/") -> list[str]:
         """The command line that, on the host, runs a program in this node."""

@@ -1,0 +1,9 @@
+"""Clients outside every node, which judge the real services. Each observes the body of a `with`."""
+
+from lab.clients.amqp import AmqpClient
+from lab.clients.http import HttpClient
+from lab.clients.load import Client, Report
+from lab.clients.redis import RedisClient
+from lab.clients.sql import SqlClient
+
+__all__ = ["AmqpClient", "Client", "HttpClient", "RedisClient", "Report", "SqlClient"]

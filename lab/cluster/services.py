@@ -1,0 +1,171 @@
+"""The real services of the catalogue, each under its stock agent."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from xml.etree.ElementTree import tostring
+
+from lab.cluster.definitions import ON_HOST, Resource, bundle, clone, fresh_copy, inner_name, primitive
+from lab.cluster.rack import SUBNET
+
+HAPROXY_ADDRESS, POSTGRES_ADDRESS = f"{SUBNET}.200", f"{SUBNET}.201"
+HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
+POSTGRES_CONFIG = "/etc/postgresql/15/main/conf.d/lab.conf"
+PROBE = "probe"  # The queue or table that clients write to.
+
+
+def in_container(name: str, command: str) -> str:
+    """A shell command that runs another in this node's replica of a bundle."""
+    return f'podman exec "$(podman ps --quiet --filter name={name}-podman)" {command}'
+
+
+def _write(path: str, *lines: str) -> str:
+    """A shell command that writes a file. The shell expands the lines."""
+    return "\n".join([f"cat >{path} <<END", *lines, "END", ""])
+
+
+def _address(name: str, address: str, stickiness: object) -> str:
+    parameters = {"ip": address, "cidr_netmask": 24, "nic": "eth0"}
+    meta = {"resource-stickiness": stickiness}
+    return tostring(primitive(name, "heartbeat:IPaddr2", parameters, meta=meta), "unicode")
+
+
+def galera_bundle(name: str, nodes: Sequence[str]) -> Resource:
+    parameters = {
+        "config": "/etc/galera/my.cnf",
+        "log": "/var/lib/mysql/mysqld.log",
+        "enable_creation": "true",
+        "wsrep_cluster_address": "gcomm://" + ",".join(nodes),
+        "cluster_host_map": ";".join(f"{node}:{node}" for node in nodes),
+    }
+    meta = {**ON_HOST, "ordered": "true"}
+    inner = primitive(
+        inner_name(name), "heartbeat:galera", parameters, promotable=True, block=True, timeout=300, meta=meta
+    )
+    xml = bundle(name, len(nodes), inner, promoted=len(nodes), mounts=["/var/lib/mysql", "/etc/galera"])
+    for_observer = (
+        "create database lab; create table lab.writes (id bigint auto_increment primary key, node text);"
+        "create user observer; grant all on lab.* to observer"
+    )
+    finish = in_container(name, f'mariadb -e "{for_observer}"')
+    return Resource(name, xml, len(nodes), len(nodes), fresh_copy("/var/lib/mysql"), finish)
+
+
+def redis_bundle(name: str, nodes: Sequence[str]) -> Resource:
+    parameters = {"config": "/etc/redis-lab/redis.conf", "wait_last_known_master": "true"}
+    meta = {**ON_HOST, "notify": "true", "ordered": "true", "interleave": "true"}
+    inner = primitive(
+        inner_name(name), "heartbeat:redis", parameters, promotable=True, timeout=120, meta=meta
+    )
+    xml = bundle(name, len(nodes), inner, promoted=1, mounts=["/var/lib/redis", "/etc/redis-lab"])
+    return Resource(name, xml, len(nodes), 1, fresh_copy("/var/lib/redis"))
+
+
+def haproxy_bundle(name: str, nodes: Sequence[str]) -> Resource:
+    """With the address `vip`, tied to it as TripleO does: the order is only optional."""
+    command = f"/usr/sbin/haproxy -W -db -f {HAPROXY_CONFIG}"  # -W: the first process reloads on USR2.
+    sticky = {"resource-stickiness": "INFINITY"}
+    xml = (
+        bundle(name, len(nodes), mounts=["/etc/haproxy"], command=command, meta=sticky)
+        + _address("vip", HAPROXY_ADDRESS, "INFINITY")
+        + f'<rsc_colocation id="vip-with-{name}" rsc="vip" with-rsc="{name}" score="INFINITY"/>'
+        + f'<rsc_order id="vip-before-{name}" first="vip" then="{name}" kind="Optional"/>'
+    )
+    prepare = _write(
+        HAPROXY_CONFIG,
+        "global",
+        "    maxconn 256",
+        "frontend lab",
+        "    mode http",
+        "    bind *:80",
+        "    timeout client 10s",
+        '    http-request return content-type text/plain string "v1 on $(uname -n)"',
+    )
+    fetch = "import sys, urllib.request as r; [r.urlopen('http://' + h, timeout=2) for h in sys.argv[1:]]"
+    ready = f'python3 -c "{fetch}" {HAPROXY_ADDRESS} {" ".join(nodes)}'
+    return Resource(name, xml, len(nodes), prepare=prepare, ready=ready, packages=("haproxy",))
+
+
+def rabbitmq_bundle(name: str, nodes: Sequence[str]) -> Resource:
+    """With a quorum queue that has a member on every node."""
+    meta = {**ON_HOST, "notify": "true"}
+    inner = primitive(inner_name(name), "heartbeat:rabbitmq-cluster", {}, timeout=200, monitor=30, meta=meta)
+    xml = bundle(name, len(nodes), inner, mounts=["/etc/rabbitmq", "/var/lib/rabbitmq"])
+    # Erlang's schedulers spin while they wait, and all the nodes share a few cores.
+    frugal = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none"
+    cookie = "/var/lib/rabbitmq/.erlang.cookie"
+    prepare = (
+        f"{fresh_copy('/var/lib/rabbitmq')}\n"
+        + _write("/etc/rabbitmq/rabbitmq.conf", "loopback_users.guest = false")
+        + _write(
+            "/etc/rabbitmq/rabbitmq-env.conf",
+            "NODENAME=rabbit@$(uname -n)",
+            f'SERVER_ADDITIONAL_ERL_ARGS="{frugal}"',
+            f'CTL_ERL_ARGS="{frugal}"',
+        )
+        + f"printf {secrets.token_hex(16)} >{cookie}; chown rabbitmq: {cookie}; chmod 400 {cookie}"
+    )
+    declare = (
+        f'{{new, _}} = rabbit_amqqueue:declare(rabbit_misc:r(<<"/">>, queue, <<"{PROBE}">>), true, false, '
+        '[{<<"x-queue-type">>, longstr, <<"quorum">>}], none, <<"lab">>), ok.'
+    )
+    finish = in_container(name, f"rabbitmqctl eval '{declare}'")
+    return Resource(name, xml, len(nodes), prepare=prepare, finish=finish, packages=("rabbitmq-server",))
+
+
+def pgsql_clone(name: str, nodes: Sequence[str]) -> Resource:
+    """PAF on Debian's own instance. Asynchronous standbys follow the primary's address, `pgsql-vip`."""
+    service, settings, data = inner_name(name), "/etc/postgresql/15/main", "/var/lib/postgresql/15/main"
+    parameters = {
+        "bindir": "/usr/lib/postgresql/15/bin",
+        "pgdata": settings,
+        "datadir": data,
+        "pghost": "/tmp",
+    }
+    inner = primitive(service, "heartbeat:pgsqlms", parameters, promotable=True, monitor=15)
+    meta = {"promotable": "true", "notify": "true", "resource-stickiness": 10, "migration-threshold": 5}
+    xml = (
+        clone(name, inner, meta)
+        + _address("pgsql-vip", POSTGRES_ADDRESS, 10)
+        + f'<rsc_colocation id="pgsql-vip-with-{name}" rsc="pgsql-vip" with-rsc="{name}"'
+        ' with-rsc-role="Promoted" score="INFINITY"/>'
+        + "".join(
+            f'<rsc_order id="pgsql-vip-after-{first}" first="{name}" first-action="{first}"'
+            f' then="pgsql-vip" then-action="{then}" symmetrical="false"/>'
+            for first, then in [("promote", "start"), ("demote", "stop")]
+        )
+    )
+    # Every node starts from the same copy of the data, so whichever is promoted, the others can follow it.
+    prepare = (
+        f"{fresh_copy(data)}\n"
+        + _write(
+            POSTGRES_CONFIG,
+            "listen_addresses = '*'",
+            "port = 5432",
+            "unix_socket_directories = '/tmp'",
+            "external_pid_file = '/tmp/postgresql.pid'",
+            "shared_buffers = 16MB",
+            "wal_keep_size = 128MB",
+            "logging_collector = on",
+            f"primary_conninfo = 'host={POSTGRES_ADDRESS} user=postgres application_name=$(uname -n)'",
+        )
+        + _write(
+            f"{settings}/pg_hba.conf",
+            "local all postgres peer",
+            "# An instance must not follow itself.",
+            f"host replication postgres {POSTGRES_ADDRESS}/32 reject",
+            "host replication postgres $(hostname -i)/32 reject",
+            f"host replication postgres {SUBNET}.0/24 trust",
+            f"host all postgres {SUBNET}.0/24 trust",
+        )
+    )
+    psql = f"PGCONNECT_TIMEOUT=2 psql --host {POSTGRES_ADDRESS} --username postgres -XAtqc"
+    streaming = "select count(*) from pg_stat_replication where state = 'streaming'"
+    scored = f"//nodes//nvpair[@name='master-{service}'][@value > 1]"
+    ready = (
+        f'test "$({psql} "{streaming}")" = {len(nodes) - 1}\n'
+        f'test "$(cibadmin --query --xpath "{scored}" | grep -c "<nvpair")" = {len(nodes)}'
+    )
+    finish = f"{psql} 'create table {PROBE} (value text primary key)'"
+    return Resource(name, xml, len(nodes), 1, prepare, finish, ready, ("resource-agents-paf",))
