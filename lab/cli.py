@@ -20,6 +20,8 @@ from lab.observer import Observer
 def build(options: argparse.Namespace) -> int:
     rootfs.venv(options.release)
     tools.directory(options.release)
+    if options.heavy:
+        rootfs.heavy(options.release)
     return 0
 
 
@@ -91,7 +93,7 @@ def observe(options: argparse.Namespace) -> int:
 
 
 def run_demo(options: argparse.Namespace) -> int:
-    return demo.run(options.release)
+    return demo.run(options.release, options.service)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -109,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
         ("down", down, "take a cluster down"),
         ("list", show_clusters, "list the clusters that are up"),
         ("tools", show_tools, "print a directory with a release's Pacemaker tools, for use on files"),
-        ("demo", run_demo, "roll Galera in a cluster of its own, while a client writes"),
+        ("demo", run_demo, "roll a real service in a cluster of its own, while a client uses it"),
     ]:
         command = commands.add_parser(word, help=summary, description=summary)
         command.set_defaults(function=function)
@@ -117,6 +119,12 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--name", default=name, help="the cluster (default: %(default)s)")
         if word in ("build", "up", "tools", "demo"):
             command.add_argument("--release", default=release, choices=rootfs.RELEASES)
+        if word == "build":
+            command.add_argument(
+                "--heavy", action="store_true", help="also the one with RabbitMQ and PostgreSQL"
+            )
+        if word == "demo":
+            command.add_argument("service", nargs="?", default="galera", choices=demo.SERVICES)
         if word == "up":
             command.add_argument("--nodes", type=int, default=3, help="how many (default: %(default)s)")
         if word in ("up", "add"):

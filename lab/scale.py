@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,14 +39,14 @@ def _primitive(name: str) -> str:
     )
 
 
-def _resources(count: int) -> Iterator[Top]:
+def resources(count: int, nodes: Sequence[str] = NODES) -> Iterator[Top]:
     """Of every ten: a bundle of three replicas, a clone on all nodes, a group of three, seven primitives."""
     for number in range(count):
-        name, node = f"r{number}", NODES[number % len(NODES)]
+        name, node = f"r{number}", nodes[number % len(nodes)]
         inner = f"{name}-service"
         if number % 10 == 0:
             engine = '<podman image="localhost/ha:v1" replicas="3"/><network control-port="3121"/>'
-            hosts = enumerate(NODES[(number + step) % len(NODES)] for step in range(3))
+            hosts = enumerate(nodes[(number + step) % len(nodes)] for step in range(3))
             replicas = [
                 [
                     Running(inner, DUMMY, f"{name}-{n}"),
@@ -57,7 +57,7 @@ def _resources(count: int) -> Iterator[Top]:
             ]
             yield Top(name, "bundle", f'<bundle id="{name}">{engine}{_primitive(inner)}</bundle>', replicas)
         elif number % 10 == 1:
-            instances = [[Running(inner, DUMMY, each)] for each in NODES]
+            instances = [[Running(inner, DUMMY, each)] for each in nodes]
             yield Top(name, "clone", f'<clone id="{name}">{_primitive(inner)}</clone>', instances)
         elif number % 10 == 2:
             members = [Running(f"{inner}-{n}", DUMMY, node) for n in range(3)]
@@ -93,21 +93,21 @@ def _history(name: str, agent: str, node: str, *, running: bool) -> str:
     )
 
 
-def cib(tops: list[Top]) -> Iterator[str]:
+def cib(tops: list[Top], nodes: Sequence[str] = NODES) -> Iterator[str]:
     """As in a real one, each node has the result of a probe for everything that does not run on it."""
     running = {each for top in tops for instance in top.instances for each in instance}
-    guests = {each.node: each for each in sorted(running) if each.node not in NODES}
-    probed = sorted({(each.id, each.agent) for each in running if each.node in NODES})
+    guests = {each.node: each for each in sorted(running) if each.node not in nodes}
+    probed = sorted({(each.id, each.agent) for each in running if each.node in nodes})
     yield (
         '<cib crm_feature_set="3.6.1" validate-with="pacemaker-3.5" admin_epoch="0" epoch="1" '
         'num_updates="0" have-quorum="1" dc-uuid="node-0"><configuration><crm_config>'
         '<cluster_property_set id="options"><nvpair id="fencing" name="stonith-enabled" value="false"/>'
         "</cluster_property_set></crm_config><nodes>"
     )
-    yield from (f'<node id="{node}" uname="{node}"/>' for node in NODES)
+    yield from (f'<node id="{node}" uname="{node}"/>' for node in nodes)
     yield f"</nodes><resources>{''.join(top.xml for top in tops)}</resources>"
     yield f"<constraints>{''.join(_constraints(tops))}</constraints></configuration><status>"
-    for node in (*NODES, *guests):
+    for node in (*nodes, *guests):
         state = 'remote_node="true"' if node in guests else 'crmd="online" join="member" expected="member"'
         yield f'<node_state id="{node}" uname="{node}" in_ccm="true" {state}><lrm id="{node}"><lrm_resources>'
         for name, agent in [guests[node][:2]] if node in guests else probed:
@@ -139,7 +139,7 @@ def crm_mon(tops: list[Top]) -> Iterator[str]:
 
 def write(folder: Path, count: int) -> tuple[Path, Path]:
     """A CIB and crm_mon's XML for a healthy cluster with this many top-level resources."""
-    tops = list(_resources(count))
+    tops = list(resources(count))
     paths = folder / f"{count}.cib.xml", folder / f"{count}.mon.xml"
     for path, pieces in zip(paths, (cib(tops), crm_mon(tops))):
         with path.open("w") as file:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
 import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lab.benchmark import tables, targets, timeline
@@ -26,10 +28,26 @@ def turns(suite: Suite, repeats: int) -> Iterator[str]:
         yield from names[first:] + names[:first]
 
 
-def trials(cluster: Cluster, chosen: Sequence[str], repeats: int) -> Iterator[Trial]:
+def choose(only: Sequence[str] | None, patterns: Sequence[str] | None) -> dict[str, Suite]:
+    """The suites to run, each with the contenders that match a pattern."""
+    suites = {name: suite for name, suite in SUITES.items() if name in (only or SUITES)}
+    known = dict.fromkeys(each for suite in suites.values() for each in suite.contenders)
+    wanted = set()
+    for pattern in patterns or ["*"]:
+        matches = [each for each in known if fnmatchcase(each, pattern)]
+        if not matches:
+            raise LabError(f"no contender matches {pattern!r}. These suites have:\n  " + "\n  ".join(known))
+        wanted.update(matches)
+    return {
+        name: dataclasses.replace(suite, contenders=kept)
+        for name, suite in suites.items()
+        if (kept := {each: run for each, run in suite.contenders.items() if each in wanted})
+    }
+
+
+def trials(cluster: Cluster, chosen: Mapping[str, Suite], repeats: int) -> Iterator[Trial]:
     prepared, used = None, False
-    for name in chosen:
-        suite = SUITES[name]
+    for name, suite in chosen.items():
         for contender in turns(suite, repeats):
             if prepared is not suite.prepare:
                 _say(f"{name}: preparing a cluster")
@@ -45,13 +63,15 @@ def trials(cluster: Cluster, chosen: Sequence[str], repeats: int) -> Iterator[Tr
             try:
                 trial = suite.contenders[contender](cluster)
             except LabError as error:
-                trial, prepared = Trial(error=str(error)), None  # The next must not inherit the wreck.
+                trial = Trial(error=str(error), spoils=True)
+            if trial.spoils:
+                prepared = None
             trial.suite, trial.contender = name, contender
             yield trial
 
 
 def _measure(results: Results, options: argparse.Namespace) -> None:
-    chosen = [name for name in SUITES if name in (options.only or SUITES)]
+    chosen = choose(options.only, options.contender)
     load = os.getloadavg()[0]
     with Cluster(f"bench-{os.getpid()}") as cluster:
         results.machine = f"{_machine(cluster)} Load average before the run: {load:.1f}."
@@ -84,6 +104,7 @@ def _options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lab/bench", description="Measure pcmk-restart beside pcs.")
     add = parser.add_argument
     add("--only", action="append", choices=SUITES, help="run only this suite; repeatable")
+    add("--contender", action="append", metavar="PATTERN", help="run only these, as in 'pcs*'; repeatable")
     add("--repeats", type=int, default=3, metavar="N", help="runs of each contender (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="keep every run's results here, as they come")
     add("--svg", type=Path, metavar="FILE", help="draw the galera suite's timeline here")
@@ -91,8 +112,8 @@ def _options(argv: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    if options.saved and (options.only or options.json):
-        parser.error("--from measures nothing: leave out --only and --json")
+    if options.saved and (options.only or options.contender or options.json):
+        parser.error("--from measures nothing: leave out --only, --contender and --json")
     if options.svg and "galera" not in (options.only or SUITES):
         parser.error("--svg draws the galera suite: add --only galera")
     for file in filter(None, (options.json, options.svg)):

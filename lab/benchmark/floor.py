@@ -1,4 +1,4 @@
-"""The floor: how long Pacemaker itself took from each of our writes until the replica was ready.
+"""The floor: how long Pacemaker itself took from each of our bans until the replica was ready.
 
 It is read from Pacemaker's logs afterwards, so it costs the run nothing and takes nothing on our word.
 """
@@ -14,8 +14,9 @@ from lab.host import LabError
 LOG = "/var/log/pacemaker/pacemaker.log"
 DAY = 86400
 STAMP = re.compile(r"\w+ +\d+ (\d\d):(\d\d):(\d\d\.\d+) ")
-TOKEN_WRITTEN = r"\(cib_perform_op\).* \++ .*pcmk-restart-token-[^ ]*-value"
-ACTION_BEGUN = r"Initiating (stop|demote) operation"
+# Pacemaker logs a new element after "++", and a changed one, such as a renewed ban, after "+".
+BAN_CREATED = r'\(cib_perform_op\).* \+\+ .*<rsc_location(?=[^>]* id="pcmk-restart-down-)[^>]* rsc="{bundle}"'
+ACTION_BEGUN = r"Initiating (stop|demote) operation {service}[-_]"
 
 
 def moments(logs: Iterable[str], pattern: str, began: float, ended: float) -> list[float]:
@@ -28,19 +29,21 @@ def moments(logs: Iterable[str], pattern: str, began: float, ended: float) -> li
     return sorted(moment for moment in found if moment <= ended - began)
 
 
-def steps(logs: list[str], ready: str, began: float, ended: float) -> list[tuple[float, float, float]]:
-    """For each replica: the write, Pacemaker's first action, and the result that matches `ready`.
+def steps(
+    logs: list[str], bundle: str, ready: str, began: float, ended: float
+) -> list[tuple[float, float, float]]:
+    """For each replica: its ban's creation, Pacemaker's first action, and the result that matches `ready`.
 
     There is one log and one replica for each node, and the command ran on the first.
     """
-    writes = moments(logs[:1], TOKEN_WRITTEN, began, ended)
-    actions = moments(logs, ACTION_BEGUN, began, ended)
+    writes = moments(logs[:1], BAN_CREATED.format(bundle=bundle), began, ended)
+    actions = moments(logs, ACTION_BEGUN.format(service=bundle.removesuffix("-bundle")), began, ended)
     readies = moments(logs, rf"Result of {ready} on \S+: ok", began, ended)
     in_turn = [moment for pair in zip(writes, readies) for moment in pair]
     if not len(writes) == len(readies) == len(logs) or in_turn != sorted(in_turn):
         raise LabError(
             f"Pacemaker's logs do not show {len(logs)} restarts in turn: "
-            f"tokens written at {_listed(writes)}, replicas ready at {_listed(readies)}"
+            f"bans written at {_listed(writes)}, replicas ready at {_listed(readies)}"
         )
     found = []
     for before, write, done in zip([0.0, *readies], writes, readies):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lab.benchmark import floor
 from lab.benchmark.results import Outages, Trial
@@ -91,8 +91,17 @@ def require_rolling(trial: Trial) -> None:
     trial.error = "; ".join(complaints)
 
 
-def add_floor(cluster: Cluster, trial: Trial, cost: Cost, ready: str) -> None:
-    trial.steps = floor.steps(floor.logs_of(cluster), ready, cost.began, cost.ended)
-    total = sum(done - write for write, _, done in trial.steps)
+def add_floor(cluster: Cluster, trial: Trial, cost: Cost, ready: Mapping[str, str]) -> None:
+    """`ready` has, for each bundle, the operation that ends a step. Side by side, the slowest counts."""
+    logs = floor.logs_of(cluster)
+
+    def length(steps: list[tuple[float, float, float]]) -> float:
+        return sum(done - write for write, _, done in steps)
+
+    rolls = [
+        floor.steps(logs, bundle, operation, cost.began, cost.ended) for bundle, operation in ready.items()
+    ]
+    trial.steps = max(rolls, key=length)
+    total, wall = length(trial.steps), trial.figures["wall"]
     reaction = sum(first - write for write, first, _ in trial.steps)
-    trial.figures.update(floor=total, reaction=reaction, own=trial.figures["wall"] - total)
+    trial.figures.update(floor=total, reaction=reaction, own=wall - total, over_floor=wall / total)

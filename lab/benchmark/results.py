@@ -24,6 +24,7 @@ class Trial:
     steps: list[tuple[float, float, float]] = field(default_factory=list)  # Write, first action, ready.
     output: str = ""
     error: str = ""
+    spoils: bool = False  # It left something in the cluster that would affect the next run.
 
 
 @dataclass

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from lab.benchmark import judges
+from lab.benchmark import judges, planning, services
 from lab.benchmark.judges import GALERA, trial_of
 from lab.benchmark.results import Trial
 from lab.benchmark.timing import timed
-from lab.cluster import Cluster
+from lab.clients.subjects import SUBJECTS
+from lab.cluster import Cluster, previous
 from lab.host import LabError
 
 US = "pcmk-restart"  # Every contender of ours has a name that starts with this.
@@ -24,6 +25,10 @@ PCS_UPDATE = "pcs resource bundle update --wait"
 PCS_STATUS = "pcs resource status"
 RESTART, APPLY, STATUS = f"{US} restart", f"{US} apply", f"{US} status"
 APPLY_BY_COMMAND, APPLY_BY_SOCKET = f"{APPLY}, podman's command", f"{APPLY}, podman's socket"
+UPDATE, RELOAD, DRY_RUN = f"{US} update", f"{US} reload", f"{RESTART} --dry-run"
+OLD = f"release {previous.COMMIT}"
+OLD_RESTART, OLD_APPLY, OLD_STATUS = f"{OLD} restart", f"{OLD} apply", f"{OLD} status"
+BY_HAND, SWITCHOVER, SCHEDULER = "by hand", "a bare switchover", "crm_simulate, once"
 PARALLEL = f"{RESTART} --parallel"
 SLOW_START, WATCHING = f"{RESTART}, during a slow start", f"{RESTART}, during --min-healthy"
 
@@ -62,12 +67,26 @@ def _warm_up(cluster: Cluster, resource: str) -> None:
     cluster.run(HERE, US, "restart", resource, "--dry-run")
 
 
+def _install_old(cluster: Cluster, resource: str) -> None:
+    """Warm on every node, since they do not share its bytecode as they do the checkout's."""
+    command = cluster.install_release()
+    for node in cluster.nodes:
+        cluster.run(node, command, "restart", resource, "--dry-run")
+
+
+def _by_old(trial: Trial) -> Trial:
+    judges.require_rolling(trial)
+    trial.spoils = True  # It leaves tokens in the bundle, which the checkout would spend time removing.
+    return trial
+
+
 # Plain bundles
 
 
 def _prepare_plain(cluster: Cluster) -> None:
     cluster.add(PLAIN)
     _warm_up(cluster, PLAIN)
+    _install_old(cluster, PLAIN)
 
 
 def _prepare_four(cluster: Cluster) -> None:
@@ -79,15 +98,26 @@ def _plain_by_pcs(cluster: Cluster) -> Trial:
     return judges.by_journal(cluster, _each_node(cluster, PLAIN), [PLAIN])[0]
 
 
+def _container_starts(bundles: Sequence[str]) -> dict[str, str]:
+    return {bundle: rf"start operation for {bundle}-podman-\d+" for bundle in bundles}
+
+
+def _plain_by_old(cluster: Cluster) -> Trial:
+    argv = [previous.COMMAND, "restart", PLAIN, "--min-healthy", "0"]
+    return _by_old(judges.by_journal(cluster, argv, [PLAIN])[0])
+
+
 def _plain_by_us(cluster: Cluster) -> Trial:
     trial, cost = judges.by_journal(cluster, [US, "restart", PLAIN, "--min-healthy", "0"], [PLAIN])
-    judges.add_floor(cluster, trial, cost, rf"start operation for {PLAIN}-podman-\d+")
+    judges.add_floor(cluster, trial, cost, _container_starts([PLAIN]))
     judges.require_rolling(trial)
     return trial
 
 
 def _four(options: Sequence[str], cluster: Cluster) -> Trial:
-    trial, _ = judges.by_journal(cluster, [US, "restart", *FOUR, "--min-healthy", "0", *options], FOUR)
+    trial, cost = judges.by_journal(cluster, [US, "restart", *FOUR, "--min-healthy", "0", *options], FOUR)
+    if "--parallel" in options:
+        judges.add_floor(cluster, trial, cost, _container_starts(FOUR))
     judges.require_rolling(trial)
     return trial
 
@@ -100,6 +130,7 @@ def _prepare_mixed(cluster: Cluster) -> None:
     cluster.add(PLAIN, SLOW, "web-clone", "app-group")
     cluster.podman_socket(WITH_SOCKET)
     _warm_up(cluster, PLAIN)
+    _install_old(cluster, PLAIN)
     _write_manifest(cluster, resource=PLAIN, config=config, min_healthy=0)
     for node in (HERE, WITH_SOCKET):
         cluster.run(node, US, "apply", MANIFEST)
@@ -156,6 +187,7 @@ def _watching(cluster: Cluster) -> Trial:
 def _prepare_galera(cluster: Cluster) -> None:
     cluster.add(GALERA)
     _warm_up(cluster, GALERA)
+    _install_old(cluster, GALERA)
 
 
 def _galera_by_pcs(cluster: Cluster) -> Trial:
@@ -178,9 +210,13 @@ def _galera_as_tripleo(cluster: Cluster) -> Trial:
 
 def _galera_by_us(cluster: Cluster) -> Trial:
     trial, cost = judges.by_client(cluster, [US, "restart", GALERA])
-    judges.add_floor(cluster, trial, cost, "promote operation for galera")
+    judges.add_floor(cluster, trial, cost, {GALERA: "promote operation for galera"})
     judges.require_rolling(trial)
     return trial
+
+
+def _galera_by_old(cluster: Cluster) -> Trial:
+    return _by_old(judges.by_client(cluster, [previous.COMMAND, "restart", GALERA])[0])
 
 
 def _new_mount() -> tuple[str, str]:
@@ -202,19 +238,53 @@ def _mount_by_pcs(cluster: Cluster) -> Trial:
     return trial
 
 
-def _mount_by_us(cluster: Cluster) -> Trial:
+def _apply_mount(command: str, cluster: Cluster) -> Trial:
     source, target = _new_mount()
     mount = {"source": source, "target": target, "options": "ro"}
     _write_manifest(cluster, resource=GALERA, bundle={"mounts": [mount]})
-    trial, _ = judges.by_client(cluster, [US, "apply", MANIFEST], everywhere=True)
+    trial, _ = judges.by_client(cluster, [command, "apply", MANIFEST], everywhere=True)
     _require_mount(cluster, target)
     judges.require_rolling(trial)
     return trial
 
 
+def _mount_by_old(cluster: Cluster) -> Trial:
+    return _by_old(_apply_mount(previous.COMMAND, cluster))
+
+
+def _mount_by_update(cluster: Cluster) -> Trial:
+    source, target = _new_mount()
+    trial, _ = judges.by_client(cluster, [US, "update", GALERA, "--mount", f"{source}:{target}:ro"])
+    _require_mount(cluster, target)
+    judges.require_rolling(trial)
+    return trial
+
+
+# The other real services
+
+
+def _service(name: str, title: str, more: dict[str, Callable[[Cluster], Trial]]) -> Suite:
+    subject = SUBJECTS[name]
+
+    def prepare(cluster: Cluster) -> None:
+        cluster.add(subject.resource)
+        cluster.run(HERE, "pcs", "resource", "status")
+        cluster.run(HERE, US, "status")
+
+    by_pcs = partial(services.restart, subject, [*PCS_RESTART.split(), subject.resource])
+    by_us = partial(services.restart, subject, [US, "restart", subject.resource])
+    return Suite(f"Restarting {title}", prepare, {PCS_RESTART: by_pcs, RESTART: by_us, **more})
+
+
+def _by_hand(name: str) -> Callable[[Cluster], Trial]:
+    return partial(services.restart, SUBJECTS[name], [services.BY_HAND, name])
+
+
 SUITES = {
     "plain": Suite(
-        "Restarting a plain bundle", _prepare_plain, {PCS_LOOP: _plain_by_pcs, RESTART: _plain_by_us}
+        "Restarting a plain bundle",
+        _prepare_plain,
+        {PCS_LOOP: _plain_by_pcs, RESTART: _plain_by_us, OLD_RESTART: _plain_by_old},
     ),
     "status": Suite(
         "status, and apply with nothing changed",
@@ -222,6 +292,7 @@ SUITES = {
         {
             PCS_STATUS: partial(_status, PCS_STATUS.split()),
             STATUS: partial(_status, STATUS.split()),
+            OLD_STATUS: partial(_status, [previous.COMMAND, "status"]),
             APPLY_BY_COMMAND: partial(_idle_apply, HERE),
             APPLY_BY_SOCKET: partial(_idle_apply, WITH_SOCKET),
         },
@@ -242,9 +313,36 @@ SUITES = {
             PCS_DISABLE: _galera_by_disabling,
             TRIPLEO: _galera_as_tripleo,
             RESTART: _galera_by_us,
+            OLD_RESTART: _galera_by_old,
         },
     ),
     "definition": Suite(
-        "Adding a mount to Galera", _prepare_galera, {PCS_UPDATE: _mount_by_pcs, APPLY: _mount_by_us}
+        "Adding a mount to Galera",
+        _prepare_galera,
+        {
+            PCS_UPDATE: _mount_by_pcs,
+            RESTART: _galera_by_us,
+            UPDATE: _mount_by_update,
+            APPLY: partial(_apply_mount, US),
+            OLD_APPLY: _mount_by_old,
+        },
+    ),
+    "haproxy": _service(
+        "haproxy",
+        "HAProxy",
+        {
+            BY_HAND: _by_hand("haproxy"),
+            RELOAD: partial(services.reload, [US, "reload", "haproxy-bundle", "--signal", "USR2"]),
+        },
+    ),
+    "rabbitmq": _service("rabbitmq", "RabbitMQ", {BY_HAND: _by_hand("rabbitmq")}),
+    "postgres": _service(
+        "postgres", "PostgreSQL", {BY_HAND: _by_hand("postgres"), SWITCHOVER: services.switchover}
+    ),
+    "redis": _service("redis", "Redis", {}),
+    "planning": Suite(
+        f"Planning among {planning.RESOURCES} resources",
+        planning.prepare,
+        {SCHEDULER: planning.by_scheduler, DRY_RUN: planning.by_us},
     ),
 }

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 
-from lab.benchmark.results import Results, Trial, median, values
+from lab.benchmark.results import Results, Trial, values
 from lab.benchmark.suites import SUITES
 from lab.benchmark.targets import shown, verdicts
 
 COLUMNS = {
     "serving": "All back after",
+    "acknowledged": "Acknowledged, in all",
+    "failed": "Failed, in all",
+    "lost": "Lost, in all",
+    "members": "Fewest members",
     "gap": "Write gap",
     "most_down": "Most down",
     "share": "Share of a core",
     "cpu": "CPU",
     "megabytes": "Memory",
+}
+# A median would hide the one run in three that did harm.
+SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    "acknowledged": sum,
+    "failed": sum,
+    "lost": sum,
+    "members": min,
 }
 FLOOR = {"wall": "Wall time", "floor": "Floor", "reaction": "Of it, write to first action", "own": "Our own"}
 
@@ -27,7 +39,7 @@ def markdown(results: Results) -> str:
         runs = {each: trials for each in suite.contenders if (trials := results.of(name, each))}
         if runs:
             parts += [f"### {suite.title}", _contenders(runs)]
-        floors += [[suite.title, *_medians(each, FLOOR)] for each in runs.values() if values(each, "floor")]
+        floors += [[suite.title, *_summaries(each, FLOOR)] for each in runs.values() if values(each, "floor")]
     if floors:
         parts += ["### The floor", _table(["", *FLOOR.values()], floors)]
     if failed := [trial for trial in results.trials if trial.error]:
@@ -43,12 +55,16 @@ def _contenders(runs: dict[str, list[Trial]]) -> str:
         walls = values(trials, "wall")
         count = f"{len(walls)}" if len(walls) == len(trials) else f"{len(walls)} of {len(trials)}"
         spread = f"{shown('wall', min(walls))} to {shown('wall', max(walls))}" if walls else ""
-        rows.append([contender, count, *_medians(trials, ["wall"]), spread, *_medians(trials, figures)])
+        rows.append([contender, count, *_summaries(trials, ["wall"]), spread, *_summaries(trials, figures)])
     return _table(["Contender", "Runs", "Wall time", "Range", *(COLUMNS[each] for each in figures)], rows)
 
 
-def _medians(trials: list[Trial], figures: Iterable[str]) -> list[str]:
-    return [shown(figure, median(trials, figure)) for figure in figures]
+def _summaries(trials: list[Trial], figures: Iterable[str]) -> list[str]:
+    found = {figure: values(trials, figure) for figure in figures}
+    return [
+        shown(figure, SUMMARIES.get(figure, statistics.median)(each)) if each else ""
+        for figure, each in found.items()
+    ]
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lab.benchmark import suites
 from lab.benchmark.results import Results, Trial, median, values
-from lab.benchmark.suites import APPLY, PCS_STATUS, RESTART
+from lab.benchmark.suites import APPLY, OLD, OLD_RESTART, PCS_STATUS, RESTART, UPDATE
 
 REPLICAS = 3
 OWN_TIME = 0.5 * REPLICAS + 1
@@ -23,7 +23,8 @@ class Verdict:
 def shown(figure: str, value: float | None) -> str:
     if value is None:
         return ""
-    formats = {"most_down": "{:g}", "megabytes": "{:.1f} MB", "share": "{:.1%}"}
+    formats = {"megabytes": "{:.1f} MB", "share": "{:.1%}", "over_floor": "{:.3f}"}
+    formats.update(dict.fromkeys(("most_down", "acknowledged", "failed", "lost", "members"), "{:g}"))
     return formats.get(figure, "{:.3f} s" if value < 1 else "{:.2f} s" if value < 10 else "{:.1f} s").format(
         value
     )
@@ -31,7 +32,7 @@ def shown(figure: str, value: float | None) -> str:
 
 def _verdict(measure: str, target: str, measured: str, trials: list[Trial], *, met: bool) -> Verdict:
     word = "failed" if any(trial.error for trial in trials) else "met" if met else "missed"
-    return Verdict(measure, f"at most {target}", measured, word)
+    return Verdict(measure, target, measured, word)
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,16 @@ class Limit:
         if not trials:
             return None
         value = median(trials, self.figure)
-        target = f"{self.most:.0%}" if self.figure == "share" else f"{self.most:g} s"
+        target = {"share": "at most {:.0%}", "over_floor": "at most {:g} of the floor"}.get(
+            self.figure, "at most {:g} s"
+        ).format(self.most)
         met = value is not None and value <= self.most
         return _verdict(self.measure, target, shown(self.figure, value), trials, met=met)
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """Of the median wall times."""
+    """Of two medians."""
 
     measure: str
     suite: str
@@ -62,15 +65,58 @@ class Ratio:
     rival: str
     most: float
     of: str
+    figure: str = "wall"
 
     def judge(self, results: Results) -> Verdict | None:
         ours, theirs = results.of(self.suite, self.contender), results.of(self.suite, self.rival)
         if not ours or not theirs:
             return None
-        a, b = median(ours, "wall"), median(theirs, "wall")
+        a, b = median(ours, self.figure), median(theirs, self.figure)
         measured = f"{a / b:.2f} ({shown('wall', a)} against {shown('wall', b)})" if a and b else ""
         met = bool(a and b and a / b <= self.most)
-        return _verdict(self.measure, f"{self.most:g} of {self.of}", measured, ours + theirs, met=met)
+        return _verdict(self.measure, f"at most {self.most:g} of {self.of}", measured, ours + theirs, met=met)
+
+
+@dataclass(frozen=True)
+class Always:
+    """A count that every single run must have."""
+
+    measure: str
+    suite: str
+    contender: str
+    figure: str
+    wanted: int
+
+    def judge(self, results: Results) -> Verdict | None:
+        trials = results.of(self.suite, self.contender)
+        if not trials:
+            return None
+        found = values(trials, self.figure)
+        measured = ", ".join(shown(self.figure, value) for value in found)
+        met = found == [self.wanted] * len(trials)
+        return _verdict(self.measure, f"{self.wanted} in every run", measured, trials, met=met)
+
+
+@dataclass(frozen=True)
+class GapAbove:
+    """Our longest gap in any run, less the rival's longest."""
+
+    measure: str
+    suite: str
+    contender: str
+    rival: str
+    most: float
+
+    def judge(self, results: Results) -> Verdict | None:
+        ours, theirs = results.of(self.suite, self.contender), results.of(self.suite, self.rival)
+        if not ours or not theirs:
+            return None
+        a, b = (max(values(trials, "gap"), default=None) for trials in (ours, theirs))
+        measured = f"{shown('gap', a)} against {shown('gap', b)}" if a and b else ""
+        met = bool(a and b and a <= b + self.most)
+        return _verdict(
+            self.measure, f"at most {self.most:g} s above {self.rival}", measured, ours + theirs, met=met
+        )
 
 
 @dataclass(frozen=True)
@@ -80,22 +126,37 @@ class Memory:
     most: float
 
     def judge(self, results: Results) -> Verdict | None:
-        found = values((each for each in results.trials if each.contender.startswith(suites.US)), "megabytes")
+        ours = (each for each in results.trials if each.contender.startswith(suites.US))
+        # In a large cluster the largest process is Pacemaker's scheduler.
+        found = values((each for each in ours if each.suite != "planning"), "megabytes")
         if not found:
             return None
         peak = max(found)
         return _verdict(
-            "Peak memory", f"{self.most:g} MB", shown("megabytes", peak), [], met=peak <= self.most
+            "Peak memory", f"at most {self.most:g} MB", shown("megabytes", peak), [], met=peak <= self.most
         )
 
 
-TARGETS: tuple[Limit | Ratio | Memory, ...] = (
+TARGETS: tuple[Always | GapAbove | Limit | Ratio | Memory, ...] = (
+    Always("HAProxy's failed requests in a restart", "haproxy", RESTART, "failed", 0),
+    Always("HAProxy's failed requests in a reload", "haproxy", suites.RELOAD, "failed", 0),
+    Always("RabbitMQ's messages lost", "rabbitmq", RESTART, "lost", 0),
+    Always("RabbitMQ's queue members afterwards", "rabbitmq", RESTART, "members", REPLICAS),
+    Always("PostgreSQL's rows lost", "postgres", RESTART, "lost", 0),
+    GapAbove("PostgreSQL's write gap", "postgres", RESTART, suites.SWITCHOVER, 1),
     Limit("Our time beyond the floor, plain bundle", "plain", RESTART, "own", OWN_TIME),
     Limit("Our time beyond the floor, Galera", "galera", RESTART, "own", OWN_TIME),
     Ratio("Rolling a plain bundle", "plain", RESTART, suites.PCS_LOOP, 0.4, "the pcs loop"),
-    Ratio("Rolling Galera", "galera", RESTART, suites.TRIPLEO, 0.85, "TripleO's procedure"),
+    Ratio("Rolling a plain bundle, beside the last release", "plain", RESTART, OLD_RESTART, 1.25, OLD),
+    Limit("Rolling Galera", "galera", RESTART, "over_floor", 1.03),
+    Ratio("Rolling Galera, beside the last release", "galera", RESTART, OLD_RESTART, 1.1, OLD),
     Limit("Galera's write gap in a restart", "galera", RESTART, "gap", 3),
     Limit("Galera's write gap in a definition change", "definition", APPLY, "gap", 3),
+    Limit("Galera's write gap in `update`", "definition", UPDATE, "gap", 3),
+    Ratio("A new mount on Galera by `update`", "definition", UPDATE, RESTART, 1.15, "a plain roll"),
+    Ratio("CPU time of `apply` on three nodes", "definition", APPLY, suites.OLD_APPLY, 0.5, OLD, "cpu"),
+    Limit("Planning in a large cluster", "planning", suites.DRY_RUN, "wall", 5),
+    Ratio("`status`, beside the last release", "status", suites.STATUS, suites.OLD_STATUS, 1, OLD),
     Ratio("`status`", "status", suites.STATUS, PCS_STATUS, 0.45, f"`{PCS_STATUS}`"),
     *(
         Ratio(f"`apply` with nothing changed, by {way}", "status", name, PCS_STATUS, 0.75, f"`{PCS_STATUS}`")
@@ -104,7 +165,7 @@ TARGETS: tuple[Limit | Ratio | Memory, ...] = (
             ("podman's socket", suites.APPLY_BY_SOCKET),
         ]
     ),
-    Ratio("Four bundles with `--parallel`", "parallel", suites.PARALLEL, RESTART, 0.6, "one after another"),
+    Limit("Four bundles with `--parallel`", "parallel", suites.PARALLEL, "over_floor", 1.15),
     Limit("Share of one core during a slow start", "cpu", suites.SLOW_START, "share", 0.15),
     Limit("Share of one core during `--min-healthy`", "cpu", suites.WATCHING, "share", 0.15),
     Memory(60),

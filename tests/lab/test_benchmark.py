@@ -7,7 +7,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from lab.benchmark import cli, floor, judges, stopwatch, suites, targets, timeline
+from lab.benchmark import cli, floor, judges, stopwatch, suites, tables, targets, timeline
 from lab.benchmark.results import Results, Trial
 from lab.benchmark.suites import PCS_LOOP, PCS_RESTART, RESTART
 from lab.benchmark.timing import Cost
@@ -70,8 +70,44 @@ def test_contenders_alternate_and_take_turns_to_go_first():
     assert "".join(cli.turns(suite, 3)) == "abcbcacab"
 
 
-def token(stamp, change):
-    return f"{stamp} node-0 pacemaker-based [76] (cib_perform_op) \tinfo: {change}\n"
+@pytest.mark.parametrize(
+    ("suite", "figure", "found", "measure", "expected"),
+    [
+        ("haproxy", "failed", (0, 0, 0), "HAProxy's failed requests in a restart", ("0, 0, 0", "met")),
+        ("haproxy", "failed", (0, 1, 0), "HAProxy's failed requests in a restart", ("0, 1, 0", "missed")),
+        ("rabbitmq", "members", (3, 3, 2), "RabbitMQ's queue members afterwards", ("3, 3, 2", "missed")),
+        ("postgres", "wall", (1,), "PostgreSQL's rows lost", ("", "missed")),
+    ],
+)
+def test_one_run_that_harms_a_client_misses_the_target(suite, figure, found, measure, expected):
+    assert verdict(measure, runs(suite, RESTART, figure, *found)) == expected
+
+
+@pytest.mark.parametrize(("longest", "word"), [(5, "met"), (5.1, "missed")])
+def test_no_gap_of_postgresql_may_be_a_second_above_a_switchovers(longest, word):
+    trials = runs("postgres", RESTART, "gap", 3, longest, 3) + runs(
+        "postgres", suites.SWITCHOVER, "gap", 3, 4
+    )
+    assert verdict("PostgreSQL's write gap", trials)[1] == word
+
+
+def test_the_tables_add_up_what_was_lost():
+    trials = [Trial("redis", RESTART, {"wall": 20, "lost": lost}) for lost in (0, 2, 0)]
+    assert "| 20.0 s to 20.0 s | 2 |" in tables.markdown(Results("", trials))
+
+
+def test_contenders_are_chosen_by_pattern_and_a_suite_without_one_is_left_out():
+    chosen = cli.choose(["plain", "haproxy", "redis"], ["release *", "*reload"])
+    assert {name: list(suite.contenders) for name, suite in chosen.items()} == {
+        "plain": [suites.OLD_RESTART],
+        "haproxy": [suites.RELOAD],
+    }
+    with pytest.raises(LabError, match="no contender matches 'by hand'"):
+        cli.choose(["plain"], ["pcs*", "by hand"])
+
+
+def change(stamp, what):
+    return f"{stamp} node-0 pacemaker-based [76] (cib_perform_op) \tinfo: {what}\n"
 
 
 def action(stamp):
@@ -84,17 +120,23 @@ def result(stamp, what="start", outcome="ok"):
     )
 
 
-CREATED = '++   <nvpair id="pcmk-restart-token-b-node-0-value" name="pcmk_restart_token" value="1"/>'
-CHANGED = (
-    "+  /cib/x[@id='pcmk-restart-token-b-node-1']/nvpair[@id='pcmk-restart-token-b-node-1-value']:  @value=2"
+CREATED = '++ /cib/configuration/constraints:  <rsc_location id="pcmk-restart-down-c" rsc="c"/>'
+RENEWED = (
+    "+  /cib/configuration/constraints/rsc_location[@id='pcmk-restart-down-c']/rule/date_expression:  @end=1"
 )
 LOGS = [
-    token("Dec 31 23:59:50.000", CHANGED)  # an earlier run
-    + token("Dec 31 23:59:58.500", CREATED)
+    change("Dec 31 23:59:50.000", CREATED)  # an earlier run
+    + change("Dec 31 23:59:58.500", CREATED)
+    + change("Dec 31 23:59:58.500", '++    <rule id="pcmk-restart-down-c-rule" score="-INFINITY">')
+    + change("Dec 31 23:59:58.600", CREATED.replace('"c"', '"another"'))
+    + change("Dec 31 23:59:58.700", CREATED.replace("-down-", "-pin-"))
     + result("Dec 31 23:59:59.000", "stop")
+    + change(
+        "Dec 31 23:59:59.100", "-- /cib/configuration/constraints/rsc_location[@id='pcmk-restart-down-c']"
+    )
     + result("Dec 31 23:59:59.750")
-    + token("Jan 01 00:00:00.000", CHANGED)
-    + token("Jan 01 00:00:00.500", "+  /cib/x/nvpair[@id='pcmk-restart-run-b-value']:  @value=renewed"),
+    + change("Jan 01 00:00:00.000", CREATED)
+    + change("Jan 01 00:00:00.500", RENEWED),
     action("Dec 31 23:59:58.750")
     + action("Jan 01 00:00:01.000")
     + result("Jan 01 00:00:01.500", outcome="error")
@@ -103,14 +145,14 @@ LOGS = [
 ]
 
 
-def test_the_floor_runs_from_each_token_to_its_replica_being_ready_also_over_midnight():
-    steps = floor.steps(LOGS, "start operation for c", MIDNIGHT - 2, MIDNIGHT + 3)
+def test_the_floor_runs_from_each_ban_to_its_replica_being_ready_also_over_midnight():
+    steps = floor.steps(LOGS, "c", "start operation for c", MIDNIGHT - 2, MIDNIGHT + 3)
     assert steps == [(0.5, 0.75, 1.75), (2.0, 3.0, 4.0)]
 
 
 def test_there_is_no_floor_if_the_command_returned_before_a_replica_was_ready():
     with pytest.raises(LabError, match="do not show 2 restarts in turn"):
-        floor.steps(LOGS, "start operation for c", MIDNIGHT - 2, MIDNIGHT + 1.75)
+        floor.steps(LOGS, "c", "start operation for c", MIDNIGHT - 2, MIDNIGHT + 1.75)
 
 
 def test_a_replica_is_down_from_its_stop_until_it_serves():
