@@ -85,7 +85,7 @@ class Cluster:
         options = options or Options()
         conditional = bool(if_changed) or config_hash is not None
         _refuse_if(
-            (not resources and not all, "Name at least one resource, or give --all."),
+            (not resources and not all, "Name at least one RESOURCE, or give --all."),
             (resources and all, "Give resources or --all, not both."),
             (any(not isinstance(each, str) for each in resources), "Give each resource as an argument."),
             (isinstance(nodes, str) or isinstance(if_changed, str), "nodes and if_changed take lists."),

@@ -43,9 +43,8 @@ def join(status: Status, cib: Cib | None, expect: Expect = lambda: None) -> Snap
         _resource(each, status, cib, failures.get(each.id, []), bans.get(each.id, []))
         for each in status.resources
     ]
-    is_open = any(map(_is_open, listed))
-    expected = expect() if is_open else {}
     hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]
+    expected = expect() if any(_is_open(each, hosts) for each in listed) else {}
     resources = {
         each.id: _as_wanted(each, hosts, (expected or {}).get(each.id) or _guess(each, hosts, status))
         for each in listed
@@ -60,7 +59,9 @@ def _resource(
     """With a replica for every instance that crm_mon lists."""
     top = cib.resources.get(listed.id) if cib else None
     found = obstacles.find(listed, status, cib, failures)
-    instances = tuple(replicas.of(listed, status, failures, {o.member for o in found if o.reason == "disabled"}))
+    instances = tuple(
+        replicas.of(listed, status, failures, {o.member for o in found if o.reason == "disabled"})
+    )
     services = listed.services
     known = (part.agent for part in services if agents.of(part.agent) is not agents.ORDINARY)
     resource = Resource(
@@ -89,11 +90,18 @@ def _resource(
     return replace(resource, replicas=recorded, failures=tuple(dict.fromkeys((*failures, *checks))))
 
 
-def _is_open(resource: Resource) -> bool:
+def _is_open(resource: Resource, hosts: Sequence[Node]) -> bool:
     """Whether it takes the scheduler to tell a replica that is missing from one that is not wanted."""
     promoted = sum(replica.role == PROMOTED for replica in resource.replicas)
-    return promoted < min(resource.promoted_max or 0, len(resource.replicas)) or not (
-        resource.single or all(replica.host for replica in resource.replicas)
+    # A clone lists a stopped instance for each guest of a bundle too. Only a unique one numbers them.
+    is_everywhere = len(resource.hosts) >= len(hosts) and all(part.id == part.name for part in resource.parts)
+    is_placed = (
+        resource.single
+        or all(r.host for r in resource.replicas)
+        or (resource.kind == "clone" and is_everywhere)
+    )
+    return not is_placed or promoted < min(
+        resource.promoted_max or 0, sum(bool(r.host) for r in resource.replicas)
     )
 
 

@@ -12,7 +12,7 @@ _RECORDS = ("note", "rollover", "history")
 def after_run(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
     """XPaths of all that goes with a run's lease, and of what nobody owns."""
     lease = f"{records.RUNS}[@id='{records.run_id(resource)}']"
-    dated = edits.lifted(snapshot.edits(resource, *ids.DATED))
+    dated = edits.lifted(ids.of(kind, resource) for kind in ids.DATED if snapshot.edits(resource, kind))
     return lease, *edits.stored(records.cancel_id(resource)), *dated, *ownerless(snapshot)
 
 

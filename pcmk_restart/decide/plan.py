@@ -16,6 +16,8 @@ from . import forecast, gate, moves, stages
 from .rehearsal import Foresight, Rehearsal
 from .step import BAN, CLEANUP, PROVE, RELOAD, SWITCHOVER, Scene, Stage, Step
 
+_LARGE = 60  # resources, above which a plan leaves out all that no constraint ties to the step
+_LEFT_OUT = "This plan leaves out unrelated resources. Each step is rehearsed with them before it is made."
 _CLEARING = 5.0  # seconds that Pacemaker may take to clear a failure
 
 
@@ -66,6 +68,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
     hindrance = gate.hindrance(snapshot, request)
     if isinstance(hindrance, End) or (hindrance and hindrance.ending):
         return Plan([], [], hindrance)
+    whole, snapshot = (
+        snapshot,
+        foresight.focused(snapshot, request.resource, all_of_them=len(snapshot.resources) > _LARGE),
+    )
     first = hindrance or unrest(snapshot, snapshot.resources[request.resource], foresight)
     if isinstance(first, End):
         return Plan([], [], first)
@@ -92,6 +98,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
             progress, request, step, stages.arrived(Scene(looks[-1], before, step, request, progress))
         )
     if steps:
+        steps[0] = replace(
+            steps[0],
+            notes=(*steps[0].notes, *[_LEFT_OUT] * (len(whole.resources) > _LARGE and snapshot is not whole)),
+        )
         return Plan(steps, looks)
     if first:
         return Plan([], looks, End("planned", None, f"Would wait: {first.why}."))

@@ -7,12 +7,13 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..errors import ClusterError
 from ..formats import ids
 from ..model.edits import Edit
 from ..model.request import Progress, Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait
-from . import forecast, gate, moves, stages, world
+from . import focus, forecast, gate, moves, stages, world
 from .forecast import Forecast
 from .step import RELOAD, Scene, Stage, Step
 from .world import Scheduler, Settled
@@ -55,10 +56,18 @@ class Foresight:
         settled = self.settled(snapshot)
         return settled.actions if settled else ()
 
+    def focused(self, snapshot: Snapshot, resource: str, *, all_of_them: bool = False) -> Snapshot:
+        root = focus.without_bystanders(snapshot, resource, all_of_them=all_of_them)
+        try:
+            return snapshot if root is None else self._scheduler.look(root)
+        except ClusterError:  # saved files, and no Pacemaker
+            return snapshot
+
     def rehearse(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> Rehearsal:
         """`snapshot` has settled. The step comes back with its edits confirmed, and with what it disturbs."""
         key = essence(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves
         if key not in self._rehearsed or self._rehearsed[key].problem:
+            snapshot = self.focused(snapshot, request.resource)
             self._rehearsed[key] = self._best(Scene(snapshot, snapshot, step, request, progress))
         found = self._rehearsed[key]
         return found._replace(step=replace(found.step, replicas=step.replicas))
@@ -162,6 +171,13 @@ def _remedy(scene: Scene, last: Rehearsal, tried: list[Rehearsal]) -> Step | Non
     strayed = set() if step.vacated else _strayed(scene, last)
     pinned = {pin.target for each in tried for pin in each.step.pins}
     kept = [pin for pin in step.pins if pin.target not in strayed]  # on the others a pin only adds a move
+    if pinned and strayed - pinned:  # one that is pinned makes the next one move, so pin all that can
+        own = before.linked(scene.request.resource)
+        strayed |= {
+            n
+            for n, each in before.resources.items()
+            if n not in own and len(each.replicas) < len(before.hosts)
+        }
     new = [pin for name in sorted(strayed - pinned) for pin in _pins(before, name, step, scene.request)]
     candidates.append(replace(step, pins=(*kept, *new)))
     known = {(each.step.moves, each.step.pins) for each in tried}

@@ -36,8 +36,9 @@ class MoveAway(Stage):
     """Primaries and traffic leave the step's hosts while everything there still serves."""
 
     def edits(self, scene: Scene) -> Sequence[Edit]:
-        # A pin on its own replicas would count towards promotion, so those come after the switchover.
-        return *scene.step.moves, *(pin for pin in scene.step.pins if pin.target not in scene.step.switched)
+        # A pin on a promotable resource counts towards promotion, so those come after the switchover.
+        step, later = scene.step, (scene.request.resource, *scene.step.switched)
+        return (*step.moves, *(pin for pin in step.pins if pin.target not in later)) if step.moves else ()
 
     def verdict(self, scene: Scene) -> Verdict:
         step = scene.step

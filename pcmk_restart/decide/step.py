@@ -140,5 +140,5 @@ class Stage:
         marks = tuple(f"resources//*[@id='{name}']" for name in self.unmarked(scene))
         return Change(
             put=tuple(edits.constraint(cib, owner, edit, end) for edit in new),
-            remove=edits.lifted(sorted(present - set(wanted))) + marks,
+            remove=edits.lifted(ids.shortened(present - set(wanted), wanted)) + marks,
         )

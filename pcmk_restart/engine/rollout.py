@@ -53,9 +53,10 @@ class Rollout:
         session, looks, progress = self.session, [] if looks is None else looks, self.progress
         for each in looks:
             progress = progress.observe(each, self.request)
-        whole = plan.preview(
-            looks[-1] if looks else session.snapshot, self.request, progress, session.foresight
+        start = next(
+            each for each in (*reversed(looks), session.snapshot) if self.request.resource in each.resources
         )
+        whole = plan.preview(start, self.request, progress, session.foresight)
         if whole.problem:
             return (
                 whole.problem if isinstance(whole.problem, End) else whole.problem.ending or account.WAITING

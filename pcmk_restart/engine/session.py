@@ -98,6 +98,7 @@ class Session:
         """The one wait: ask `judge` at each look, for as long as it says Wait."""
         deadline = (self.machine.monotonic() if since is None else since) + timeout
         doubted: float | None = None
+        has_tried = False
         while True:
             verdict = judge()
             if isinstance(verdict, Generator):
@@ -105,10 +106,14 @@ class Session:
             if not isinstance(verdict, Wait):
                 return verdict
             now = self.machine.monotonic()
-            deadline = now + timeout if verdict.excused else deadline
+            if verdict.excused or (verdict.write and not has_tried):  # deciding may have taken long
+                deadline, has_tried = now + timeout, bool(verdict.write)
             doubted = None if verdict.patience is None else doubted or now
             if now > deadline or (doubted and now > doubted + (verdict.patience or 0)):
-                return verdict.ending or timed_out(subject, timeout, verdict.why + f" on {node}" * bool(node))
+                why = (self.writer.failure if verdict.write else "") or verdict.why + f" on {node}" * bool(
+                    node
+                )
+                return verdict.ending or timed_out(subject, timeout, why)
             if verdict.write is not None:
                 self._changes.append(verdict.write)
             elif verdict.why:
@@ -183,11 +188,11 @@ class Session:
 
     def _turn(self) -> None:
         changes, self._changes = self._changes, []
-        has_sent = self.writer.commit(self.snapshot, changes)
+        self.writer.commit(self.snapshot, changes)
         now, used = self.machine.monotonic(), self.machine.cpu()
         earned = (now - self._metered[0]) * _CPU_SHARE - (used - self._metered[1])
         self._credit, self._metered = max(-_BURST, min(_BURST, self._credit + earned)), (now, used)
-        if has_sent:  # deciding was work, not waiting
+        if changes:  # deciding was work, not waiting
             self._credit = _BURST
         else:  # the fuller the account, the shorter the pause: it settles where we spend what we earn
             self.machine.sleep(min(_PAUSE[1], _PAUSE[0] + (_BURST - self._credit) * 0.7))

@@ -41,6 +41,7 @@ class Writer:
         self.held: list[Held] = []
         self.deadline = 0.0  # of the waits in progress: until then, passing failures are retried
         self.has_written = self.landed = False  # ever, and at the last commit
+        self.failure = ""  # why the last commit was given up
         self._pacemaker, self._machine, self._on_silence = pacemaker, pacemaker.machine, on_silence
         self._judge: str | None = None  # the DC whose clock has been read
         self._lead: float | None = None  # of its wall clock over UTC by ours, unless the two agree
@@ -51,14 +52,24 @@ class Writer:
         when = time.gmtime(self._machine.now() + edits.LIFE + (self._lead or 0))
         return time.strftime("%Y-%m-%d %H:%M:%S", when) + "Z" * (self._lead is None)
 
-    def commit(self, snapshot: Snapshot, changes: Sequence[Change]) -> bool:
-        """All lands only if the configuration is still that of this look. Returns whether anything was sent."""
-        assert snapshot.cib
+    def commit(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
+        """It lands only if the configuration is still that of this look. The next look shows whether it has."""
+        self.landed, self.failure = False, ""
+        try:
+            self._commit(snapshot, changes)
+        except ClusterError as error:
+            if error.reason not in PASSING:
+                raise
+            self.failure = f"no write landed: {error.message.rstrip('.')}"
+
+    def _commit(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
+        if not snapshot.cib:
+            return
         admin_epoch, epoch = snapshot.cib.version
         unchanged = f"@admin_epoch='{admin_epoch}' and @epoch='{epoch}'"
         for resource in (each.replace for each in changes if each.replace is not None):
             self.has_written |= self.retrying(self._pacemaker.replace, unchanged, resource)
-            return True  # the others decide again
+            return  # the others decide again
         put = [fragment for each in changes for fragment in each.put]
         put += [fragment for held in self.held for fragment in held.renewal(alone=not put)]
         merged = bool(put) and self.retrying(self._pacemaker.merge, unchanged, edits.merged(put))
@@ -70,7 +81,6 @@ class Writer:
         if paths := [(each.lease or unchanged, xpath) for each in due for xpath in each.remove]:
             self.retrying(self._pacemaker.delete, paths)
         self.has_written |= merged or bool(paths)
-        return bool(changes)
 
     def call(self, calls: Sequence[Call]) -> None:
         for each in calls:

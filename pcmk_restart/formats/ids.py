@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import zlib
+from collections.abc import Iterable
 
 PREFIX = "pcmk-restart-"
 DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # constraints that expire
 HOLD = "hold"
+_CHECKSUM = 8  # characters
 NEW = "new"  # a parameter that is being added, and is hidden from the replicas that run without it
 TOKEN, OLD = MARKS = ("token", "old")  # parameters for one host, which can go only while its replica is down
 
@@ -25,6 +27,12 @@ def of(kind: str, *names: str) -> str:
 def is_ours(name: str | None) -> bool:
     """A mount that we added bears our name too, but is part of the operator's definition."""
     return name is not None and name.startswith(PREFIX) and not name.startswith(of("mount"))
+
+
+def shortened(names: Iterable[str], others: Iterable[str] = ()) -> list[str]:
+    """The fewest starts of ids that cover these dated edits, and none of the others."""
+    kept = {name[:-_CHECKSUM] for name in others}
+    return sorted({name if name[:-_CHECKSUM] in kept else name[:-_CHECKSUM] for name in names})
 
 
 def is_plain(name: str) -> bool:
