@@ -141,7 +141,7 @@ def _as_wanted(resource: Resource, hosts: Sequence[Node], expected: Expected) ->
     promotions = min(most, len(wanted if expected.promoted is None else expected.promoted))
     for number, replica in enumerate(wanted):
         is_due = most >= len(wanted) and (expected.promoted is None or replica.host in expected.promoted)
-        if replica.lag or (is_due and replica.role == UNPROMOTED):
+        if replica.lag or (replica.role == UNPROMOTED and (is_due or agents.of(resource.agent).promotes_all)):
             wanted[number] = replace(replica, ready=False)
     single = resource.single or len(wanted) == 1
     return replace(

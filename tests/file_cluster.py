@@ -211,7 +211,7 @@ class FileCluster:
         tool, options = argv[0], dict(each.partition("=")[::2] for each in argv[1:])
         if tool in self.programs:
             code, output = self.programs[tool](node, argv[1:])
-            return subprocess.CompletedProcess(argv, code, output.encode(), b"")
+            return subprocess.CompletedProcess(argv, code, *(b"", output.encode())[:: 1 if code else -1])
         if tool == "crm_mon":
             return self._on_copy(argv, Path(env["CIB_file"]))
         if tool == "crm_simulate":

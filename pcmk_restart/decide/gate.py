@@ -6,6 +6,7 @@ A refusal names an option only if following it leaves a good copy, and whatever 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from .. import agents
 from ..agents.base import left_serving
@@ -72,30 +73,36 @@ def objections(scene: Scene) -> Iterator[End | Wait | str]:
         (each, [replica for replica in each.replicas if replica.site in step.taken[each.id]])
         for each in filter(None, map(scene.now.resources.get, step.taken))
     ]
-    own = [(each, taken) for each, taken in losses if each.id == request.resource]
-    for each, taken in own if request.options.strategy == "rolling" else ():
-        yield from _budget(each, taken, scene)
+    own: list[End | Wait] = []
+    others: list[End | Wait] = []
+    awaited = set()
+    for each, taken in losses:
+        if each.id == request.resource:
+            own += (
+                found := list(_budget(each, taken, scene)) if request.options.strategy == "rolling" else []
+            )
+        elif not (each.single or each.is_fencing or request.options.allow_collateral):
+            others += (found := list(_dependent(each, taken, scene)))
+        else:
+            continue
+        awaited |= {each.id for verdict in found if isinstance(verdict, Wait)}
+    yield from own
+    yield from _guards(scene, awaited)
+    yield from others
+
+
+def _guards(scene: Scene, awaited: Collection[str]) -> Iterator[End | str]:
+    """Where replicas are waited for first, it is the resource with them that counts."""
+    step = scene.step
     demoted = {*step.switched, *(each.resource for each in step.collateral if each.effect == "demote")}
     for each in filter(None, map(scene.now.resources.get, sorted({*step.taken, *demoted}))):
-        hosts = {
-            *step.taken.get(each.id, ()),
-            *(r.host for r in each.primaries if each.id in demoted and each.has_primary),
-        }
-        taken = [replica for replica in each.replicas if replica.site in hosts]
+        if each.id in awaited:
+            each = replace(each, replicas=tuple(replace(replica, ready=True) for replica in each.replicas))
+        primaries = each.primaries if each.id in demoted and each.has_primary else []
+        taken = [r for r in each.replicas if r.site in step.taken.get(each.id, ()) or r in primaries]
         if guard := agents.of(each.agent).guard(each, taken):
-            yield (
-                refused(guard.reason, guard.message)
-                if guard.reason and not request.options.force
-                else guard.message
-            )
-    for each, taken in losses:
-        if (
-            each.id != request.resource
-            and not each.single
-            and not each.is_fencing
-            and not request.options.allow_collateral
-        ):
-            yield from _dependent(each, taken, scene)
+            is_binding = guard.reason and not scene.request.options.force
+            yield refused(guard.reason or "", guard.message) if is_binding else guard.message
 
 
 def still_allowed(scene: Scene) -> Verdict:

@@ -77,7 +77,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
         return Plan([], [], first)
     settled = foresight.settled(snapshot)
     looks = [settled.snapshot if settled and settled.transitions else snapshot]
-    progress, waits = progress.observe(looks[0], request), [first] if first else []
+    # A restart that Pacemaker is only about to make is not counted on.
+    stale = [r for r in snapshot.resources[request.resource].replicas if not progress.is_fresh(request, r)]
+    progress = progress.observe(looks[0], request).owing(looks[0], request, stale)
+    waits = [first] if first else []
     steps: list[Step] = []
     while len(steps) <= 2 * len(snapshot.nodes) and (step := next_step(looks[-1], request, progress)):
         before = looks[-1]

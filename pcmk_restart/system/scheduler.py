@@ -54,7 +54,9 @@ class Scheduler:
         self._whole, self._expected = None, {}
 
     def play(self, root: Element) -> tuple[Element, Element] | None:
-        return self._simulate(root, "--simulate")
+        if played := self._simulate(root, "--simulate"):
+            _as_recorded_live(root, *played)
+        return played
 
     def accepts(self, root: Element) -> bool:
         self._native.clear()
@@ -143,3 +145,18 @@ class Scheduler:
                 "no-space",
                 f"Cannot write a copy of the CIB in {where} ({error.strerror}). Make room there, or set TMPDIR.",
             ) from None
+
+
+def _as_recorded_live(before: Element, graph: Element, after: Element) -> None:
+    """crm_simulate writes a start over the old entry, and what it leaves would call for yet another restart."""
+    known = set(before.xpath("status//lrm_rsc_op/@transition-magic"))
+    for entry in after.xpath("status//lrm_rsc_op[@op-restart-digest or @op-secure-digest]"):
+        for name in ("op-force-restart", "op-restart-digest", "op-secure-params", "op-secure-digest"):
+            if entry.get("transition-magic") not in known:
+                entry.attrib.pop(name, "")
+    for started in graph.xpath("synapse/action_set/rsc_op[@operation='start']/primitive"):
+        path = "status/node_state[@uname=$node]//lrm_resource[@id=$id]"
+        for history in after.xpath(path, node=started.getparent().get("on_node"), id=started.get("id")):
+            history.attrib.update(
+                {key: started.get(key) for key in ("class", "provider", "type") if started.get(key)}
+            )

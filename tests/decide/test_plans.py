@@ -44,8 +44,8 @@ def test_the_primary_is_last_and_switched_over_first(plan):
 
     assert order(result) == ["1", "2", "0"]
     assert [(step.mechanism, step.switchover) for step in result.steps][1:] == [
-        ("token", False),
-        ("token", True),
+        ("ban", False),
+        ("ban", True),
     ]
     assert any("the agent may change them" in note for note in result.notes)
     assert order(plan("healthy", "kv-bundle", primary="skip")) == ["1", "2"]
@@ -111,14 +111,14 @@ def test_galera_is_guarded_unless_forced(plan, fixture, options, reason):
     result = plan(fixture, "galera-bundle", **options)
 
     assert (result.outcome, result.reason) == ("refused", reason)
-    assert "--force" in result.message
+    assert "--force" not in result.message  # following that would lose the majority
     assert order(plan(fixture, "galera-bundle", force=True, **options))
     assert order(plan(fixture, "mq-bundle", **options))
 
 
 def test_a_whole_galera_may_stop_all_at_once(plan):
     assert {step.mechanism for step in plan("healthy", "galera-bundle", strategy="all-at-once").steps} == {
-        "stop"
+        "ban"
     }
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from pcmk_restart import cib as parser
 from pcmk_restart.formats import values
-from pcmk_restart.system.saved import Saved
+from pcmk_restart.system import machine, saved
 from tests.files import Copy, meta
 
 STOPPED, STARTED = {"target-role": "Stopped"}, {"target-role": "Started"}
@@ -39,6 +39,10 @@ def use_template(cib, content):
 def configured(cib, name):
     resources = parser.parse(cib.root, time.time()).resources
     return next(each for top in resources.values() for each in top.walk() if each.id == name)
+
+
+def look(path):
+    return saved.source(str(path), None, print, machine.Machine()).look()
 
 
 @pytest.fixture
@@ -83,7 +87,7 @@ def test_the_target_role_in_force_is_the_one_that_crm_mon_shows(tools, cib, case
         use_template(cib, xml) if place == "template" else cib.add(place, xml)
     setting = configured(cib, "web").meta.get("target-role")
     assert (setting.where if setting and values.role(setting.value) == "Stopped" else None) == where
-    web = Saved(str(cib.option[1]), None).look().resources["web-clone"]
+    web = look(cib.option[1]).resources["web-clone"]
     assert {part.target_role == "Stopped" for part in web.parts} == {where is not None}
     assert web.state == ("disabled" if where else "ready")
 
@@ -91,7 +95,7 @@ def test_the_target_role_in_force_is_the_one_that_crm_mon_shows(tools, cib, case
 @pytest.mark.parametrize("word", ["false", "FALSE", "no", "n", "Off", "0"])
 def test_every_spelling_of_false_is_found_where_it_is_set(tools, cib, word):
     given = cib.add("single", meta({"is-managed": word})).option
-    (obstacle,) = Saved(str(given[1]), None).look().resources["single"].obstacles
+    (obstacle,) = look(given[1]).resources["single"].obstacles
     assert f"is-managed={word} is set on single" in obstacle.message
 
 
@@ -136,7 +140,7 @@ def test_a_timeout_comes_from_the_operation_then_the_template_then_the_defaults(
 
 def test_a_step_may_take_as_long_as_its_operations_and_a_margin(tools, cib):
     def timeouts():
-        return {name: each.timeout for name, each in Saved(str(cib.option[1]), None).look().resources.items()}
+        return {name: each.timeout for name, each in look(cib.option[1]).resources.items()}
 
     cib.set("//op", {"timeout": "100"})
     assert timeouts() == {

@@ -45,14 +45,14 @@ def test_format_1_opens_whole():
     stored = records.load(records.Run, run)
     options = Options(primary="skip", max_unavailable=2, timeout=9, force=True)
     assert Request.load("r", stored.request) == Request("r", ("h",), options=options)
-    assert Progress.load(stored.progress).dump() == stored.progress
+    assert Progress.load(stored.progress).dump().items() >= stored.progress.items()
 
 
 def test_a_definitions_digest_stays_as_released_and_survives_packing():
     bundle = etree.parse(str(FIXTURES / "healthy.cib.xml")).find("configuration/resources/bundle")
 
     assert definition.digest(definition.of(bundle)) == "8a2953fa9f7d38a3"
-    assert definition.digest(definition.unpack(definition.pack(definition.of(bundle)))) == "8a2953fa9f7d38a3"
+    assert definition.digest(definition.load(definition.dump(definition.of(bundle)))) == "8a2953fa9f7d38a3"
 
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "null", '{"format":1,"config":7}', "[" * 100_000])

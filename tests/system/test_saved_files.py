@@ -131,7 +131,7 @@ def test_a_cib_alone_reads_as_its_own_cluster_read_it_with_any_release_s_tools(e
         assert brief(status(*both[:2])) == brief(status(*both))
     result = plan(pair(f"{release}-healthy")[:2], "kv-bundle")
     assert (result["outcome"], len(result["steps"])) == ("planned", 3)
-    assert any("takes over" in note for note in result["notes"])
+    assert result["steps"][-1]["switchover"]
     assert not any("Would wait" in note or "not predicted" in note for note in result["notes"])
 
 

@@ -1,0 +1,329 @@
+"""Changes of a definition on a cluster in a file."""
+
+import base64
+import json
+import zlib
+
+import pytest
+from lxml import etree
+
+from tests.engine.test_kills import sweep
+from tests.engine.test_rolls import colocation
+from tests.file_cluster import EACH_ONCE, NODES
+
+long = pytest.mark.long
+MOUNT = ("--mount", "/etc/ssl:/etc/tls:ro")
+UNITS = {"web-clone": "web", "store-clone": "store", "mq-bundle": "mq", "single": "single"}
+
+
+def with_edition(filed, name, **values):
+    filed.add(name, settle=False).set(UNITS[name], "instance_attributes", **(values or {"edition": "1"}))
+    return filed.add()
+
+
+def values(filed, name, operation, key="edition"):
+    return [each.parameters.get(key) for each in filed.actions(name, operation)]
+
+
+def value(filed, name="edition"):
+    return filed.root.xpath("configuration/resources//nvpair[@name=$name]/@value", name=name)
+
+
+def outdated(filed, name):
+    (shown,) = filed.run("status", name).json["resources"]
+    return {each["node"] for each in shown["replicas"] if each["outdated"]}
+
+
+def manifest(filed, **service):
+    (path := filed.folder / "manifest.yaml").write_text(json.dumps({"services": [{"name": "it", **service}]}))
+    return path
+
+
+def editing(filed, xml):
+    """A command that changes the cluster, as an init command would."""
+    return ["env", f"CIB_file={filed.path}", "cibadmin", "--modify", "--allow-create", "--xml-text", xml]
+
+
+@pytest.mark.parametrize("name", UNITS)
+@pytest.mark.parametrize(("old", "new"), [("1", "2"), (None, "2"), ("1", None)], ids=["changed", "added", "removed"])
+def test_a_parameter_reaches_one_replica_at_a_time_and_the_old_stop_with_the_old_value(filed, name, old, new):
+    count = len(with_edition(filed, name, edition=old).roles(name))
+
+    ran = filed.run("update", name, f"edition={new or ''}")
+
+    assert (ran.verdict, ran.result["because"], filed.most_down(name)) == ((0, None), ["definition"], 1)
+    assert (values(filed, name, "stop"), values(filed, name, "start")) == ([old] * count, [new] * count)
+    assert (value(filed), filed.leftovers()) == ([new] * bool(new), [])
+
+
+def test_a_member_of_a_group_restarts_with_what_follows_it(filed):
+    assert filed.add("app-group").run("update", "app-ip", "edition=2").code == 0
+
+    assert [each.unit for each in filed.actions("app-group", "start")] == ["app-ip", "app-server"]
+    assert not filed.leftovers()
+    assert filed.run("update", "app-group", "edition=3").verdict == (2, "bad-usage")
+
+
+def test_a_plan_shows_the_difference_and_no_difference_means_no_write(filed):
+    with_edition(filed, "web-clone")
+
+    plan = filed.run("update", "web-clone", "edition=2", "--dry-run")
+    same = filed.run("update", "web-clone", "edition=1")
+
+    assert (plan.result["diff"], plan.nodes) == (["- parameter edition: 1", "+ parameter edition: 2"], list(NODES))
+    assert (same.result["outcome"], filed.writes) == ("unchanged", [])
+
+
+def test_a_misspelt_name_gets_the_nearest_one(filed):
+    ran = filed.add("web-clone").run("update", "web-clone", "editoin=2")
+
+    assert (ran.verdict, filed.writes) == ((2, "unknown-parameter"), [])
+    assert "Did you mean edition?" in ran.err
+
+
+def test_a_roll_that_would_be_refused_changes_no_definition(filed):
+    with_edition(filed, "web-clone").set("node-2", "instance_attributes", standby="on")
+    filed.settle()
+
+    assert filed.run("update", "web-clone", "edition=2").verdict == (3, "would-exceed-unavailable")
+    assert filed.run("update", "web", "edition=2", "--max-unavailable", "2", "--check-cmd", "false").verdict == (3, "check-failed")
+    assert not filed.writes
+
+
+@pytest.mark.parametrize("name", ["web-clone", "mq-bundle", "single"])
+def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_never_touched(filed, name):
+    before, roles = with_edition(filed, name).configuration(), filed.roles(name)
+    filed.fail(UNITS[name], "start", "node-0", lambda parameters: parameters["edition"] == "bad")
+
+    assert filed.run("update", name, "edition=bad").verdict == (1, "definition-failed")
+
+    assert {each.host for each in filed.actions(name, "stop")} == {"node-0"}
+    assert (filed.roles(name), filed.configuration()) == (roles, before)
+    assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
+
+
+def test_if_a_later_replica_fails_those_before_it_go_back_too(filed):
+    before = with_edition(filed, "web-clone").configuration()
+    filed.fail("web", "start", "node-1", lambda parameters: parameters["edition"] == "2")
+
+    assert filed.run("update", "web-clone", "edition=2").verdict == (1, "definition-failed")
+
+    assert {each.host: each.parameters["edition"] for each in filed.actions("web-clone", "start")} == {"node-0": "1", "node-1": "1"}
+    assert (filed.most_down("web-clone"), filed.configuration()) == (1, before)
+
+
+def test_rollback_goes_to_the_definition_before_the_last_update_that_succeeded(filed):
+    before = with_edition(filed, "web-clone").configuration()
+    assert filed.run("update", "web-clone", "--rollback").verdict == (3, "no-rollback")
+    filed.run("update", "web-clone", "edition=2")
+    filed.fail("web", "start", "node-0", lambda parameters: parameters["edition"] == "bad")
+    filed.run("update", "web-clone", "edition=bad")
+    filed.log.clear()
+
+    assert filed.run("update", "web-clone", "--rollback").code == 0
+
+    assert (filed.starts("web-clone"), filed.configuration()) == (EACH_ONCE, before)
+
+
+def test_a_password_is_in_no_output_and_no_record(filed):
+    with_edition(filed, "web-clone", db_password="hunter2")
+
+    ran = filed.run("update", "web-clone", "db_password=hunter3")
+
+    stored = " ".join(filed.root.xpath("configuration/crm_config//@value"))
+    (record,) = filed.root.xpath("//nvpair[starts-with(@name,'pcmk-restart-rollover')]/@value")
+    opened = zlib.decompress(base64.b64decode(json.loads(record)["sealed"]))
+    assert ran.code == 0
+    assert "hunter" not in ran.out + ran.err + stored + opened.decode("latin-1")
+    with pytest.raises(zlib.error):
+        zlib.decompress(opened[16:])
+
+
+def test_the_operators_comments_stay(filed):
+    with with_edition(filed, "web-clone").editing() as root:
+        root.find(".//primitive").append(etree.Comment("ask before changing"))
+
+    assert filed.run("update", "web-clone", "edition=2").code == 0
+
+    assert "<!--ask before changing-->" in filed.path.read_text()
+
+
+@pytest.mark.parametrize("name", ["proxy-bundle", "kv-bundle"])
+def test_a_mount_is_rolled_and_an_address_moves_only_when_its_turn_comes(filed, name):
+    filed.add(name, "single", colocation("single", name)).set("single", "meta_attributes", resource_stickiness=100)
+
+    assert filed.run("update", name, *MOUNT).verdict == (0, None)
+
+    assert (filed.starts(name), filed.most_down(name)) == (EACH_ONCE, 1)
+    assert len(filed.actions("single", "stop")) == 1
+    assert (outdated(filed, name), filed.leftovers()) == (set(), [])
+    assert filed.run("update", name, "--unmount", "/etc/tls/").code == 0
+    assert "/etc/tls" not in str(filed.configuration())
+
+
+def test_an_image_that_is_missing_here_is_refused_before_anything_stops(filed):
+    filed.add("proxy-bundle").programs["podman"] = lambda node, arguments: (125, "Error: no such image")
+
+    ran = filed.run("update", "proxy-bundle", "--image", "localhost/ha:v9")
+
+    assert (ran.verdict, filed.writes) == ((3, "image-missing"), [])
+    assert "localhost/ha:v9" in ran.result["message"]
+
+
+def test_a_bundle_that_fails_on_its_new_options_gets_the_old_ones_back(filed):
+    before = filed.add("proxy-bundle").configuration()
+    filed.fail("proxy-bundle-podman-0", "start", "node-0", lambda parameters: "--bad" in parameters["run_opts"])
+
+    assert filed.run("update", "proxy-bundle", "--container-options=--bad").verdict == (1, "definition-failed")
+
+    assert {each.host for each in filed.actions("proxy-bundle", "stop")} == {"node-0"}
+    assert (len(filed.roles("proxy-bundle")), filed.configuration()) == (3, before)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("web-clone", ["edition=2"]), ("proxy-bundle", MOUNT), pytest.param("mq-bundle", ["edition=2", *MOUNT], marks=long)]
+)
+def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas(tools, tmp_path, name, change):
+    for filed, before in sweep(tmp_path, lambda filed: filed.add(name), "update", name, *change):
+        filed.sleep(1)
+
+        assert filed.run("recover", on="node-1").code == 0
+
+        filed.settle()
+        assert filed.starts(name) == ({} if filed.configuration() == before else EACH_ONCE)
+        assert (filed.most_down(name) <= 1, outdated(filed, name), filed.leftovers()) == (True, set(), [])
+
+
+@pytest.mark.parametrize(("name", "unit", "change"), [("web-clone", "web", "edition=bad"), pytest.param("proxy-bundle", "proxy-bundle-podman-0", "--container-options=bad", marks=long)])
+def test_a_kill_at_any_write_while_going_back_is_survived(tools, tmp_path, name, unit, change):
+    def prepare(filed):
+        filed.fail(unit, "start", "node-0", lambda parameters: "bad" in str(parameters))
+        return filed.add(name)
+
+    for filed, before in sweep(tmp_path, prepare, "update", name, change):
+        filed.sleep(1)
+
+        assert filed.run("recover").code in (0, 1)
+
+        filed.settle()
+        assert {each.host for each in filed.actions(name, "stop")} <= {"node-0"}
+        assert (len(filed.roles(name)), filed.leftovers()) == (3, [])
+        assert "bad" not in str(filed.configuration()), before
+
+
+def test_a_value_that_the_operator_sets_after_a_kill_stays_even_if_it_fails(filed):
+    with_edition(filed, "web-clone").run("update", "web-clone", "edition=2", killed_after=3)
+    filed.set("web", "instance_attributes", edition="theirs")
+    filed.fail("web", "start", "node-0", lambda parameters: parameters["edition"] == "theirs")
+
+    assert filed.run("recover").verdict == (1, "replica-failed")
+
+    assert value(filed)[0] == "theirs"
+    assert filed.run("update", "web-clone", "--rollback").verdict == (3, "no-rollback")
+
+
+def test_what_the_operator_edits_under_our_hold_stays(filed):
+    filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, killed_after=2)
+    assert filed.ours("hold")
+    with filed.editing() as root:
+        root.find(".//podman").set("image", "localhost/theirs")
+
+    assert filed.run("recover").code == 0
+
+    assert filed.root.find(".//podman").get("image") == "localhost/theirs"
+    assert (filed.most_down("proxy-bundle"), filed.leftovers()) == (1, [])
+
+
+def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
+    filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"))
+    (home,) = filed.roles("single")
+    here = next(node for node in NODES if node != home)
+
+    ran = filed.run("update", "proxy-bundle", *MOUNT, on=here, on_write=lambda done: filed.lose(home) if done == 5 else None)
+
+    filed.settle()
+    assert (ran.verdict, filed.ours("hold")) == ((3, "would-exceed-unavailable"), [])
+    assert set(filed.roles("single")) - {home}
+
+
+def test_a_hold_that_must_stay_is_said_first_and_last(filed):
+    def unmanage(done):
+        if done == 3:
+            filed.set("node-2", "instance_attributes", maintenance="true")
+
+    ran = filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=unmanage)
+
+    assert (ran.verdict, bool(filed.ours("hold"))) == ((1, "maintenance"), True)
+    assert "holding it and its dependents unmanaged" in ran.err
+    assert "still held unmanaged" in ran.result["message"]
+    filed.set("node-2", "instance_attributes", maintenance=None)
+    assert (filed.run("recover").code, filed.starts("proxy-bundle"), filed.leftovers()) == (0, EACH_ONCE, [])
+
+
+@pytest.mark.parametrize("away", [False, True], ids=["present", "detached"])
+def test_a_node_in_maintenance_forbids_a_change(filed, away):
+    filed.add("proxy-bundle").set("node-2", "instance_attributes", maintenance="true")
+    if away:
+        filed.lose("node-2")
+
+    assert filed.run("apply", manifest(filed, resource="proxy-bundle", bundle={"options": "-t"}), "--strict").verdict == (3, "maintenance")
+    assert not filed.writes
+
+
+@pytest.mark.parametrize("by", ["manifest", "init"])
+def test_apply_brings_a_parameter_to_each_node_in_its_turn(filed, by):
+    with_edition(filed, "web-clone")
+    pairs = '<nvpair id="web-instance_attributes-edition" name="edition" value="2"/>'
+    init = {"command": editing(filed, pairs), "roll": True}
+    path = manifest(filed, resource="web-clone", **({"init": init} if by == "init" else {"parameters": {"edition": 2}}))
+
+    for number, node in enumerate(NODES, 1):
+        assert filed.run("apply", path, on=node).nodes == [node]
+        assert outdated(filed, "web-clone") == set(NODES[number:])
+
+    assert (values(filed, "web-clone", "stop"), values(filed, "web-clone", "start")) == (["1"] * 3, ["2"] * 3)
+    assert not [each for each in filed.actions("web-clone", "monitor") if each.time < filed.actions("web-clone", "start")[0].time and each.parameters["edition"] == "2"]
+    assert (value(filed), filed.leftovers()) == (["2"], [])
+    assert not filed.run("apply", path).json["changed"]
+
+
+def test_restart_outdated_does_the_rest_and_status_check_says_so_until_then(filed):
+    filed.add("web-clone", "single").run("apply", manifest(filed, resource="web", parameters={"edition": "2"}))
+
+    check = filed.run("status", "--check")
+    assert (check.code, check.json["complaint"]) == (3, "web-clone is outdated on node-1, node-2")
+
+    assert filed.run("restart", "--all", "--outdated").code == 0
+
+    assert (filed.starts("web-clone"), filed.starts("single"), filed.leftovers()) == (EACH_ONCE, {}, [])
+    assert filed.run("status", "--check").code == 0
+
+
+RULED = (
+    '<primitive id="mq"><instance_attributes id="some"><rule id="r" score="0">'
+    '<expression id="e" attribute="#uname" operation="defined"/></rule>'
+    '<nvpair id="some-edition" name="edition" value="{}"/></instance_attributes></primitive>'
+)
+OF_BUNDLE = '<bundle id="mq-bundle"><instance_attributes id="own"><nvpair id="own-a" name="a" value="{}"/></instance_attributes></bundle>'
+
+
+@pytest.mark.parametrize("xml", [RULED, OF_BUNDLE], ids=["under-a-rule", "of-the-bundle"])
+def test_a_parameter_under_a_rule_or_of_the_bundle_counts_as_a_change(filed, xml):
+    import subprocess
+
+    subprocess.run(editing(filed.add("mq-bundle"), xml.format(1)), check=True, timeout=60)
+    path = manifest(filed.add(), resource="mq-bundle", init={"command": editing(filed, xml.format(2)), "roll": True})
+
+    assert filed.run("apply", path).result["because"] == ["definition"]
+
+    assert (filed.starts("mq-bundle"), outdated(filed, "mq-bundle")) == ({"node-0": 1}, {"node-1", "node-2"})
+
+
+def test_an_init_command_that_lowers_the_replicas_is_undone(filed):
+    before = filed.add("mq-bundle").configuration()
+    fewer = editing(filed, '<bundle id="mq-bundle"><podman replicas="2"/></bundle>')
+
+    ran = filed.run("apply", manifest(filed, resource="mq-bundle", init={"command": ["sh", "-c", '"$@"; sleep 1', "sh", *fewer], "roll": True}))
+
+    assert (ran.verdict, filed.configuration(), filed.leftovers()) == ((3, "cannot-absorb"), before, [])
+    assert not [each for each in filed.log if each.operation == "stop"]

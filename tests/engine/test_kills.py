@@ -1,0 +1,243 @@
+"""Runs that are cut short, and runs that meet."""
+
+import itertools
+import shutil
+
+import pytest
+
+from tests.engine.test_rolls import MANY, SINGLE, colocation, order
+from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
+from tests.files import FIXTURES
+
+long = pytest.mark.long
+
+
+def sweep(folder, prepare, *arguments, **options):
+    """A new cluster for each write of the command, which is killed just after that write."""
+    (folder / "first").mkdir()
+    start = prepare(FileCluster(folder / "first", empty(stickiness=100)))
+    for number in itertools.count(1):
+        (own := folder / str(number)).mkdir()
+        filed = FileCluster(own, start.path.read_text())
+        filed.faults = start.faults
+        if filed.run(*arguments, killed_after=number, **options):
+            assert number > 3
+            return
+        print("killed after write", number)
+        yield filed, start.configuration()
+
+
+def is_whole(filed, name, count=3):
+    return len(filed.roles(name)) == count
+
+
+@pytest.mark.parametrize(
+    "name", [each if each in ("kv-bundle", "web-clone", "app-group") else pytest.param(each, marks=long) for each in MANY + SINGLE]
+)
+def test_after_a_kill_at_any_write_all_returns_by_itself_and_recover_does_only_the_rest(tools, tmp_path, name):
+    count = 3 if name in MANY else 1
+    for filed, before in sweep(tmp_path, lambda filed: filed.add(name), "restart", name):
+        filed.sleep(1)
+        filed.settle()
+        filed.sleep(46)
+        filed.settle()
+        assert is_whole(filed, name, count)
+        had_begun = bool(filed.log)
+
+        assert filed.run("recover", on="node-1").code == 0
+
+        starts = list(filed.starts(name, "app-fs" if name == "app-group" else None).values())
+        assert starts == [1] * count or not (starts or had_begun)
+        assert filed.most_down(name) <= 1
+        assert (filed.configuration(), filed.leftovers()) == (before, [])
+
+
+@pytest.mark.parametrize("name", ["store-clone", pytest.param("mq-bundle", marks=long)])
+def test_recover_at_once_after_a_kill_at_any_write_restarts_nothing_twice(tools, tmp_path, name):
+    for filed, before in sweep(tmp_path, lambda filed: filed.add(name), "restart", name):
+        assert filed.run("recover", on="node-1").code == 0
+
+        assert filed.starts(name) in (EACH_ONCE, {})
+        assert (filed.configuration(), filed.most_down(name) <= 1) == (before, True)
+
+
+@pytest.mark.parametrize("name", ["kv-bundle", "store-clone", "app-group"])
+def test_an_expired_edit_changes_no_decision_of_the_scheduler(tools, tmp_path, name):
+    def prepare(filed):
+        return filed.add(name, "single", *[colocation("single", name, "Promoted")] * (name != "app-group"))
+
+    for filed, _ in sweep(tmp_path, prepare, "restart", name):
+        filed.sleep(46)
+        (folder := filed.folder / "bare").mkdir()
+        bare = FileCluster(folder, filed.path.read_text())
+        with bare.editing() as root:
+            for each in root.xpath("configuration/*/*[starts-with(@id,'pcmk-restart-')]"):
+                each.getparent().remove(each)
+        filed.log.clear()
+        for each in (filed, bare):
+            each.set("node-0", "instance_attributes", standby="on")
+            each.settle()
+        assert [each[1:5] for each in filed.log] == [each[1:5] for each in bare.log] != []
+
+
+@pytest.mark.parametrize("skew", [7200, -7200])
+def test_a_ban_lasts_its_usual_time_whatever_the_callers_clock(filed, skew):
+    filed.add("web-clone").run("restart", "web-clone", skew=skew, killed_after=2)
+
+    filed.sleep(40)
+    assert is_whole(filed, "web-clone", 2)
+    filed.sleep(7)
+    assert is_whole(filed, "web-clone")
+
+
+def test_taking_the_lease_never_revives_a_dead_runs_ban(filed, tmp_path):
+    filed.add("web-clone").run("restart", "web-clone", "--strategy", "all-at-once", killed_after=2)
+    filed.sleep(1)
+    filed.sleep(60)
+    filed.log.clear()
+    (manifest := tmp_path / "m.yaml").write_text("services: [{name: web, resource: web-clone, init: sleep 3}]")
+
+    assert filed.run("apply", manifest).code == 0
+
+    assert filed.writes.count("--modify") > 4  # the lease was renewed meanwhile
+    assert not filed.actions("web-clone", "stop")
+
+
+def test_a_holder_that_stalled_past_the_expiry_does_not_stop_the_replica_again(filed):
+    caller = filed.add("web-clone").spawn("restart", "web-clone")
+    filed.after_transition = lambda: setattr(caller, "frozen_until", caller.frozen_until or filed.time + 60)
+
+    assert caller.ends().code == 0
+    assert filed.starts("web-clone") == EACH_ONCE
+
+
+def test_a_holder_that_lost_its_lease_stops_acting(filed):
+    caller = filed.add("web-clone").spawn("restart", "web-clone")
+    filed.after_transition = lambda: setattr(caller, "frozen_until", caller.frozen_until or filed.time + 100)
+    filed.sleep(2)
+
+    assert filed.run("restart", "web-clone", "--local", on="node-2").code == 0
+
+    assert caller.ends().verdict == (3, "lease-lost")
+    assert filed.starts("web-clone") == {"node-0": 1, "node-2": 1}
+
+
+@pytest.mark.parametrize("name", ["web-clone", "multi-clone", "kv-bundle"])
+@pytest.mark.parametrize("scope", [["--local"], []], ids=["own-replica", "every-replica"])
+def test_when_all_nodes_ask_at_once_each_replica_restarts_once(filed, name, scope):
+    filed.add(name)
+
+    runs = [each.ends() for each in [filed.spawn("restart", name, *scope, on=node) for node in NODES]]
+
+    assert [each.code for each in runs] == [0, 0, 0]
+    assert (filed.starts(name), filed.most_down(name), filed.leftovers()) == (EACH_ONCE, 1, [])
+    assert "holds the lease" in runs[1].err
+
+
+def test_a_signal_lifts_the_ban_and_leaves_the_journal(filed):
+    def interrupt(done):
+        if done == 2 and not seen:
+            seen.append(True)
+            raise Interrupted(2)
+
+    from pcmk_restart.errors import Interrupted
+
+    seen = []
+    ran = filed.add("web-clone").run("restart", "web-clone", on_write=interrupt)
+
+    assert (ran.verdict, filed.ours("down")) == ((130, "interrupted"), [])
+    assert "pcmk-restart recover web-clone" in ran.result["message"]
+    assert (filed.run("recover").code, filed.starts("web-clone")) == (0, EACH_ONCE)
+
+
+def test_cancel_ends_a_run_after_its_step_and_leaves_nothing(filed):
+    before = filed.add("web-clone").configuration()
+    filed.frozen_until = filed.time + 5
+    caller = filed.spawn("restart", "web-clone")
+    filed.sleep(2)
+
+    assert filed.run("cancel", "web-clone", on="node-1").json["changed"]
+
+    assert caller.ends().verdict == (3, "cancelled")
+    assert (filed.starts("web-clone"), filed.configuration(), filed.leftovers()) == ({"node-0": 1}, before, [])
+    assert filed.run("cancel", "web-clone").result["outcome"] == "unchanged"
+
+
+def test_recover_leaves_a_live_run_alone(filed):
+    filed.add("web-clone").frozen_until = filed.time + 30
+    caller = filed.spawn("restart", "web-clone")
+    filed.sleep(2)
+
+    assert filed.run("recover", on="node-1").verdict == (0, "in-progress")
+    assert caller.ends().code == 0
+    assert filed.run("recover", "web-clone").result["outcome"] == "unchanged"
+
+
+def test_without_the_health_command_of_a_killed_run_recover_only_tidies_up(filed):
+    filed.add("web-clone").run("restart", "web-clone", "--health-cmd", "true", killed_after=2)
+
+    refused = filed.run("recover")
+    filed.settle()
+
+    assert (refused.verdict, filed.ours("down")) == ((3, "needs-command"), [])
+    assert "--health-cmd" in refused.result["message"]
+    assert filed.starts("web-clone") == {"node-0": 1}
+    assert filed.run("recover", "--health-cmd", "true").code == 0
+    assert (filed.starts("web-clone"), filed.leftovers()) == (EACH_ONCE, [])
+
+
+def test_dead_runs_on_linked_resources_are_recovered_within_one_budget(filed):
+    filed.add("web-clone", shape("web-clone", "app-clone"), order("web-clone", "app-clone"))
+    filed.set("app-clone", "meta_attributes", interleave="true")
+    for name, node in (("app-clone", "node-2"), ("web-clone", "node-0")):
+        filed.run("restart", name, on=node, killed_after=2)
+        filed.sleep(1)
+        filed.sleep(50)
+        filed.settle()
+
+    assert filed.run("recover").code == 0
+
+    assert filed.most_down("app-clone") == filed.most_down("web-clone") == 1
+    assert (filed.starts("web-clone"), filed.leftovers()) == (EACH_ONCE, [])
+
+
+def test_after_a_kill_wait_answers_as_it_would_without_us(filed):
+    filed.add("single").run("restart", "single", killed_after=2)
+    filed.sleep(1)
+
+    assert filed.run("wait", "single").verdict == (0, None)
+    filed.set("single", "meta_attributes", target_role="Stopped")
+    assert filed.run("wait", "single").verdict == (3, "disabled")
+    assert (filed.run("recover").verdict, filed.leftovers()) == ((3, "disabled"), [])
+
+
+def test_the_records_of_a_deleted_resource_go(filed):
+    filed.add("store-clone", "single").run("restart", "store-clone")
+    with filed.editing() as root:
+        root.find("configuration/resources").remove(root.find(".//clone"))
+    assert filed.ours("note", "history")
+
+    filed.run("restart", "single")
+
+    assert not [name for name in filed.ours("note", "history") if "store" in name]
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("release-137ddcb-*.cib.xml")), ids=lambda path: path.name[16:-8])
+def test_what_the_last_release_left_is_recovered_and_one_roll_clears_its_tokens(tools, tmp_path, path):
+    filed = FileCluster(tmp_path)
+    shutil.copy(path, filed.path)
+    filed.time = filed.born = 2e9  # all its dates are past
+    filed.settle()
+    filed.log.clear()
+
+    assert filed.run("recover").code in (0, 3)
+
+    assert not filed.leftovers()
+    shown = filed.run("status").json["resources"]
+    assert all(filed.most_down(each["id"]) <= 1 or "all-at-once" in path.name for each in shown)
+    for name in (each["id"] for each in shown if each["tokens"]):
+        filed.log.clear()
+        assert filed.run("restart", name).code == 0
+        filed.settle()
+        assert set(filed.starts(name).values()) == {1}
+    assert not filed.ours("token")
