@@ -41,7 +41,7 @@ class Configured:
     meta: Mapping[str, Setting]  # in force, inherited ones included, ours left out
     timeouts: Mapping[str, float]
     children: tuple[Configured, ...]
-    edits: frozenset[str]  # the ids of our meta attribute sets on it
+    edits: frozenset[str]  # the ids of our meta attribute sets that are in force on it
     promoted_max: int
     monitor_interval: float  # the longest
 
@@ -147,7 +147,7 @@ def parse(root: Element, now: float) -> Cib:
     facts = Facts(now, {e.get("id", ""): e for e in named if e.tag != "node"})
     reader = _Reader(facts, section.get("rsc_defaults"), section.get("op_defaults"))
     tops = [reader.resource(e, {}) for e in root.iterfind("configuration/resources/*") if e.tag in RESOURCES]
-    bans = (e.get("id", "") for e in root.iterfind("configuration/constraints/rsc_location"))
+    dated = root.xpath("configuration/constraints/*/@id | configuration/resources//meta_attributes[rule]/@id")
     history, failure_keys = _history(root)
     return Cib(
         root=root,
@@ -155,7 +155,7 @@ def parse(root: Element, now: float) -> Cib:
         version=(values.integer(root.get("admin_epoch")), values.integer(root.get("epoch"))),
         properties=rules.table(section.get("crm_config"), "cluster_property_set", facts),
         resources={top.id: top for top in tops},
-        edits=frozenset(filter(ids.is_ours, bans)).union(
+        edits=frozenset(filter(ids.is_ours, map(str, dated))).union(
             *(each.edits for top in tops for each in top.walk())
         ),
         history=history,
@@ -221,7 +221,8 @@ class _Reader:
             edits=frozenset(
                 each.get("id", "")
                 for each in element.iterchildren("meta_attributes")
-                if any(_is_ours(pair) for pair in each)
+                if any(map(_is_ours, each))
+                and all(rules.holds(rule, facts) for rule in each.iterfind("rule"))
             ),
             promoted_max=promoted_max,
             monitor_interval=max(

@@ -115,7 +115,9 @@ class FileCluster:
             nodes = root.xpath("configuration/nodes/node/@uname")
             xml = "".join(each if "<" in each else shape(each, nodes=nodes) for each in wanted)
             for each in etree.XML(f"<all>{xml}</all>"):
-                root.find(f"configuration/{'constraints' if each.tag.startswith('rsc_') else 'resources'}").append(each)
+                root.find(
+                    f"configuration/{'constraints' if each.tag.startswith('rsc_') else 'resources'}"
+                ).append(each)
         if settle:
             self.settle()
             self.log.clear()
@@ -125,7 +127,11 @@ class FileCluster:
         """Meta or instance attributes of a resource or, by its name, a node. None removes."""
         with self.editing() as root:
             (element,) = root.xpath("configuration//*[@id=$n or @uname=$n][not(self::resource_ref)]", n=owner)
-            self._pairs(element, tag, {name.replace("_", "-") if tag[0] == "m" else name: v for name, v in values.items()})
+            self._pairs(
+                element,
+                tag,
+                {name.replace("_", "-") if tag[0] == "m" else name: v for name, v in values.items()},
+            )
 
     def lose(self, node):
         with self.editing(configuration=False) as root:
@@ -196,7 +202,11 @@ class FileCluster:
 
     def configuration(self):
         sections = self.root.xpath("configuration/resources | configuration/constraints")
-        return [(each.tag, dict(each.attrib) if isinstance(each.tag, str) else each.text) for s in sections for each in s.iter()]
+        return [
+            (each.tag, dict(each.attrib) if isinstance(each.tag, str) else each.text)
+            for s in sections
+            for each in s.iter()
+        ]
 
     def ours(self, *kinds):
         prefixes = tuple(f"pcmk-restart-{kind}" for kind in kinds)
@@ -215,7 +225,9 @@ class FileCluster:
         if tool == "crm_mon":
             return self._on_copy(argv, Path(env["CIB_file"]))
         if tool == "crm_simulate":
-            return self._on_copy(argv, Path(options["--xml-file"]), options["--save-graph"], options["--save-output"])
+            return self._on_copy(
+                argv, Path(options["--xml-file"]), options["--save-graph"], options["--save-output"]
+            )
         output, code = b"", 0
         if tool == "cibadmin" and "--no-children" in options:
             output = f'<cib cib-last-written="{time.ctime(self.time)}"/>'.encode()
@@ -241,7 +253,10 @@ class FileCluster:
         """These tools read the real clock, so the ends of date rules are put on its right side."""
         root = etree.fromstring(source.read_bytes())
         for each in root.iterfind("configuration//date_expression[@end]"):
-            each.set("end", "2000-01-01 00:00:00Z" if _instant(each.get("end")) <= self.time else "2999-01-01 00:00:00Z")
+            each.set(
+                "end",
+                "2000-01-01 00:00:00Z" if _instant(each.get("end")) <= self.time else "2999-01-01 00:00:00Z",
+            )
         for each in root.iterfind("configuration/resources/template[@description]"):
             each.set("description", "")
         for name in ("epoch", "num_updates", "cib-last-written"):
@@ -250,8 +265,13 @@ class FileCluster:
         if key not in _answers:
             copy = source if outputs else self.folder / "copy.xml"
             copy.write_bytes(data)
-            done = _tool(argv, CIB_shadow_dir=str(self.folder), **({} if outputs else {"CIB_file": str(copy)}))
-            _answers[key] = done, {n: Path(each).read_bytes() for n, each in enumerate(outputs) if os.path.exists(each)}
+            done = _tool(
+                argv, CIB_shadow_dir=str(self.folder), **({} if outputs else {"CIB_file": str(copy)})
+            )
+            _answers[key] = (
+                done,
+                {n: Path(each).read_bytes() for n, each in enumerate(outputs) if os.path.exists(each)},
+            )
         for number, content in _answers[key][1].items():
             Path(outputs[number]).write_bytes(content)
         return _answers[key][0]
@@ -262,7 +282,9 @@ class FileCluster:
             inside = root.xpath("configuration/resources//*[@id=$id]//@id", id=name)
             for history in list(state.iter("lrm_resource")):
                 unit = history.get("id")
-                counts = [p for p in state.iter("nvpair") if p.get("name").partition("#")[0] == f"fail-count-{unit}"]
+                counts = [
+                    p for p in state.iter("nvpair") if p.get("name").partition("#")[0] == f"fail-count-{unit}"
+                ]
                 if (unit in (name, *inside) or unit.startswith(f"{name}-")) and (everything or counts):
                     last = history.find(f"*[@id='{unit}_last_0']")
                     if last is not None and last.get("operation") != "stop" and last.get("rc-code") != "7":
@@ -275,24 +297,46 @@ class FileCluster:
         """One transition. False if there was nothing to do."""
         root = self.root
         ends = root.xpath("configuration//date_expression/@end")
-        state = re.sub(rb' (epoch|num_updates|cib-last-written|description|end)="[^"]*"', b"", etree.tostring(root)), [_instant(each) > self.time for each in ends]
+        state = (
+            re.sub(
+                rb' (epoch|num_updates|cib-last-written|description|end)="[^"]*"', b"", etree.tostring(root)
+            ),
+            [_instant(each) > self.time for each in ends],
+        )
         if state == self._settled:
             return False
-        played, after = self._transition(root, [f"{unit}_monitor_0@{node}=0" for unit, node in sorted(self._found)])
-        doomed = [each for each in played if self.faults.get((each[1].unit, each[1].operation, each[1].host), lambda _: False)(each[1].parameters)]
+        played, after = self._transition(
+            root, [f"{unit}_monitor_0@{node}=0" for unit, node in sorted(self._found)]
+        )
+        doomed = [
+            each
+            for each in played
+            if self.faults.get((each[1].unit, each[1].operation, each[1].host), lambda _: False)(
+                each[1].parameters
+            )
+        ]
         if doomed:
-            played, after = self._transition(root, [f"{a.unit}_{a.operation}_0@{node}=1" for node, a in doomed])
+            played, after = self._transition(
+                root, [f"{a.unit}_{a.operation}_0@{node}=1" for node, a in doomed]
+            )
         if not played:
             self._settled = state
             return False
         with self.editing(configuration=False) as root:
             before = set(root.xpath("status//lrm_rsc_op/@transition-key"))
             root.replace(root.find("status"), after.find("status"))
-            for entry in (each for each in root.iter("lrm_rsc_op") if each.get("transition-key") not in before):
+            for entry in (
+                each for each in root.iter("lrm_rsc_op") if each.get("transition-key") not in before
+            ):
                 # The simulator's keys repeat, and a real cluster's do not.
                 number, _, code, rest = entry.get("transition-key").split(":")
                 key = f"{number}:{len(self.log)}:{code}:{rest}"
-                entry.attrib.update({"transition-key": key, "transition-magic": entry.get("transition-magic").partition(";")[0] + f";{key}"})
+                entry.attrib.update(
+                    {
+                        "transition-key": key,
+                        "transition-magic": entry.get("transition-magic").partition(";")[0] + f";{key}",
+                    }
+                )
                 entry.set("last-rc-change", str(int(time.time())))
             for node, action in played:
                 action = action._replace(failed=any(action == each for _, each in doomed))
@@ -309,25 +353,63 @@ class FileCluster:
         argv = ["crm_simulate", "--simulate", *files, *(f"--op-fail={each}" for each in outcomes)]
         said = self._on_copy(argv, source, graph, result).stdout.decode()
         planned, after = etree.parse(str(graph)), etree.parse(str(result)).getroot()
-        hosts = {re.sub(r"-podman-(\d+)$", r"-\1", each.unit): each.host for each in self.log if "-podman-" in each.unit}
-        for entry in root.xpath("status/node_state//lrm_resource[contains(@id,'-podman-')]/*[@interval!='0']"):
-            hosts.setdefault(entry.getparent().get("id").replace("-podman", ""), entry.xpath("ancestor::node_state/@uname")[0])
+        hosts = {
+            re.sub(r"-podman-(\d+)$", r"-\1", each.unit): each.host
+            for each in self.log
+            if "-podman-" in each.unit
+        }
+        for entry in root.xpath(
+            "status/node_state//lrm_resource[contains(@id,'-podman-')]/*[@interval!='0']"
+        ):
+            hosts.setdefault(
+                entry.getparent().get("id").replace("-podman", ""),
+                entry.xpath("ancestor::node_state/@uname")[0],
+            )
         played = []
         for unit, operation, interval, node in _PLAYED.findall(said):
-            unit, operation = unit.partition(":")[0], "probe" if (operation, interval) == ("monitor", "") else operation
+            unit, operation = (
+                unit.partition(":")[0],
+                "probe" if (operation, interval) == ("monitor", "") else operation,
+            )
             if "-podman-" in unit and operation == "start":
                 hosts[unit.replace("-podman", "")] = node
-            found = planned.xpath("//rsc_op[@on_node=$n and @operation=$o and primitive/@id=$u]/attributes", n=node, o=operation, u=unit)
-            tops = root.xpath("configuration/resources/*[.//@id=$id or @id=$bundle]/@id", id=unit, bundle=re.sub(r"(-podman)?-\d+$", "", unit))
+            found = planned.xpath(
+                "//rsc_op[@on_node=$n and @operation=$o and primitive/@id=$u]/attributes",
+                n=node,
+                o=operation,
+                u=unit,
+            )
+            tops = root.xpath(
+                "configuration/resources/*[.//@id=$id or @id=$bundle]/@id",
+                id=unit,
+                bundle=re.sub(r"(-podman)?-\d+$", "", unit),
+            )
             values = {k: v for each in found[:1] for k, v in each.items() if not k.lower().startswith("crm_")}
-            played.append((node, Action(self.time, tops[0] if tops else unit, unit, operation, hosts.get(node, node), values, False)))
+            played.append(
+                (
+                    node,
+                    Action(
+                        self.time,
+                        tops[0] if tops else unit,
+                        unit,
+                        operation,
+                        hosts.get(node, node),
+                        values,
+                        False,
+                    ),
+                )
+            )
         return played, after
 
     def _as_an_agent(self, root, node, action):
         def attributes(name, **values):
             state = root.find(f"status/node_state[@uname='{name}']")
             holder = state.find("transient_attributes")
-            holder = etree.SubElement(state, "transient_attributes", id=state.get("id")) if holder is None else holder
+            holder = (
+                etree.SubElement(state, "transient_attributes", id=state.get("id"))
+                if holder is None
+                else holder
+            )
             self._pairs(holder, "instance_attributes", values, f"status-{state.get('id')}")
 
         unit, operation = action.unit, action.operation
@@ -341,22 +423,40 @@ class FileCluster:
         promotable = "configuration/resources/*[@id=$top and .//primitive/@id=$unit][podman/@promoted-max or */*/@name='promotable']"
         is_permanent = root.xpath("configuration/nodes//nvpair[@name=$name]", name=f"master-{unit}")
         usual = {"start": 5, "demote": 5, "promote": 10, "stop": None}
-        if operation in usual and not action.failed and root.xpath(promotable, top=action.resource, unit=unit):
+        if (
+            operation in usual
+            and not action.failed
+            and root.xpath(promotable, top=action.resource, unit=unit)
+        ):
             score = usual[operation] and self.scores.get(action.host, usual[operation])
             if not is_permanent:
                 attributes(action.host, **{f"master-{unit}": score})
             elif operation in ("promote", "demote"):  # as PAF does it
                 owner = root.find(f"configuration/nodes/node[@uname='{node}']")
-                self._pairs(owner, "instance_attributes", {f"master-{unit}": 1001 if operation == "promote" else 1000})
+                self._pairs(
+                    owner, "instance_attributes", {f"master-{unit}": 1001 if operation == "promote" else 1000}
+                )
 
     @staticmethod
     def _pairs(owner, tag, values, name=None):
-        holder = next((each for each in owner.iterchildren(tag) if "pcmk-restart" not in each.get("id")), None)
-        holder = etree.SubElement(owner, tag, id=name or f"set-{owner.get('id')}-{tag}") if holder is None else holder
+        holder = next(
+            (each for each in owner.iterchildren(tag) if "pcmk-restart" not in each.get("id")), None
+        )
+        holder = (
+            etree.SubElement(owner, tag, id=name or f"set-{owner.get('id')}-{tag}")
+            if holder is None
+            else holder
+        )
         for key, value in values.items():
             _drop(each for each in holder if each.get("name") == key)
             if value is not None:
-                etree.SubElement(holder, "nvpair", id=re.sub(r"[^\w.-]", "_", f"{holder.get('id')}-{key}"), name=key, value=str(value))
+                etree.SubElement(
+                    holder,
+                    "nvpair",
+                    id=re.sub(r"[^\w.-]", "_", f"{holder.get('id')}-{key}"),
+                    name=key,
+                    value=str(value),
+                )
 
 
 class Caller(Machine):
@@ -367,7 +467,9 @@ class Caller(Machine):
         self.cluster, self.node, self.skew, self.writes = cluster, node, skew, 0
         self._killed_after, self._on_write = killed_after, on_write or (lambda number: None)
         self.is_dead, self.frozen_until, self._outcome = False, 0.0, None
-        self._thread = threading.Thread(target=self._main, args=([str(each) for each in arguments],), daemon=True)
+        self._thread = threading.Thread(
+            target=self._main, args=([str(each) for each in arguments],), daemon=True
+        )
         cluster._sleepers[self._thread] = cluster.time
         self._thread.start()
 
@@ -427,7 +529,14 @@ class Caller(Machine):
         self._take_streams()
 
     def run(self, argv, timeout, data=b"", env=None):
-        is_write = argv[1] in ("--modify", "--delete-all", "--replace", "--cleanup", "--refresh", "--name=standby")
+        is_write = argv[1] in (
+            "--modify",
+            "--delete-all",
+            "--replace",
+            "--cleanup",
+            "--refresh",
+            "--name=standby",
+        )
         if self.is_dead:
             raise Killed
         if is_write and (refusal := self._on_write(self.writes)):

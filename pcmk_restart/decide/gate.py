@@ -171,7 +171,7 @@ def _dependent(other: Resource, taken: list[Replica], scene: Scene) -> Iterator[
     yield refused(
         "collateral",
         f"{_doing(scene)} would also take {other.id} down on {', '.join(sorted(map(str, hosts)))}. "
-        "A clone follows node by node only with interleave=true."
+        "A clone follows node by node only if it has interleave=true, and follows another clone."
         + " To accept this, add --allow-collateral."
         * bool(is_safe),
     )

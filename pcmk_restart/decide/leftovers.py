@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..formats import ids
 from ..model import edits, records
 from ..model.snapshot import Snapshot
@@ -14,6 +16,30 @@ def after_run(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
     lease = f"{records.RUNS}[@id='{records.run_id(resource)}']"
     dated = edits.lifted(ids.of(kind, resource) for kind in ids.DATED if snapshot.edits(resource, kind))
     return lease, *edits.stored(records.cancel_id(resource)), *dated, *ownerless(snapshot)
+
+
+def of_dead_run(snapshot: Snapshot, resource: str, ours: Collection[str]) -> tuple[str, ...]:
+    """XPaths of the edits that are not ours. A replica that they keep stopped gets its new start's due."""
+    theirs = snapshot.edits(resource, *ids.DATED) - set(ours)
+    marks = idle_marks(snapshot, resource) if theirs and resource in snapshot.resources else ()
+    return edits.lifted(ids.shortened(theirs, ours)) + edits.in_resources(marks)
+
+
+def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
+    """The ids of those on hosts where nothing runs: deleting them costs no restart."""
+    resource, lost = (
+        snapshot.resources[name],
+        [n.name for n in snapshot.hosts if n.state in ("offline", "unclean")],
+    )
+    busy = (*lost, *(resource.hosts if resource.is_bundle else ()))
+    kept = [ids.of(kind, name, host) for kind in ids.MARKS for host in busy]
+    kept += [ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes]
+    own, spared = tuple(ids.of(kind, name) for kind in ids.MARKS), tuple(kept)
+    return [
+        m
+        for m in (snapshot.cib.marks if snapshot.cib else ())
+        if m.startswith(own) and not m.startswith(spared)
+    ]
 
 
 def ownerless(snapshot: Snapshot) -> tuple[str, ...]:

@@ -69,6 +69,7 @@ def _rule_of_added(primitive: Element, name: str, value: str) -> Element:
     definition.set_parameter(primitive, name, None)
     holder = child(primitive, "instance_attributes", own, score="-1")
     rule = child(holder, "rule", f"{own}-rule", score="INFINITY")
-    child(rule, "expression", f"{own}-any", attribute="#uname", operation="defined")
+    # Always true. A guest that is yet to start has no attributes, not even its name.
+    child(rule, "expression", f"{own}-any", attribute=ids.of("never"), operation="not_defined")
     child(holder, "nvpair", f"{own}-value", name=name, value=value)
     return rule

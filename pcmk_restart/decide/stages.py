@@ -12,7 +12,7 @@ from ..formats.values import PROMOTED, STOPPED, UNPROMOTED
 from ..model.edits import Edit
 from ..model.snapshot import CHECK, Replica, Resource
 from ..model.verdicts import Verdict, Wait, refused
-from . import forecast, gate, world
+from . import forecast, gate, leftovers, world
 from .step import AFTER, BEFORE, CONFIG, DEBTS, FIT, READY, REREAD, SAFE, Question, Scene, Stage
 
 if TYPE_CHECKING:
@@ -101,21 +101,7 @@ class Start(Stage):
         return _staying(scene)
 
     def unmarked(self, scene: Scene) -> Sequence[str]:
-        """Only where nothing runs, so that it costs no second restart."""
-        resource, now = scene.resource, scene.now
-        name, lost = resource.id, [node.name for node in now.hosts if node.state in ("offline", "unclean")]
-        kept = [
-            ids.of(kind, name, host)
-            for kind in ids.MARKS
-            for host in (*lost, *resource.hosts * resource.is_bundle)
-        ]
-        kept += [ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes]
-        own = tuple(ids.of(kind, name) for kind in ids.MARKS)
-        return [
-            mark
-            for mark in (now.cib.marks if now.cib else ())
-            if mark.startswith(own) and not mark.startswith(tuple(kept))
-        ]
+        return leftovers.idle_marks(scene.now, scene.request.resource)
 
     def cleaned(self, scene: Scene) -> Sequence[Failure]:
         return _failures(scene) if scene.earlier.is_bundle or STOP not in scene.step.stages else ()
@@ -242,9 +228,9 @@ def _staying(scene: Scene) -> Sequence[Edit]:
     homes = tuple(dict.fromkeys((*resource.hosts, *step.hosts)))
     is_home = {node.name in homes for node in scene.before.hosts if node.available}
     can_return = all(now.nodes[host].available for host in step.hosts if host in now.nodes)
-    own = (
-        [Edit(ids.PIN, resource.id, homes)] if False in is_home and can_return and STOP in step.stages else []
-    )
+    # What has failed may start wherever it can, unless it has failed on a definition that we took back.
+    belongs_here = STOP in step.stages or scene.request.outdated
+    own = [Edit(ids.PIN, resource.id, homes)] if False in is_home and can_return and belongs_here else []
     if (
         resource.has_primary
         and scene.request.options.primary == "in-place"

@@ -137,8 +137,8 @@ class Stage:
         wanted = {edit.id(owner): edit for edit in self.edits(scene)}
         present = scene.now.edits(owner, *ids.DATED)
         new = (edit for name, edit in wanted.items() if name not in present)
-        marks = tuple(f"resources//*[@id='{name}']" for name in self.unmarked(scene))
         return Change(
             put=tuple(edits.constraint(cib, owner, edit, end) for edit in new),
-            remove=edits.lifted(ids.shortened(present - set(wanted), wanted)) + marks,
+            remove=edits.lifted(ids.shortened(present - set(wanted), wanted))
+            + edits.in_resources(self.unmarked(scene)),
         )

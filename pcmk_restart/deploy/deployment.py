@@ -91,7 +91,7 @@ class Deployment:
             except containers.NoAnswer as error:
                 session.note(self.result, f"The image was not checked: {error}.")
         is_pending = set(self.hooks) & set(self.note.hooks) or any(replica.owed for replica in replicas)
-        if because or is_unrecorded or is_pending or self._is_new():
+        if because or is_unrecorded or is_pending or self._is_new() or self.restarted_by_init:
             request = replace(
                 self.request,
                 reload=self.service.reload if because == ["config"] else None,

@@ -42,6 +42,7 @@ def planned(
         for name, flag in COMMANDS.items()
         if name != "health" and getattr(options, name)
     ]
+    notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     resource = resources.get(request.resource)
     for step in steps:
         notes += step.notes
@@ -64,7 +65,7 @@ def announce(session: Session, result: Result, step: Step, stage: Stage) -> None
         session.note(result, text)
     if stage is stages.MOVE_AWAY and step.moves:
         names = ("the primary" if e.target == result.resource else e.target for e in step.moves)
-        session.say(result.resource, f"moving {', '.join(names)} away", where)
+        session.say(result.resource, f"first moving {', '.join(names)} away", where)
     elif stage in (stages.STOP, stages.RELOADING) or (
         stage is stages.START and stages.STOP not in step.stages
     ):

@@ -86,9 +86,7 @@ class Lease:
         """None once the lease is ours and covers these too, and what a dead run had written is gone."""
         snapshot, covered = self.session.snapshot, sorted({*self.run.covers, *covers} - {self.resource})
         if self.mine and self.stored and self.stored.covers == covered:
-            return self.write(
-                Change(remove=edits.lifted(snapshot.edits(self.resource, *ids.DATED) - self.edits))
-            )
+            return self.write(Change(remove=leftovers.of_dead_run(snapshot, self.resource, self.edits)))
         if verdict := self.turn(covered):
             return verdict
         if snapshot.unsettled or not snapshot.quorum:

@@ -107,7 +107,7 @@ class Rollout:
             and not self.result.changed
         ):
             self._progress = replace(self.progress, suspects=self.progress.suspects.union(left.hosts))
-        if snapshot.edits(name, *ids.DATED):
+        if snapshot.edits(name, *ids.DATED) - lease.edits:
             return lease.claim()
         if snapshot.holder(name):
             return Redefinition(lease, self.result).taking_over()
@@ -217,7 +217,9 @@ class Rollout:
     def _go_back(self, step: Step, end: End) -> Task[End]:
         """A replica has failed on a new definition: put the old one back, and the replica with it."""
         session, name = self.session, self.request.resource
-        self.lease.note(hosts=list(step.hosts))
+        failures = (each.key for each in session.snapshot.resources[name].failures)
+        self._progress = replace(self.progress, known=self.progress.known.union(failures))
+        self._journal(list(step.hosts))
         if problem := (yield from Redefinition(self.lease, self.result).go_back(step.hosts)):
             return failed(
                 end.reason or "", f"{end.message} Going back to the old definition failed: {problem.message}"

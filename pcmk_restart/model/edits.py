@@ -63,6 +63,7 @@ class Change:
         if (new := self.replace) is not None:
             for section in configuration.iterchildren("resources"):
                 section[:] = [copy.deepcopy(new) if _twins(each, new) else each for each in section]
+            etree.strip_tags(root, etree.Comment)
         return root
 
 
@@ -130,6 +131,10 @@ def lifted(prefixes: Iterable[str]) -> tuple[str, ...]:
         f"{sets}[nvpair[not({ours})]]/*[self::rule or {ours}]",
     )
     return paths if named else ()
+
+
+def in_resources(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"resources//*[@id='{name}']" for name in names)
 
 
 def stored(*names: str) -> tuple[str, ...]:

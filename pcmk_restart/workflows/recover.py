@@ -157,7 +157,11 @@ class _Recovery:
         try:
             assert dead
             request, progress = Request.load(self.name, dead.request), Progress.load(dead.progress)
-            progress = replace(progress, suspects=progress.suspects.union(dead.hosts))
+            # A replica that failed on a definition on trial is tried once more, which leads to the way back.
+            retried = [each.key for each in resource.failures if snapshot.rollover(self.name).untried]
+            progress = replace(
+                progress, suspects=progress.suspects.union(dead.hosts), known=progress.known.union(retried)
+            )
         except (AssertionError, KeyError, TypeError, ValueError, InputError):  # it had no request yet
             if not (hosts := tuple(each.host or "" for each in resource.replicas if each.owed)):
                 return None

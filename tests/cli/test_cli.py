@@ -1,5 +1,6 @@
 """The command line's own promises: exit codes, one JSON document, and what goes to which stream."""
 
+import errno
 import os
 import pty
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from pcmk_restart.cli.output import Progress
 from pcmk_restart.results import Event
+from tests.files import run
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "cib"
 
@@ -151,3 +153,30 @@ def test_a_log_gets_plain_timestamped_lines(capsys):
     stamp, text = capsys.readouterr().err.split(" ", 1)
     assert stamp[:2] + stamp[10] == "20T"
     assert text == "db on node-1: said \\x1b[2J\\nforged\n"
+
+
+def test_a_full_temporary_folder_is_named(tools, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+
+    ran = run("--cib", FIXTURES / "healthy.cib.xml", "restart", "galera", "--json")
+
+    assert (ran.verdict, "TMPDIR" in ran.err) == ((5, "no-space"), True)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["status"], ["status", "--json"], ["restart", "galera-bundle"], ["--help"]]
+)
+@pytest.mark.parametrize("sink", ["full", "closed"])
+def test_output_that_cannot_be_written_is_no_traceback(arguments, sink):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open("/dev/full" if sink == "full" else writer, "w") as output:
+        argv = [sys.executable, "-m", "pcmk_restart", "--crm-mon", FIXTURES / "healthy.mon.xml", *arguments]
+        done = subprocess.run(argv, stdout=output, stderr=subprocess.PIPE, text=True, timeout=60)
+
+    assert done.stderr == "error: Cannot write to standard output (No space left on device).\n" * (
+        sink == "full"
+    )

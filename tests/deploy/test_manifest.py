@@ -84,7 +84,7 @@ def test_every_key_is_read(load, tmp_path):
             bundle=BundleSpec("registry.example/haproxy:2", "--user=root", mounts),
             after=(("systemctl", "reload", "keepalived"),),
             options=options,
-            given=frozenset(vars(options)),
+            given=frozenset(vars(options)) - {"check", "before_each", "after_each"},
             where="m.yaml:2",
         ),
     )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 import zlib
 
 import pytest
@@ -45,7 +46,9 @@ def editing(filed, xml):
 
 
 @pytest.mark.parametrize("name", UNITS)
-@pytest.mark.parametrize(("old", "new"), [("1", "2"), (None, "2"), ("1", None)], ids=["changed", "added", "removed"])
+@pytest.mark.parametrize(
+    ("old", "new"), [("1", "2"), (None, "2"), ("1", None)], ids=["changed", "added", "removed"]
+)
 def test_a_parameter_reaches_one_replica_at_a_time_and_the_old_stop_with_the_old_value(filed, name, old, new):
     count = len(with_edition(filed, name, edition=old).roles(name))
 
@@ -70,7 +73,10 @@ def test_a_plan_shows_the_difference_and_no_difference_means_no_write(filed):
     plan = filed.run("update", "web-clone", "edition=2", "--dry-run")
     same = filed.run("update", "web-clone", "edition=1")
 
-    assert (plan.result["diff"], plan.nodes) == (["- parameter edition: 1", "+ parameter edition: 2"], list(NODES))
+    assert (plan.result["diff"], plan.nodes) == (
+        ["- parameter edition: 1", "+ parameter edition: 2"],
+        list(NODES),
+    )
     assert (same.result["outcome"], filed.writes) == ("unchanged", [])
 
 
@@ -86,7 +92,9 @@ def test_a_roll_that_would_be_refused_changes_no_definition(filed):
     filed.settle()
 
     assert filed.run("update", "web-clone", "edition=2").verdict == (3, "would-exceed-unavailable")
-    assert filed.run("update", "web", "edition=2", "--max-unavailable", "2", "--check-cmd", "false").verdict == (3, "check-failed")
+    assert filed.run(
+        "update", "web", "edition=2", "--max-unavailable", "2", "--check-cmd", "false"
+    ).verdict == (3, "check-failed")
     assert not filed.writes
 
 
@@ -108,7 +116,10 @@ def test_if_a_later_replica_fails_those_before_it_go_back_too(filed):
 
     assert filed.run("update", "web-clone", "edition=2").verdict == (1, "definition-failed")
 
-    assert {each.host: each.parameters["edition"] for each in filed.actions("web-clone", "start")} == {"node-0": "1", "node-1": "1"}
+    assert {each.host: each.parameters["edition"] for each in filed.actions("web-clone", "start")} == {
+        "node-0": "1",
+        "node-1": "1",
+    }
     assert (filed.most_down("web-clone"), filed.configuration()) == (1, before)
 
 
@@ -150,7 +161,9 @@ def test_the_operators_comments_stay(filed):
 
 @pytest.mark.parametrize("name", ["proxy-bundle", "kv-bundle"])
 def test_a_mount_is_rolled_and_an_address_moves_only_when_its_turn_comes(filed, name):
-    filed.add(name, "single", colocation("single", name)).set("single", "meta_attributes", resource_stickiness=100)
+    filed.add(name, "single", colocation("single", name)).set(
+        "single", "meta_attributes", resource_stickiness=100
+    )
 
     assert filed.run("update", name, *MOUNT).verdict == (0, None)
 
@@ -172,18 +185,30 @@ def test_an_image_that_is_missing_here_is_refused_before_anything_stops(filed):
 
 def test_a_bundle_that_fails_on_its_new_options_gets_the_old_ones_back(filed):
     before = filed.add("proxy-bundle").configuration()
-    filed.fail("proxy-bundle-podman-0", "start", "node-0", lambda parameters: "--bad" in parameters["run_opts"])
+    filed.fail(
+        "proxy-bundle-podman-0", "start", "node-0", lambda parameters: "--bad" in parameters["run_opts"]
+    )
 
-    assert filed.run("update", "proxy-bundle", "--container-options=--bad").verdict == (1, "definition-failed")
+    assert filed.run("update", "proxy-bundle", "--container-options=--bad").verdict == (
+        1,
+        "definition-failed",
+    )
 
     assert {each.host for each in filed.actions("proxy-bundle", "stop")} == {"node-0"}
     assert (len(filed.roles("proxy-bundle")), filed.configuration()) == (3, before)
 
 
 @pytest.mark.parametrize(
-    ("name", "change"), [("web-clone", ["edition=2"]), ("proxy-bundle", MOUNT), pytest.param("mq-bundle", ["edition=2", *MOUNT], marks=long)]
+    ("name", "change"),
+    [
+        ("web-clone", ["edition=2"]),
+        ("proxy-bundle", MOUNT),
+        pytest.param("mq-bundle", ["edition=2", *MOUNT], marks=long),
+    ],
 )
-def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas(tools, tmp_path, name, change):
+def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas(
+    tools, tmp_path, name, change
+):
     for filed, before in sweep(tmp_path, lambda filed: filed.add(name), "update", name, *change):
         filed.sleep(1)
 
@@ -194,7 +219,13 @@ def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas
         assert (filed.most_down(name) <= 1, outdated(filed, name), filed.leftovers()) == (True, set(), [])
 
 
-@pytest.mark.parametrize(("name", "unit", "change"), [("web-clone", "web", "edition=bad"), pytest.param("proxy-bundle", "proxy-bundle-podman-0", "--container-options=bad", marks=long)])
+@pytest.mark.parametrize(
+    ("name", "unit", "change"),
+    [
+        ("web-clone", "web", "edition=bad"),
+        pytest.param("proxy-bundle", "proxy-bundle-podman-0", "--container-options=bad", marks=long),
+    ],
+)
 def test_a_kill_at_any_write_while_going_back_is_survived(tools, tmp_path, name, unit, change):
     def prepare(filed):
         filed.fail(unit, "start", "node-0", lambda parameters: "bad" in str(parameters))
@@ -239,7 +270,13 @@ def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
     (home,) = filed.roles("single")
     here = next(node for node in NODES if node != home)
 
-    ran = filed.run("update", "proxy-bundle", *MOUNT, on=here, on_write=lambda done: filed.lose(home) if done == 5 else None)
+    ran = filed.run(
+        "update",
+        "proxy-bundle",
+        *MOUNT,
+        on=here,
+        on_write=lambda done: filed.lose(home) if done == 5 else None,
+    )
 
     filed.settle()
     assert (ran.verdict, filed.ours("hold")) == ((3, "would-exceed-unavailable"), [])
@@ -266,7 +303,9 @@ def test_a_node_in_maintenance_forbids_a_change(filed, away):
     if away:
         filed.lose("node-2")
 
-    assert filed.run("apply", manifest(filed, resource="proxy-bundle", bundle={"options": "-t"}), "--strict").verdict == (3, "maintenance")
+    assert filed.run(
+        "apply", manifest(filed, resource="proxy-bundle", bundle={"options": "-t"}), "--strict"
+    ).verdict == (3, "maintenance")
     assert not filed.writes
 
 
@@ -275,20 +314,28 @@ def test_apply_brings_a_parameter_to_each_node_in_its_turn(filed, by):
     with_edition(filed, "web-clone")
     pairs = '<nvpair id="web-instance_attributes-edition" name="edition" value="2"/>'
     init = {"command": editing(filed, pairs), "roll": True}
-    path = manifest(filed, resource="web-clone", **({"init": init} if by == "init" else {"parameters": {"edition": 2}}))
+    path = manifest(
+        filed, resource="web-clone", **({"init": init} if by == "init" else {"parameters": {"edition": 2}})
+    )
 
     for number, node in enumerate(NODES, 1):
         assert filed.run("apply", path, on=node).nodes == [node]
         assert outdated(filed, "web-clone") == set(NODES[number:])
 
     assert (values(filed, "web-clone", "stop"), values(filed, "web-clone", "start")) == (["1"] * 3, ["2"] * 3)
-    assert not [each for each in filed.actions("web-clone", "monitor") if each.time < filed.actions("web-clone", "start")[0].time and each.parameters["edition"] == "2"]
+    assert not [
+        each
+        for each in filed.actions("web-clone", "monitor")
+        if each.time < filed.actions("web-clone", "start")[0].time and each.parameters["edition"] == "2"
+    ]
     assert (value(filed), filed.leftovers()) == (["2"], [])
     assert not filed.run("apply", path).json["changed"]
 
 
 def test_restart_outdated_does_the_rest_and_status_check_says_so_until_then(filed):
-    filed.add("web-clone", "single").run("apply", manifest(filed, resource="web", parameters={"edition": "2"}))
+    filed.add("web-clone", "single").run(
+        "apply", manifest(filed, resource="web", parameters={"edition": "2"})
+    )
 
     check = filed.run("status", "--check")
     assert (check.code, check.json["complaint"]) == (3, "web-clone is outdated on node-1, node-2")
@@ -301,20 +348,30 @@ def test_restart_outdated_does_the_rest_and_status_check_says_so_until_then(file
 
 RULED = (
     '<primitive id="mq"><instance_attributes id="some"><rule id="r" score="0">'
-    '<expression id="e" attribute="#uname" operation="defined"/></rule>'
+    '<expression id="e" attribute="absent" operation="not_defined"/></rule>'
     '<nvpair id="some-edition" name="edition" value="{}"/></instance_attributes></primitive>'
 )
 OF_BUNDLE = '<bundle id="mq-bundle"><instance_attributes id="own"><nvpair id="own-a" name="a" value="{}"/></instance_attributes></bundle>'
 
 
-@pytest.mark.parametrize("xml", [RULED, OF_BUNDLE], ids=["under-a-rule", "of-the-bundle"])
-def test_a_parameter_under_a_rule_or_of_the_bundle_counts_as_a_change(filed, xml):
-    import subprocess
-
+def changed_by_init(filed, xml):
     subprocess.run(editing(filed.add("mq-bundle"), xml.format(1)), check=True, timeout=60)
-    path = manifest(filed.add(), resource="mq-bundle", init={"command": editing(filed, xml.format(2)), "roll": True})
+    path = manifest(
+        filed.add(), resource="mq-bundle", init={"command": editing(filed, xml.format(2)), "roll": True}
+    )
 
-    assert filed.run("apply", path).result["because"] == ["definition"]
+    return filed.run("apply", path)
+
+
+def test_a_parameter_of_the_bundle_itself_is_seen_and_taken_back_since_no_probe_hides_it(filed):
+    ran = changed_by_init(filed, OF_BUNDLE)
+
+    assert (ran.verdict, bool(ran.result["diff"]), value(filed, "a")) == ((1, "cannot-absorb"), True, ["1"])
+    assert not filed.actions("mq-bundle", "stop")
+
+
+def test_a_parameter_under_a_rule_is_rolled(filed):
+    assert changed_by_init(filed, RULED).result["because"] == ["definition"]
 
     assert (filed.starts("mq-bundle"), outdated(filed, "mq-bundle")) == ({"node-0": 1}, {"node-1", "node-2"})
 
@@ -323,7 +380,14 @@ def test_an_init_command_that_lowers_the_replicas_is_undone(filed):
     before = filed.add("mq-bundle").configuration()
     fewer = editing(filed, '<bundle id="mq-bundle"><podman replicas="2"/></bundle>')
 
-    ran = filed.run("apply", manifest(filed, resource="mq-bundle", init={"command": ["sh", "-c", '"$@"; sleep 1', "sh", *fewer], "roll": True}))
+    ran = filed.run(
+        "apply",
+        manifest(
+            filed,
+            resource="mq-bundle",
+            init={"command": ["sh", "-c", '"$@"; sleep 1', "sh", *fewer], "roll": True},
+        ),
+    )
 
     assert (ran.verdict, filed.configuration(), filed.leftovers()) == ((3, "cannot-absorb"), before, [])
     assert not [each for each in filed.log if each.operation == "stop"]

@@ -102,7 +102,12 @@ def test_at_stickiness_0_nothing_unrelated_moves(filed):
 
 def test_an_address_moves_once_before_its_proxy_stops_and_to_a_proven_replica(tools, tmp_path):
     filed = FileCluster(tmp_path, empty(stickiness="INFINITY"))
-    filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"), order("single", "proxy-bundle", kind="Optional"))
+    filed.add(
+        "proxy-bundle",
+        "single",
+        colocation("single", "proxy-bundle"),
+        order("single", "proxy-bundle", kind="Optional"),
+    )
     (home,) = filed.roles("single")
 
     ran = filed.run("restart", "proxy-bundle", on=home)
@@ -110,7 +115,9 @@ def test_an_address_moves_once_before_its_proxy_stops_and_to_a_proven_replica(to
     (arrival,) = filed.actions("single", "start")
     assert ran.nodes[-1] == home != arrival.host
     assert arrival.time < filed.actions("proxy-bundle", "stop")[-1].time
-    assert ran.result["steps"][-1]["collateral"] == [{"resource": "single", "effect": "move", "nodes": [home]}]
+    assert ran.result["steps"][-1]["collateral"] == [
+        {"resource": "single", "effect": "move", "nodes": [home]}
+    ]
 
 
 def test_of_several_addresses_only_those_of_the_emptiest_node_move_twice(tools, tmp_path):
@@ -133,11 +140,16 @@ def test_a_dependent_that_restarts_in_the_wake_of_its_leader_is_not_restarted_ag
     plan, ran = (filed.run("restart", "--all", *mode).json["results"] for mode in (["--dry-run"], []))
 
     for results, done in ((plan, "planned"), (ran, "restarted")):
-        assert [(each["resource"], each["outcome"]) for each in results] == [("web-clone", done), ("app-clone", "unchanged")]
+        assert [(each["resource"], each["outcome"]) for each in results] == [
+            ("web-clone", done),
+            ("app-clone", "unchanged"),
+        ]
     assert filed.starts("app-clone") == filed.starts("web-clone") == EACH_ONCE
 
 
-@pytest.mark.parametrize(("name", "unit"), [("web-clone", "web"), ("mq-bundle", "mq"), ("proxy-bundle", "proxy-bundle-podman-0")])
+@pytest.mark.parametrize(
+    ("name", "unit"), [("web-clone", "web"), ("mq-bundle", "mq"), ("proxy-bundle", "proxy-bundle-podman-0")]
+)
 def test_a_failed_start_ends_the_roll_and_the_next_run_recovers_it_first(filed, name, unit):
     before = filed.add(name).configuration()
     filed.fail(unit, "start", "node-0")

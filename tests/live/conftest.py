@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if HERE in item.path.parents:
             item.add_marker(pytest.mark.live)
+            if not (item.get_closest_marker("short") or item.get_closest_marker("every_release")):
+                item.add_marker(pytest.mark.long)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,9 +12,9 @@ EACH_ONCE = {"node-0": 1, "node-1": 1, "node-2": 1}
 class Run:
     """`pcmk-restart COMMAND --json`, started at once. `ends` waits for it."""
 
-    def __init__(self, cluster, command, *arguments, on="node-0", env=None):
+    def __init__(self, cluster, command, *arguments, on="node-0", env=None, program="pcmk-restart"):
         self.cluster, self.began = cluster, time.time()
-        self.process = cluster.spawn(on, "pcmk-restart", command, "--json", *arguments, env=env)
+        self.process = cluster.spawn(on, program, command, "--json", *arguments, env=env)
 
     def ends(self, *codes, deadline=240):
         try:
@@ -95,6 +95,12 @@ def configuration(cluster):
     return tostring(root, "unicode").replace("><", ">\n<")
 
 
+def definitions(cluster):
+    """All of <resources> and <constraints>, ours included."""
+    sections = (cluster.cib().find(f"configuration/{name}") for name in ("resources", "constraints"))
+    return [(each.tag, each.attrib) for section in sections for each in section.iter()]
+
+
 def ours(cluster, *kinds):
     """The ids of the product's elements in the CIB."""
     prefixes = tuple(f"pcmk-restart-{kind}" for kind in kinds or ("",))
@@ -102,7 +108,7 @@ def ours(cluster, *kinds):
 
 
 def leftovers(cluster):
-    return ours(cluster, "down", "demote", "hold", "run", "cancel")
+    return ours(cluster, "down", "demote", "pin", "hold", "run", "cancel")
 
 
 def set_meta(cluster, resource, name, value):

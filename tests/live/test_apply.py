@@ -7,7 +7,6 @@ import pytest
 
 from tests.live.support import EACH_ONCE, Run, apply, epoch, leftovers, manifest, set_meta
 
-long = pytest.mark.long
 RELOAD = ["sh", "-c", "date +%s.%N >>/tmp/reloads; test ! -e /tmp/broken-hook"]
 
 
@@ -24,7 +23,7 @@ def deployed(cluster, *names):
     return paths
 
 
-@pytest.mark.parametrize("name", ["proxy-bundle", pytest.param("web-clone", marks=long)])
+@pytest.mark.parametrize("name", ["proxy-bundle", "web-clone"])
 def test_only_a_real_change_restarts_and_only_this_nodes_replica(cluster, name):
     (path,) = deployed(cluster, name)
     manifest(cluster, {"name": "it", "resource": name, "config": path, "after": [RELOAD], "min_healthy": 0})
@@ -66,7 +65,6 @@ def test_a_first_run_restarts_if_the_files_are_newer_than_the_replica(cluster):
     assert runs[0].starts("web-clone") == {"node-0": 1}
 
 
-@long
 def test_a_ready_made_digest_restarts_once_for_each_value(cluster):
     cluster.add("web-clone")
 
@@ -77,7 +75,7 @@ def test_a_ready_made_digest_restarts_once_for_each_value(cluster):
     assert outcomes == ["restarted", "unchanged", "restarted"]
 
 
-@pytest.mark.parametrize("name", ["multi-clone", pytest.param("db-bundle", marks=long)])
+@pytest.mark.parametrize("name", ["multi-clone", "db-bundle"])
 def test_what_init_has_just_created_is_not_restarted(cluster, name):
     path = f"/var/lib/lab/config/{name}.conf"
     cluster.path("node-0", "/tmp/new.xml").write_text(cluster.resource(name).xml)
@@ -176,7 +174,6 @@ def test_a_failed_init_stops_its_service_and_later_steps(cluster):
     assert not leftovers(cluster)
 
 
-@long
 def test_init_commands_on_several_nodes_never_overlap(cluster):
     cluster.add("web-clone")
     init = "date +%s.%N >/tmp/span; sleep 2; date +%s.%N >>/tmp/span"
@@ -192,7 +189,6 @@ def test_init_commands_on_several_nodes_never_overlap(cluster):
     assert spans[1][1] < spans[2][0]
 
 
-@long
 def test_a_replica_that_another_caller_restarted_on_the_new_files_is_done(cluster):
     (path,) = deployed(cluster, "web-clone")
     manifest(cluster, {"name": "web", "resource": "web-clone", "config": path})
@@ -206,7 +202,7 @@ def test_a_replica_that_another_caller_restarted_on_the_new_files_is_done(cluste
     assert other.starts("web-clone") == EACH_ONCE
 
 
-@pytest.mark.parametrize("socket", [True, pytest.param(False, marks=long)], ids=["api", "command"])
+@pytest.mark.parametrize("socket", [True, False], ids=["api", "command"])
 def test_a_moved_tag_restarts_the_replica(cluster, socket):
     cluster.add("proxy-bundle")
     cluster.podman_socket("node-0", on=socket)
@@ -226,7 +222,6 @@ def test_a_moved_tag_restarts_the_replica(cluster, socket):
     assert ("The image was not checked" in blind.stderr) is not socket
 
 
-@long
 def test_an_init_command_does_not_erase_what_a_killed_run_left_unproven(cluster):
     (path,) = deployed(cluster, "web-clone")
     service = {"name": "web", "resource": "web-clone", "config": path, "init": "true", "timeout": 5}

@@ -134,7 +134,6 @@ def test_a_user_namespace_is_named(cluster):
     assert trap(Started(cluster, status)) == "user-namespace"
 
 
-@pytest.mark.long
 def test_a_stopped_cluster_is_no_trap_and_socket_files_need_only_a_mount(cluster, image):  # noqa: F811
     sidecar.load(cluster, image, "node-2")
     marker = cluster.path("node-2", MARKER)

@@ -17,7 +17,6 @@ from tests.live.support import (
     sticky,
 )
 
-long = pytest.mark.long
 TLS = {"source": "/etc/ssl", "target": "/etc/tls", "options": "ro"}
 PCS = "pcs resource config {0} | grep -q /etc/tls || pcs resource bundle update {0} storage-map add "
 PCS += "id=tls source-dir=/etc/ssl target-dir=/etc/tls"
@@ -36,9 +35,9 @@ def everywhere(cluster, *codes):
     ("name", "how"),
     [
         ("mq-bundle", {"bundle": {"mounts": [TLS]}}),
-        pytest.param("kv-bundle", {"bundle": {"mounts": [TLS]}}, marks=long),
+        ("kv-bundle", {"bundle": {"mounts": [TLS]}}),
         pytest.param("proxy-bundle", {"init": {"command": PCS.format("proxy-bundle"), "roll": True}}),
-        pytest.param("db-bundle", {"init": {"command": PCS.format("db-bundle"), "roll": True}}, marks=long),
+        ("db-bundle", {"init": {"command": PCS.format("db-bundle"), "roll": True}}),
     ],
     ids=["manifest", "manifest-with-primary", "pcs", "pcs-with-agent"],
 )
@@ -96,7 +95,7 @@ def test_node_by_node_the_others_keep_the_old_definition_and_a_vip_stays(cluster
     assert not run.starts("single")
 
 
-@pytest.mark.parametrize("name", ["proxy-bundle", pytest.param("db-bundle", marks=long)])
+@pytest.mark.parametrize("name", ["proxy-bundle", "db-bundle"])
 def test_a_definition_that_fails_is_taken_back_and_remembered(cluster, name):
     cluster.add(name)
     before = configuration(cluster)
@@ -118,7 +117,6 @@ def test_a_definition_that_fails_is_taken_back_and_remembered(cluster, name):
     assert apply(cluster, "--force", on="node-1").ends(1).starts(name) == {"node-1": 1}
 
 
-@long
 def test_a_bad_definition_applied_on_all_nodes_at_once_reaches_one_replica(cluster):
     cluster.add("proxy-bundle")
     bundle = {"options": "--no-such-option"}
@@ -132,7 +130,6 @@ def test_a_bad_definition_applied_on_all_nodes_at_once_reaches_one_replica(clust
     assert cluster.journal().serving("proxy-bundle") == set(cluster.nodes)
 
 
-@long
 def test_an_init_without_roll_that_changes_the_bundle_counts_as_the_restart(cluster):
     cluster.add("proxy-bundle")
     path = cluster.configure("proxy-bundle", None, "v2")
@@ -161,7 +158,6 @@ def kill_at(cluster, number):
     return apply(cluster, env={"PATH": "/opt/deadly:/usr/local/bin:/usr/bin:/bin"})
 
 
-@long
 def test_a_kill_after_any_write_is_survived(cluster):
     name = "proxy-bundle"
     cluster.add(name)
@@ -189,7 +185,6 @@ def test_a_kill_after_any_write_is_survived(cluster):
     assert 7 < number < 39
 
 
-@long
 def test_a_kill_while_going_back_is_survived(cluster):
     name = "proxy-bundle"
     cluster.add(name)
@@ -234,7 +229,6 @@ def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
     assert not leftovers(cluster)
 
 
-@long
 def test_a_container_left_with_a_monitor_and_no_probe_is_probed_again(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
@@ -249,7 +243,6 @@ def test_a_container_left_with_a_monitor_and_no_probe_is_probed_again(cluster):
     assert killed.starts("proxy-bundle") == EACH_ONCE
 
 
-@long
 def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
     cluster.add("galera-bundle")
     for node in cluster.nodes:
@@ -282,7 +275,6 @@ def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
     assert epoch(cluster) == before
 
 
-@long
 def test_a_new_control_port_is_taken_back_where_no_probe_hides_it(cluster, release):
     cluster.add("mq-bundle")
     command = "pcs resource bundle update mq-bundle network control-port=3999"
@@ -304,7 +296,6 @@ def test_a_new_control_port_is_taken_back_where_no_probe_hides_it(cluster, relea
     assert not leftovers(cluster)
 
 
-@long
 def test_a_new_parameter_of_the_service_inside_is_rolled_too(cluster):
     cluster.add("mq-bundle")
     init = {"command": "pcs resource update mq serves_when=started", "roll": True}
@@ -320,7 +311,6 @@ def test_a_new_parameter_of_the_service_inside_is_rolled_too(cluster):
     assert first.most_down("mq-bundle") == 1
 
 
-@long
 def test_under_maintenance_a_hold_that_was_cut_short_stays(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})

@@ -17,7 +17,6 @@ from tests.live.support import (
     status,
 )
 
-long = pytest.mark.long
 AT_ONCE = 2.0  # seconds from Pacemaker's knowing to our exit
 
 
@@ -35,8 +34,8 @@ def failure_recorded(cluster):
         ("mq-bundle", {"start": "fail"}, "mq-bundle was told to fail its start on node-0"),
         ("db-bundle", {"promote": "fail"}, "db-bundle was told to fail its promote on node-0"),
         ("web-clone", {"start": "fail"}, "web-clone was told to fail its start on node-0"),
-        pytest.param("mq-bundle", {"exit_after": 0}, "mq-bundle-podman", marks=long),
-        pytest.param("multi-clone", {"promote": "fail"}, "was told to fail its promote", marks=long),
+        ("mq-bundle", {"exit_after": 0}, "mq-bundle-podman"),
+        ("multi-clone", {"promote": "fail"}, "was told to fail its promote"),
     ],
     ids=["container", "inner-start", "promote", "clone-start", "container-with-agent", "clone-promote"],
 )
@@ -79,10 +78,10 @@ def test_a_failure_stops_the_roll_and_the_next_run_recovers_it_first(cluster, na
     [
         ("web-clone", {"start": "fail"}),
         ("single", {"start": "fail"}),
-        pytest.param("proxy-bundle", {"exit_after": 0}, marks=long),
-        pytest.param("volume", {"exit_after": 0}, marks=long),
-        pytest.param("mq-bundle", {"start": "fail"}, marks=long),
-        pytest.param("db-bundle", {"promote": "fail"}, marks=long),
+        ("proxy-bundle", {"exit_after": 0}),
+        ("volume", {"exit_after": 0}),
+        ("mq-bundle", {"start": "fail"}),
+        ("db-bundle", {"promote": "fail"}),
     ],
 )
 def test_a_resource_that_has_failed_everywhere_is_recovered(cluster, name, fault):
@@ -143,7 +142,7 @@ def test_what_is_disabled_or_unmanaged_is_refused_and_the_setting_is_named(clust
     [
         ("web-clone", ("target-role", "Stopped"), "disabled"),
         ("web-clone", ("is-managed", "false"), "unmanaged"),
-        pytest.param("proxy-bundle", ("maintenance", "true"), "maintenance", marks=long),
+        ("proxy-bundle", ("maintenance", "true"), "maintenance"),
     ],
 )
 def test_a_setting_made_during_the_run_ends_it_at_once(cluster, name, setting, reason):
@@ -161,7 +160,6 @@ def test_a_setting_made_during_the_run_ends_it_at_once(cluster, name, setting, r
     assert not leftovers(cluster)
 
 
-@long
 def test_an_operator_who_disables_what_we_have_stopped_is_obeyed(cluster):
     cluster.add("single")
     cluster.fault("single", stop=4)
@@ -211,7 +209,6 @@ def test_a_container_that_dies_just_after_started_is_caught(cluster):
     )
 
 
-@long
 def test_a_container_with_a_like_name_does_not_vouch_for_the_real_one(cluster):
     cluster.add("proxy-bundle")
     real = next(
@@ -247,7 +244,6 @@ def test_the_health_command_holds_up_the_next_replica_and_can_fail_one(cluster):
     assert set(asked.read_text().splitlines()) == {"web-clone node-0 Started", "web-clone node-1 Started"}
 
 
-@long
 def test_a_step_that_takes_too_long_times_out_and_the_replica_still_returns(cluster):
     cluster.add("web-clone")
     cluster.fault("web-clone", stop=6)
@@ -259,7 +255,7 @@ def test_a_step_that_takes_too_long_times_out_and_the_replica_still_returns(clus
     assert run.starts("web-clone") == {"node-0": 1}
 
 
-@pytest.mark.parametrize("name", ["web-clone", pytest.param("mq-bundle", marks=long)])
+@pytest.mark.parametrize("name", ["web-clone", "mq-bundle"])
 def test_the_run_carries_on_when_the_dc_changes(cluster, name):
     dc = cluster.dc()
     cluster.create(

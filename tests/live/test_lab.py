@@ -21,7 +21,6 @@ def set_role(cluster: Cluster, resource: str, role: str) -> None:
     cluster.ask("crm_resource", "--resource", resource, "--meta", "-p", "target-role", "-v", role)
 
 
-@pytest.mark.long
 def test_every_test_service_serves_and_can_be_removed(cluster: Cluster) -> None:
     everywhere = [
         "kv-bundle",
@@ -67,7 +66,6 @@ def test_the_journal_tells_one_replica_down_from_all(cluster: Cluster) -> None:
     assert cluster.journal().starts("multi-clone", since) == {}
 
 
-@pytest.mark.long
 def test_actions_are_slow_or_fail_on_the_chosen_node(cluster: Cluster) -> None:
     cluster.fault("mq-bundle", "node-0", start=2)
     cluster.fault("mq-bundle", "node-1", start="fail")
@@ -79,7 +77,6 @@ def test_actions_are_slow_or_fail_on_the_chosen_node(cluster: Cluster) -> None:
     cluster.until(lambda: "mq-bundle was told to fail its start on node-1" in cluster.describe())
 
 
-@pytest.mark.long
 def test_a_score_moves_the_promotion(cluster: Cluster) -> None:
     cluster.add("kv-bundle")
     peer = next(node for node, role in cluster.roles("kv-bundle").items() if role == "Unpromoted")
@@ -92,7 +89,6 @@ def test_a_score_moves_the_promotion(cluster: Cluster) -> None:
     assert f'host="{peer}" value="10"' in scores
 
 
-@pytest.mark.long
 def test_a_plain_container_can_die_behind_pacemakers_back(cluster: Cluster) -> None:
     cluster.fault("volume", exit_after=5)
     cluster.add("volume")
@@ -101,7 +97,6 @@ def test_a_plain_container_can_die_behind_pacemakers_back(cluster: Cluster) -> N
     assert list(cluster.roles("volume").values()) == ["Started"]
 
 
-@pytest.mark.long
 def test_a_start_records_its_config_mounts_and_image(cluster: Cluster) -> None:
     path = cluster.configure("proxy-bundle", "node-1", "two\tlines\nof text\n")
     identity = cluster.load_image("v2", "node-1")
@@ -120,7 +115,6 @@ def test_a_start_records_its_config_mounts_and_image(cluster: Cluster) -> None:
     assert cluster.run("node-0", *inspect).stdout.strip() != identity
 
 
-@pytest.mark.long
 def test_nodes_have_a_syslog_and_a_switch_for_podmans_socket(cluster: Cluster) -> None:
     cluster.run("node-0", "logger", "a line to find")
     until(lambda: "a line to find" in cluster.syslog("node-0"), 10)
@@ -144,7 +138,6 @@ def test_signals_reach_a_spawned_program(cluster: Cluster) -> None:
     assert cluster.run("node-0", "pgrep", "-f", "^sleep 60", check=False).returncode == 1
 
 
-@pytest.mark.long
 def test_nodes_leave_and_come_back(cluster: Cluster) -> None:
     cluster.add("proxy-bundle", "mq-bundle")
     for node, leave, come_back in [
@@ -161,7 +154,6 @@ def test_nodes_leave_and_come_back(cluster: Cluster) -> None:
         assert cluster.journal().serving("mq-bundle") == set(cluster.nodes)
 
 
-@pytest.mark.long
 def test_a_reset_undoes_everything(cluster: Cluster) -> None:
     cluster.add("single")
     cluster.fault("single", stop="fail")
@@ -180,7 +172,6 @@ def test_a_reset_undoes_everything(cluster: Cluster) -> None:
     assert cluster.journal() == []
 
 
-@pytest.mark.long
 def test_a_resource_runs_on_a_remote_node(cluster: Cluster) -> None:
     remote = cluster.add_remote()
     cluster.add("web-clone")
@@ -188,7 +179,6 @@ def test_a_resource_runs_on_a_remote_node(cluster: Cluster) -> None:
     assert remote in cluster.run(remote, "crm_mon", "--one-shot").stdout
 
 
-@pytest.mark.long
 def test_a_failed_stop_gets_the_node_fenced(cluster: Cluster) -> None:
     cluster.enable_fencing()
     cluster.add("web-clone")
@@ -203,7 +193,6 @@ def test_a_failed_stop_gets_the_node_fenced(cluster: Cluster) -> None:
     assert cluster.status().online == set(cluster.nodes)
 
 
-@pytest.mark.long
 def test_redis_replicates(cluster: Cluster) -> None:
     cluster.add("redis-bundle")
     primary = next(node for node, role in cluster.roles("redis-bundle").items() if role == "Promoted")
@@ -212,7 +201,6 @@ def test_redis_replicates(cluster: Cluster) -> None:
         cluster.until(lambda node=node: cluster.run(node, "redis-cli", "get", "key").stdout == "value\n")
 
 
-@pytest.mark.long
 def test_the_observer_sees_an_outage_of_galera(cluster: Cluster) -> None:
     cluster.add("galera-bundle")
     with Observer(cluster) as quiet:

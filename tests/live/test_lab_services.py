@@ -9,8 +9,6 @@ from lab.benchmark.services import BY_HAND
 from lab.clients import AmqpClient, HttpClient, RedisClient, SqlClient
 from lab.clients.subjects import SUBJECTS
 
-pytestmark = pytest.mark.long
-
 
 def add(cluster: Cluster, resource: str) -> None:
     if cluster.release != rootfs.DEFAULT_RELEASE:

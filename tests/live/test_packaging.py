@@ -45,9 +45,7 @@ def pair(release, wheels):
         yield cluster
 
 
-@pytest.mark.parametrize(
-    "way", ["wheel", *(pytest.param(way, marks=pytest.mark.long) for way in ("sdist", "git", "pipx"))]
-)
+@pytest.mark.parametrize("way", ["wheel", *(way for way in ("sdist", "git", "pipx"))])
 def test_an_installed_copy_restarts_a_bundle(pair, built, tmp_path, way):
     archive, home = built.sdist if way == "sdist" else built.wheel, f"/srv/{way}"
     if way == "git":  # nodes have no git, so pip takes its first step on the host

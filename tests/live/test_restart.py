@@ -9,16 +9,16 @@ from tests.live.support import (
     EACH_ONCE,
     Run,
     configuration,
+    definitions,
     epoch,
     leftovers,
     other_than,
     ours,
     primary,
     set_meta,
+    set_node,
     sticky,
 )
-
-long = pytest.mark.long
 
 
 @pytest.mark.parametrize(
@@ -27,8 +27,8 @@ long = pytest.mark.long
         "mq-bundle",
         "web-clone",
         "proxy-bundle",
-        pytest.param("db-bundle", marks=long),
-        pytest.param("multi-clone", marks=long),
+        "db-bundle",
+        "multi-clone",
     ],
 )
 def test_each_replica_restarts_once_and_alone(cluster, name):
@@ -67,8 +67,7 @@ def test_resources_with_one_instance_restart_once(cluster):
     assert "app-ip and what follows it" in member.stderr
 
 
-@pytest.mark.every_release
-@pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
+@pytest.mark.parametrize("name", [pytest.param("kv-bundle", marks=pytest.mark.every_release), "store-clone"])
 def test_the_primary_goes_last_after_one_switchover(cluster, name):
     cluster.add(name)
     old = primary(cluster, name)
@@ -87,7 +86,6 @@ def test_the_primary_goes_last_after_one_switchover(cluster, name):
     assert not leftovers(cluster)
 
 
-@long
 @pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
 def test_with_no_peer_to_promote_the_primary_restarts_only_in_place(cluster, name):
     cluster.add(name)
@@ -142,7 +140,7 @@ def test_a_primary_that_comes_back_unpromoted_is_waited_for(cluster):
     assert run.reaches("store-clone", "promote", "end").time < run.ended
 
 
-def test_a_resource_that_comes_back_elsewhere_is_followed(cluster):
+def test_a_resource_that_would_rather_be_elsewhere_restarts_in_place(cluster):
     sticky(cluster)
     cluster.add("single")
     (home,) = cluster.roles("single")
@@ -159,12 +157,49 @@ def test_a_resource_that_comes_back_elsewhere_is_followed(cluster):
 
     run = Run(cluster, "restart", "single", "--local", on=home).ends()
 
-    assert elsewhere.starts("single") == {new: 1}
+    assert elsewhere.starts("single") == {home: 1}
+    assert [(step["node"], step["moved_to"]) for step in run.result["steps"]] == [(home, None)]
+
+
+def test_a_resource_whose_node_goes_away_is_followed(cluster):
+    cluster.add("single")
+    (home,) = cluster.roles("single")
+    cluster.fault("single", stop=3)
+    run = Run(cluster, "restart", "single")
+    run.reaches("single", "stop")
+
+    set_node(cluster, home, "standby", "on")
+
+    (new,) = run.ends().starts("single")
     assert [(step["node"], step["moved_to"]) for step in run.result["steps"]] == [(home, new)]
     assert f"moved from {home} to {new}" in run.stderr
 
 
-@long
+def test_every_shape_restarts_in_place_and_once(cluster):
+    names = [
+        "proxy-bundle",
+        "volume",
+        "mq-bundle",
+        "db-bundle",
+        "web-clone",
+        "multi-clone",
+        "app-group",
+        "single",
+    ]
+    for name in names:
+        cluster.add(name)
+    before, homes = definitions(cluster), {name: cluster.roles(name) for name in names}
+
+    run = Run(cluster, "restart", *names, "--min-healthy", "0", "--parallel").ends()
+
+    cluster.settle()
+    for name in names:
+        assert run.starts("app-server" if name == "app-group" else name) == dict.fromkeys(homes[name], 1), (
+            name
+        )
+    assert ({name: cluster.roles(name) for name in names}, definitions(cluster)) == (homes, before)
+
+
 def test_a_name_for_one_replica_means_that_replica(cluster):
     cluster.add("mq-bundle", "volume")
     for name in ("mq-bundle-podman-1", "mq-bundle-1", "mq:1"):
@@ -181,7 +216,7 @@ def test_a_name_for_one_replica_means_that_replica(cluster):
     assert not local.starts("volume")
 
 
-@pytest.mark.parametrize("name", ["store-clone", pytest.param("db-bundle", marks=long)])
+@pytest.mark.parametrize("name", ["store-clone", "db-bundle"])
 def test_all_at_once_stops_every_replica_before_it_starts_any(cluster, name):
     cluster.add(name)
     before, roles = configuration(cluster), sorted(cluster.roles(name).values())
@@ -194,7 +229,6 @@ def test_all_at_once_stops_every_replica_before_it_starts_any(cluster, name):
     assert configuration(cluster) == before
 
 
-@long
 def test_a_larger_budget_is_used_after_the_first_replica(cluster):
     cluster.add("web-clone")
     cluster.fault("web-clone", start=1)
@@ -206,7 +240,6 @@ def test_a_larger_budget_is_used_after_the_first_replica(cluster):
     assert run.reaches("web-clone", "start", "end").time < run.reaches("web-clone", "stop", count=2).time
 
 
-@long
 def test_repeated_runs_do_not_grow_the_cib(cluster):
     cluster.add("proxy-bundle", "store-clone")
     seen = []
@@ -283,15 +316,13 @@ def test_what_is_unknown_or_out_of_reach_changes_nothing(cluster):
     assert not misspelt.starts("web-clone")
 
 
-@long
-def test_a_clones_instance_that_moves_to_a_spare_node_is_followed(cluster):
+def test_a_clones_instance_does_not_move_to_a_spare_node(cluster):
     cluster.add("web-clone")
     set_meta(cluster, "web-clone", "clone-max", "2")
     cluster.until(lambda: len(cluster.roles("web-clone")) == 2, 30, "two instances")
     cluster.settle()
-    home, spare = min(cluster.roles("web-clone")), other_than(cluster, *cluster.roles("web-clone"))
+    home = min(cluster.roles("web-clone"))
 
     run = Run(cluster, "restart", "web-clone", "--node", home).ends()
 
-    assert run.starts("web-clone") == {spare: 1}
-    assert run.result["steps"][0]["moved_to"] == spare
+    assert run.starts("web-clone") == {home: 1}

@@ -18,11 +18,10 @@ from tests.live.support import (
     sticky,
 )
 
-long = pytest.mark.long
-BOTH_MECHANISMS = ["web-clone", pytest.param("proxy-bundle", marks=long)]
+CLONE_AND_BUNDLE = ["web-clone", "proxy-bundle"]
 
 
-@pytest.mark.parametrize("name", BOTH_MECHANISMS)
+@pytest.mark.parametrize("name", CLONE_AND_BUNDLE)
 def test_a_peer_that_is_away_uses_up_the_budget(cluster, name):
     cluster.add(name)
     set_node(cluster, "node-2", "standby", "on")
@@ -43,7 +42,7 @@ def test_a_peer_that_is_away_uses_up_the_budget(cluster, name):
     assert allowed.most_down(name) == 2
 
 
-@pytest.mark.parametrize("name", ["multi-clone", pytest.param("db-bundle", marks=long)])
+@pytest.mark.parametrize("name", ["multi-clone", "db-bundle"])
 def test_a_peer_on_its_way_back_is_waited_for(cluster, name):
     set_node(cluster, "node-2", "standby", "on")  # first, since 2.0.5 cannot take a promoted replica off it
     cluster.add(name, wait=False)
@@ -73,7 +72,6 @@ def test_without_quorum_nothing_is_written(cluster):
     assert epoch(cluster) == before
 
 
-@long
 def test_an_unclean_node_forbids_a_restart(cluster):
     cluster.add("web-clone")
     cluster.ask("crm_attribute", "--name", "stonith-enabled", "--update", "true")  # with no device
@@ -87,7 +85,7 @@ def test_an_unclean_node_forbids_a_restart(cluster):
     assert lost in run.result["message"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=long)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_tidies_up_and_recover_does_only_the_rest(cluster, number):
     cluster.add("web-clone")
     cluster.fault("web-clone", "node-1", stop=3)
@@ -144,7 +142,7 @@ def test_after_sigkill_what_was_stopped_starts_again_by_itself(cluster):
     assert not leftovers(cluster)
 
 
-@pytest.mark.parametrize("name", BOTH_MECHANISMS)
+@pytest.mark.parametrize("name", CLONE_AND_BUNDLE)
 def test_a_new_restart_after_a_kill_does_every_replica(cluster, name):
     cluster.add(name)
     cluster.fault(name, "node-1", stop=2)
@@ -159,7 +157,6 @@ def test_a_new_restart_after_a_kill_does_every_replica(cluster, name):
     assert not leftovers(cluster)
 
 
-@long
 def test_when_our_own_node_is_lost_the_replica_returns_and_the_lease_comes_free(cluster):
     cluster.add("web-clone")
     cluster.fault("web-clone", "node-1", stop=3)
@@ -175,7 +172,6 @@ def test_when_our_own_node_is_lost_the_replica_returns_and_the_lease_comes_free(
     assert run.starts("web-clone") == EACH_ONCE
 
 
-@long
 def test_a_run_on_a_node_that_is_cut_off_writes_nothing_that_could_replace_the_cib(cluster):
     cluster.add("web-clone")
     node = other_than(cluster, cluster.dc())
@@ -198,8 +194,8 @@ def test_a_run_on_a_node_that_is_cut_off_writes_nothing_that_could_replace_the_c
     [
         "web-clone",
         "multi-clone",
-        pytest.param("mq-bundle", marks=long),
-        pytest.param("kv-bundle", marks=long),
+        "mq-bundle",
+        "kv-bundle",
     ],
 )
 @pytest.mark.parametrize("scope", [("--local",), ()], ids=["own-replica", "every-replica"])
@@ -230,7 +226,6 @@ def test_unrelated_resources_do_not_wait_for_each_other(cluster):
     slow.kill()
 
 
-@long
 def test_a_waiter_writes_nothing_and_a_live_holder_keeps_its_lease(cluster):
     cluster.add("web-clone")
     holder = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "30")
@@ -242,11 +237,11 @@ def test_a_waiter_writes_nothing_and_a_live_holder_keeps_its_lease(cluster):
     _, log = waiter.communicate(timeout=60)
     assert waiter.returncode == 0
     assert "from node-0, which holds the lease" in log
-    assert log.partition("restarting by")[0].count("--modify") == 1
+    assert log.partition("restarting by")[0].count("--modify") == 2  # the lease, and the ban
     assert holder.reaches("web-clone", "stop", node="node-1").time - holder.began > 30
 
 
-@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=long)], ids=["failed", "killed"])
+@pytest.mark.parametrize("killed", [False, True], ids=["failed", "killed"])
 def test_the_next_in_line_does_not_spread_a_bad_change(cluster, killed):
     cluster.add("web-clone")
     cluster.fault("web-clone", stop=3, start="fail")
@@ -261,7 +256,6 @@ def test_the_next_in_line_does_not_spread_a_bad_change(cluster, killed):
     assert cluster.journal().serving("web-clone") == {"node-1", "node-2"}
 
 
-@long
 def test_a_holder_that_lost_its_lease_stops_acting(cluster):
     cluster.add("web-clone")
     cluster.fault("web-clone", "node-0", start=2)
@@ -293,7 +287,7 @@ def test_cancel_stops_a_run_after_its_current_step(cluster):
     assert not leftovers(cluster)
 
 
-@pytest.mark.parametrize("name", BOTH_MECHANISMS)
+@pytest.mark.parametrize("name", CLONE_AND_BUNDLE)
 def test_a_dependent_clone_restarts_everywhere_unless_it_interleaves(cluster, name):
     sticky(cluster)
     cluster.add(name, cluster.resource("web-clone", "app-clone"), "single")

@@ -6,8 +6,6 @@ import socket
 import threading
 import time
 
-import pytest
-
 from lab.host import CHECKOUT
 from lab.observer import join_network
 from tests.live.support import (
@@ -21,8 +19,6 @@ from tests.live.support import (
     set_meta,
     sticky,
 )
-
-pytestmark = pytest.mark.long
 
 
 def redis(cluster, node, command):

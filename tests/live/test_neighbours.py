@@ -1,0 +1,220 @@
+"""Beside pcs, crmsh, the previous release, and clocks that differ."""
+
+import signal
+import time
+from xml.etree.ElementTree import tostring
+
+import pytest
+
+from tests.live.support import (
+    EACH_ONCE,
+    Run,
+    apply,
+    definitions,
+    leftovers,
+    manifest,
+    other_than,
+    ours,
+    status,
+    sticky,
+)
+
+QUICKLY = ("--min-healthy", "0")
+
+
+@pytest.fixture
+def bookworm(release):
+    if release != "bookworm":
+        pytest.skip("only bookworm has crmsh, faketime and the previous release in the lab")
+
+
+def stops(cluster, since):
+    cluster.settle()
+    return cluster.journal().select(action="stop", since=since)
+
+
+@pytest.mark.short
+def test_pushing_an_earlier_copy_or_rebuilding_the_resources_restarts_nothing(cluster):
+    cluster.add("proxy-bundle", "store-clone")
+    cluster.run("node-0", "pcs", "cluster", "cib", "/tmp/before.xml")
+    rebuilt = tostring(cluster.cib().find("configuration/resources"), "unicode")
+    Run(cluster, "restart", "proxy-bundle", "store-clone", *QUICKLY).ends()
+    since = time.time()
+
+    cluster.ask("cibadmin", "--replace", "--scope", "resources", "--xml-pipe", input=rebuilt)
+    cluster.run("node-0", "pcs", "cluster", "cib-push", "/tmp/before.xml", "--config")
+
+    assert (stops(cluster, since), ours(cluster)) == ([], [])
+
+
+def test_crmsh_and_pcs_read_the_cib_during_and_after_a_run(cluster, bookworm):
+    cluster.add("kv-bundle", "single")
+    cluster.fault("kv-bundle", stop=12)
+
+    def all_work():
+        for command in ("crm configure show", "crm status", "crm configure verify", "pcs config"):
+            done = cluster.run("node-1", *command.split(), check=False)
+            assert "Traceback" not in done.stderr, command
+            assert (done.returncode, "kv-bundle" in done.stdout) == without_us.setdefault(
+                command, (done.returncode, "kv-bundle" in done.stdout)
+            ), done
+
+    without_us = {}
+    all_work()
+    assert without_us["crm configure show"] == without_us["pcs config"] == (0, True)
+    (primary,) = [node for node, role in cluster.roles("kv-bundle").items() if role == "Promoted"]
+    run = Run(cluster, "restart", "kv-bundle", "--node", primary)
+    run.reaches("kv-bundle", "stop")
+
+    assert ours(cluster, "down")
+    assert ours(cluster, "demote")
+    all_work()
+    run.ends()
+    all_work()
+
+
+def test_after_a_kill_disable_enable_wait_and_recover_do_what_they_always_do(cluster):
+    cluster.add("single")
+    cluster.fault("single", stop=2)
+    killed = Run(cluster, "restart", "single")
+    killed.reaches("single", "stop")
+    killed.kill()
+    killed.reaches("single", "start", "end")
+
+    cluster.run("node-1", "pcs", "resource", "disable", "single", "--wait=30")
+    assert not cluster.journal().serving("single")
+    assert Run(cluster, "wait", "single").ends(3).verdict == ("refused", "disabled")
+    cluster.run("node-1", "pcs", "resource", "enable", "single", "--wait=30")
+    assert Run(cluster, "wait", "single").ends().verdict == ("ready", None)
+    since = time.time()
+
+    Run(cluster, "recover").ends()
+
+    assert (stops(cluster, since), leftovers(cluster)) == ([], [])
+
+
+def test_a_dead_runs_ban_is_not_revived_by_a_slow_init(cluster):
+    cluster.add("web-clone")
+    cluster.fault("web-clone", stop=2)
+    killed = Run(cluster, "restart", "web-clone", "--strategy", "all-at-once")
+    killed.reaches("web-clone", "stop")
+    killed.kill()
+    killed.reaches("web-clone", "start", "end", count=3)
+    manifest(cluster, {"name": "web", "resource": "web-clone", "init": "sleep 12"})
+
+    assert not stops(cluster, apply(cluster).ends().began)
+
+
+def test_the_previous_releases_tokens_go_with_one_roll_and_the_two_exclude_each_other(cluster, bookworm):
+    cluster.add("db-bundle")
+    before, old = definitions(cluster), cluster.install_release()
+    Run(cluster, "restart", "db-bundle", program=old).ends()
+    since = time.time()
+
+    assert status(cluster, "db-bundle")["tokens"] == cluster.nodes
+    Run(cluster, "recover").ends()
+    assert not stops(cluster, since)
+
+    cluster.fault("db-bundle", stop=3)
+    runs = [
+        Run(
+            cluster,
+            "restart",
+            "db-bundle",
+            "--local",
+            on=node,
+            **({"program": old} if node == "node-1" else {}),
+        )
+        for node in cluster.nodes
+    ]
+    for run in runs:
+        run.ends()
+    assert (runs[0].starts("db-bundle"), runs[0].most_down("db-bundle")) == (EACH_ONCE, 1)
+    assert status(cluster, "db-bundle")["tokens"] == ["node-1"]
+
+    cluster.clear_faults()
+    last = Run(cluster, "restart", "db-bundle").ends()
+    cluster.settle()
+    assert (last.starts("db-bundle"), definitions(cluster)) == (EACH_ONCE, before)
+
+
+@pytest.mark.parametrize("dead_is_old", [True, False], ids=["old-is-killed", "new-is-killed"])
+def test_either_release_recovers_the_others_run_and_keeps_its_records(cluster, bookworm, dead_is_old):
+    path = cluster.configure("web-clone", None, "v1")
+    cluster.add("web-clone")
+    programs = [cluster.install_release(), "pcmk-restart"][:: 1 if dead_is_old else -1]
+    Run(cluster, "restart", "web-clone", "--if-changed", path, on="node-2", program=programs[0]).ends()
+    assert (
+        not Run(cluster, "restart", "web-clone", "--if-changed", path, on="node-2", program=programs[1])
+        .ends()
+        .json["changed"]
+    )
+    cluster.fault("web-clone", "node-1", stop=2)
+    killed = Run(cluster, "restart", "web-clone", program=programs[0])
+    killed.reaches("web-clone", "stop", node="node-1")
+    killed.kill()
+
+    Run(cluster, "recover", program=programs[1]).ends()
+
+    assert (killed.starts("web-clone"), killed.most_down("web-clone"), leftovers(cluster)) == (
+        EACH_ONCE,
+        1,
+        [],
+    )
+
+
+@pytest.mark.parametrize("offset", ["+2h", "-2h"])
+def test_a_replica_is_back_in_the_usual_time_whatever_the_clock_of_the_callers_node(
+    cluster, bookworm, offset
+):
+    node = other_than(cluster, cluster.dc())
+    (library,) = cluster.run(node, "sh", "-c", "ls /usr/lib/*/faketime/libfaketimeMT.so.1").stdout.split()
+    skewed = {"LD_PRELOAD": library, "FAKETIME": offset, "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    cluster.stop_node(node)
+    wrapper = cluster.path(
+        node, "/usr/local/sbin/pacemakerd"
+    )  # so that its copy of the CIB is stamped wrongly too
+    wrapper.write_text(
+        f"#!/bin/sh\nexec env {' '.join(f'{k}={v}' for k, v in skewed.items())} /usr/sbin/pacemakerd\n"
+    )
+    wrapper.chmod(0o755)
+    cluster.start_node(node)
+    cluster.add("web-clone")
+    victim = cluster.dc()
+    cluster.fault("web-clone", victim, stop=2)
+    killed = Run(cluster, "restart", "web-clone", "--node", victim, on=node, env=skewed)
+    stopped = killed.reaches("web-clone", "stop", node=victim).time
+
+    killed.process.send_signal(signal.SIGKILL)
+
+    assert victim != node
+    assert 35 < killed.reaches("web-clone", "start", "end", victim).time - stopped < 55
+
+
+def test_at_stickiness_0_nothing_unrelated_moves(cluster):
+    others = [f"other-{number}" for number in range(5)]
+    cluster.add("web-clone", "single", *(cluster.resource("single", name) for name in others))
+
+    run = Run(cluster, "restart", "web-clone", "single").ends()
+
+    assert {each.resource for each in stops(cluster, run.began)} == {"web-clone", "single"}
+
+
+def test_forty_clones_roll_side_by_side_on_few_writes(cluster):
+    sticky(cluster)
+    names = [f"c{number}-clone" for number in range(40)]
+    cluster.add(*(cluster.resource("web-clone", name) for name in names))
+
+    run = cluster.spawn("node-0", "pcmk-restart", "-v", "restart", *names, "--parallel")
+    began = time.time()
+    _, log = run.communicate(timeout=600)
+
+    journal = cluster.journal()
+    writes = log.count("cibadmin --modify") + log.count("cibadmin --delete-all")
+    print(f"{writes} writes in {time.time() - began:.0f} s")
+    assert run.returncode == 0, log[-3000:]
+    assert all(
+        (journal.starts(name, began), journal.most_down(name, began)) == (EACH_ONCE, 1) for name in names
+    )
+    assert writes < 3 * len(names)
+    assert not leftovers(cluster)
