@@ -124,15 +124,21 @@ def worse_off(scene: Scene) -> list[Resource]:
     return [earlier for now, earlier in pairs if now and is_worse(now, earlier, scene.step.vacated)]
 
 
-def stranded(scene: Scene) -> End | None:
+def stranded(scene: Scene, advice: str = "") -> End | None:
     names = [each.id for each in worse_off(scene)]
     if not names:
         return None
     return refused(
         "would-not-return",
         f"{_doing(scene)} would leave {', '.join(names)} down, or without a primary: Pacemaker would not "
-        f"bring it back. See what confines it with: crm_resource --constraints --resource {names[0]}",
+        f"bring it back. See what confines it with `crm_resource --constraints --resource {names[0]}`.{advice}",
     )
+
+
+def in_place(resource: Resource) -> str:
+    """The advice to restart the primary where it is, if another good copy would be left."""
+    is_safe = resource.serving > 1 and not agents.of(resource.agent).guard(resource, resource.primaries)
+    return " Or accept a moment without a primary with --primary in-place." * is_safe
 
 
 def no_heir(resource: Resource, scene: Scene) -> Verdict:
@@ -142,9 +148,7 @@ def no_heir(resource: Resource, scene: Scene) -> Verdict:
         f"No other replica of {resource.id} can take over from {host}: none has a positive promotion score "
         "and is allowed the role. If one is still catching up, try again then."
     )
-    is_own = resource.id == scene.request.resource and any(replica.ready for replica in peers)
-    if is_own and not agents.of(resource.agent).guard(resource, resource.primaries):
-        message += " Or accept a moment without a primary with --primary in-place."
+    message += in_place(resource) if resource.id == scene.request.resource and scene.step.taken else ""
     end, why = refused("no-peer-to-promote", message), f"no other replica can take over from {host} yet"
     # A replica that has just started gets its score a little later.
     if progress.done or any(progress.is_fresh(scene.request, replica) for replica in peers):

@@ -198,7 +198,8 @@ def _restart(snapshot: Snapshot, request: Request, progress: Progress, replicas:
         return step(CLEANUP, stages.START)
     if request.reload and is_current and all(replica.ready for replica in replicas):
         return step(RELOAD, stages.REREADING)
-    leaving = moves.traffic(snapshot, resource, hosts, progress.done)
+    proven = progress.done or {each.host or "" for each in resource.replicas if not each.outdated}
+    leaving = moves.traffic(snapshot, resource, hosts, proven)
     is_primary = resource.has_primary and any(replica in resource.primaries for replica in replicas)
     if is_primary and (options.strategy, options.primary) == ("rolling", "switchover"):
         leaving.insert(0, moves.switchover(resource, hosts))

@@ -59,7 +59,8 @@ class MoveAway(Stage):
             now, earlier = scene.now.resources[name], scene.before.resources[name]
             if len(now.primaries) < len(earlier.primaries) or now.primaries == earlier.primaries:
                 return gate.no_heir(earlier, scene)
-        return gate.stranded(scene) or super().hopeless(scene, waiting)
+        advice = gate.in_place(scene.earlier) if scene.request.resource in scene.step.switched else ""
+        return gate.stranded(scene, advice) or super().hopeless(scene, waiting)
 
     def questions(self, scene: Scene) -> Sequence[Question]:
         return _about_new_primaries(scene)

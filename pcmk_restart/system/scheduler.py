@@ -149,11 +149,14 @@ class Scheduler:
 
 def _as_recorded_live(before: Element, graph: Element, after: Element) -> None:
     """crm_simulate writes a start over the old entry, and what it leaves would call for yet another restart."""
-    known = set(before.xpath("status//lrm_rsc_op/@transition-magic"))
-    for entry in after.xpath("status//lrm_rsc_op[@op-restart-digest or @op-secure-digest]"):
-        for name in ("op-force-restart", "op-restart-digest", "op-secure-params", "op-secure-digest"):
-            if entry.get("transition-magic") not in known:
-                entry.attrib.pop(name, "")
+    # Its transition keys are made up, and end in x's.
+    written = "status//lrm_rsc_op[@op-restart-digest or @op-secure-digest][contains(@transition-key,'xxxx')]"
+    known = {(*each.xpath("ancestor::*/@id"), each.get("transition-magic")) for each in before.xpath(written)}
+    for entry in after.xpath(written):
+        if (*entry.xpath("ancestor::*/@id"), entry.get("transition-magic")) not in known:
+            etree.strip_attributes(
+                entry, "op-force-restart", "op-restart-digest", "op-secure-params", "op-secure-digest"
+            )
     for started in graph.xpath("synapse/action_set/rsc_op[@operation='start']/primitive"):
         path = "status/node_state[@uname=$node]//lrm_resource[@id=$id]"
         for history in after.xpath(path, node=started.getparent().get("on_node"), id=started.get("id")):

@@ -61,7 +61,7 @@ def test_definition_and_config_together_restart_each_replica_once(cluster, name,
     assert first.starts(name) == EACH_ONCE
 
 
-def test_node_by_node_the_others_keep_the_old_definition_and_a_vip_stays(cluster):
+def test_node_by_node_the_others_keep_the_old_definition_and_a_vip_moves_only_with_its_replica(cluster):
     sticky(cluster)
     cluster.add("proxy-bundle", "single")
     cluster.create('<rsc_colocation id="vip" rsc="single" with-rsc="proxy-bundle" score="INFINITY"/>')
@@ -92,7 +92,7 @@ def test_node_by_node_the_others_keep_the_old_definition_and_a_vip_stays(cluster
         "v2"
     }
     assert not outdated(cluster, "proxy-bundle")
-    assert not run.starts("single")
+    assert sum(run.starts("single").values()) <= 2  # only when its replica stops, and never under the hold
 
 
 @pytest.mark.parametrize("name", ["proxy-bundle", "db-bundle"])
@@ -212,7 +212,7 @@ def test_a_kill_while_going_back_is_survived(cluster):
 def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 2)
+    killed = kill_at(cluster, 3)
     killed.process.communicate(timeout=60)
     time.sleep(2)
 
@@ -232,7 +232,7 @@ def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
 def test_a_container_left_with_a_monitor_and_no_probe_is_probed_again(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 3)
+    killed = kill_at(cluster, 4)
     killed.process.communicate(timeout=60)
     cluster.settle()
     entries = "//node_state[@uname='node-1']//lrm_resource[lrm_rsc_op/@interval!=0]/*[@interval=0]"
@@ -314,7 +314,7 @@ def test_a_new_parameter_of_the_service_inside_is_rolled_too(cluster):
 def test_under_maintenance_a_hold_that_was_cut_short_stays(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 2)
+    killed = kill_at(cluster, 3)
     killed.process.communicate(timeout=60)
     cluster.ask("crm_attribute", "--name", "maintenance-mode", "--update", "true")
 
