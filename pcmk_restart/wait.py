@@ -44,7 +44,7 @@ def ready(
 ) -> Wait | End:
     """`first` is the look that the waiting began with."""
     hindrance = gate.hindrance(snapshot, request)
-    if isinstance(hindrance, End) or snapshot.unsettled:
+    if isinstance(hindrance, End) or snapshot.unsettled or snapshot.lacks_status:
         return hindrance or Wait("the cluster is settling")
     resource = snapshot.resources[request.resource]
     scope = resource.on(request.hosts) if request.hosts or goal.role or not goal.anywhere else []

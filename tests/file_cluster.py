@@ -54,8 +54,10 @@ def empty(nodes=NODES, stickiness=None):
     )
     sticky = f'<nvpair id="sticky" name="resource-stickiness" value="{stickiness}"/>' * bool(stickiness)
     return (
-        '<cib crm_feature_set="3.16.1" validate-with="pacemaker-3.9" epoch="1" num_updates="0" admin_epoch="0" '
-        'have-quorum="1" dc-uuid="1"><configuration><crm_config><cluster_property_set id="cib-bootstrap-options">'
+        '<cib crm_feature_set="3.16.1" validate-with="pacemaker-3.9" epoch="1" num_updates="0" '
+        'admin_epoch="0" '
+        'have-quorum="1" dc-uuid="1"><configuration><crm_config><cluster_property_set '
+        'id="cib-bootstrap-options">'
         '<nvpair id="no-fencing" name="stonith-enabled" value="false"/></cluster_property_set></crm_config>'
         f"<nodes>{listed}</nodes><resources/><constraints/>"
         f'<rsc_defaults><meta_attributes id="defaults">{sticky}</meta_attributes></rsc_defaults>'
@@ -420,7 +422,10 @@ class FileCluster:
             attributes(node, **{f"fail-count-{unit}#{operation}_0": "INFINITY"})
         elif operation == "stop" and "-podman-" in unit:  # a guest forgets all when it goes
             _drop(root.xpath("status/node_state[@uname=$guest]/*", guest=unit.replace("-podman", "")))
-        promotable = "configuration/resources/*[@id=$top and .//primitive/@id=$unit][podman/@promoted-max or */*/@name='promotable']"
+        promotable = (
+            "configuration/resources/*[@id=$top and .//primitive/@id=$unit][podman/@promoted-max or "
+            "*/*/@name='promotable']"
+        )
         is_permanent = root.xpath("configuration/nodes//nvpair[@name=$name]", name=f"master-{unit}")
         usual = {"start": 5, "demote": 5, "promote": 10, "stop": None}
         if (

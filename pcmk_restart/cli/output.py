@@ -201,11 +201,13 @@ def _remarks(resource: dict[str, Any]) -> list[str]:
     remarks += [f"{name} {each['lag']} on {each['node']}." for each in resource["replicas"] if each["lag"]]
     if owed := [replica["node"] for replica in resource["replicas"] if replica["owed"] and not run]:
         remarks.append(
-            f"{name} is owed its agent's work after a start on {', '.join(owed)}. Run: pcmk-restart recover {name}"
+            f"{name} is owed its agent's work after a start on {', '.join(owed)}. Run: pcmk-restart "
+            f"recover {name}"
         )
     if resource["tokens"]:
         remarks.append(
-            f"{name} still has tokens of release 0.1 for {', '.join(resource['tokens'])}. One restart clears them."
+            f"{name} still has tokens of release 0.1 for {', '.join(resource['tokens'])}. One restart "
+            "clears them."
         )
     why = f" ({run['comment']})" if run and run["comment"] else ""
     if resource["held"]:

@@ -131,7 +131,8 @@ def stranded(scene: Scene, advice: str = "") -> End | None:
     return refused(
         "would-not-return",
         f"{_doing(scene)} would leave {', '.join(names)} down, or without a primary: Pacemaker would not "
-        f"bring it back. See what confines it with `crm_resource --constraints --resource {names[0]}`.{advice}",
+        "bring it back. See what confines it with `crm_resource --constraints --resource "
+        f"{names[0]}`.{advice}",
     )
 
 

@@ -115,7 +115,7 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
 
 
 def next_step(snapshot: Snapshot, request: Request, progress: Progress) -> Step | None:
-    """Broken replicas first, then the unpromoted, then those with traffic, then the promoted; among equals, ours."""
+    """Broken replicas first, those with traffic late, the primary last. Among equals, ours first."""
     resource, options = snapshot.resources[request.resource], request.options
     scope = resource.on(request.hosts)
     broken = [r for r in scope if (r.failures or r.failed) and r.site not in progress.done]

@@ -52,8 +52,9 @@ def begun(snapshot: Snapshot, name: str, old: Element, known: Past, target: Elem
     )
 
 
-def reverting(snapshot: Snapshot, name: str, known: Past) -> Rollover:
+def reverting(snapshot: Snapshot, name: str) -> Rollover:
     """To be stored before the good definition is written again."""
+    known = past(snapshot, name)
     assert known.good is not None
     record, now = snapshot.rollover(name), current(snapshot, name)
     return Rollover(
@@ -86,7 +87,7 @@ def passed(snapshot: Snapshot, name: str, hosts: Collection[str]) -> Change:
     if not running and not untried:
         undo = known.undo if known.good is None else known.good
         record = replace(record, previous="", sealed="" if undo is None else _seal(Past(None, undo), now))
-    return store(name, record)
+    return store(snapshot, name, record)
 
 
 def is_to_blame(before: Snapshot, now: Snapshot, name: str, hosts: Collection[str], end: End) -> bool:
@@ -100,8 +101,11 @@ def is_to_blame(before: Snapshot, now: Snapshot, name: str, hosts: Collection[st
     return good is not None and bool(definition.diff(good, current(now, name)))
 
 
-def store(name: str, record: Rollover) -> Change:
-    return Change(put=(edits.record(records.rollover_id(name), record),))
+def store(snapshot: Snapshot, name: str, record: Rollover) -> Change:
+    """Nothing if it is stored already."""
+    return Change(
+        put=(edits.record(records.rollover_id(name), record),) * (snapshot.rollover(name) != record)
+    )
 
 
 def _outdated(snapshot: Snapshot, name: str) -> list[str | None]:

@@ -45,7 +45,7 @@ class Config:
         return recorded != self.digest if self.watched else recorded == UNPROVEN
 
     def is_void(self, note: Note, start: str) -> bool:
-        """Whether the files were touched, and the replica started, since the record: it may have read others."""
+        """Since the record, the files were touched and the replica started: it may have read others."""
         if self.key not in note.starts or not self.watched:
             return False
         (operation, key, cycle, touched), (now, new_key, new_cycle) = (

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from ..decide import gate, rollover
 from ..engine import redefinition
-from ..engine.lease import Lease
 from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
 from ..errors import InputError
@@ -104,9 +103,7 @@ class Deployment:
     def converge(self) -> Task[End]:
         rollout, because = self._rollout, self.result.because
         if rollout is None:
-            yield from redefinition.Redefinition(Lease(self.session, self.name), self.result).passed(
-                [self.node]
-            )
+            yield from redefinition.passed(self.session, self.name, [self.node])
             return self._nothing_owed()
         known = self.config is not None and self.config.key in self.note.config
         end = yield from rollout.run()

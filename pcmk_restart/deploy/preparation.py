@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .. import wait
 from ..decide import rollover
-from ..engine import commands
+from ..engine import absorption, commands
 from ..engine.lease import Lease
 from ..engine.redefinition import Redefinition
 from ..engine.session import Task
@@ -70,7 +70,7 @@ class Preparation:
             )
         if self.service.bundle or self.service.parameters:
             change = self._redefinition()
-            old = change.current()
+            old = absorption.current(self.session, deployment.name)
             self.result.diff = definition.diff(old, new := self._wanted(old))
             if self.result.diff and (end := change.objection(old, new)):
                 return end
@@ -89,7 +89,7 @@ class Preparation:
 
     def _turn(self) -> Verdict | Task[Verdict]:
         if self.session.snapshot.holder(self.deployment.name):
-            return self.lease.turn() or self._redefinition().taking_over()
+            return self.lease.turn() or absorption.taking_over(self.lease, self.result)
         return self.lease.claim() if self.service.inits else None
 
     def _init(self, init: Init) -> Task[End | None]:

@@ -178,7 +178,8 @@ class Checks:
     def _unchecked(self, resource: Resource, error: Unanswered) -> None:
         self.session.note(
             self.result,
-            f"{resource.id} was judged by what Pacemaker shows, since its own check could not be run: {error}.",
+            f"{resource.id} was judged by what Pacemaker shows, since its own check could not be run: "
+            f"{error}.",
         )
 
     def _remember(self, _: Question, case: Case) -> Task[Verdict]:

@@ -45,9 +45,14 @@ def environment(resource: str, node: str | None, replica: Replica | None) -> dic
 
 
 def run(
-    session: Session, argv: Sequence[str], env: dict[str, str], timeout: float, *, quiet: bool = False,
+    session: Session,
+    argv: Sequence[str],
+    env: dict[str, str],
+    timeout: float,
+    *,
+    quiet: bool = False,
     while_: tuple[Callable[[], bool], float] | None = None,
-) -> Task[Ran]:  # fmt: skip
+) -> Task[Ran]:
     """With `while_`, it is killed when that test has not been seen to hold for so many seconds."""
     try:
         job = Job(argv, env, quiet=quiet, silence=while_[1] if while_ else 0)

@@ -26,10 +26,15 @@ STALE = End(
 
 class Performance:
     def __init__(
-        self, lease: Lease, checks: Checks, step: Step, progress: Callable[[], Progress],
-        records: Callable[[Stage], Change] = lambda stage: Change(), on_write: Callable[[Stage], None] = lambda stage: None,
-    ) -> None:  # fmt: skip
-        """`records` is written together with a stage's edits, and `on_write` is told when they have landed."""
+        self,
+        lease: Lease,
+        checks: Checks,
+        step: Step,
+        progress: Callable[[], Progress],
+        records: Callable[[Stage], Change] = lambda stage: Change(),
+        on_write: Callable[[Stage], None] = lambda stage: None,
+    ) -> None:
+        """`records` is written with a stage's edits, and `on_write` is told when they have landed."""
         self.session, self.lease, self.checks, self.step = lease.session, lease, checks, step
         self.request, self.before = checks.request, lease.session.snapshot
         self.has_written = False

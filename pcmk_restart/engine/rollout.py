@@ -14,11 +14,10 @@ from ..model.request import Progress, Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import LEFT_ALONE, End, Verdict, failed
 from ..results import Result
-from . import account
+from . import absorption, account, redefinition
 from .checks import Checks
 from .lease import Lease
 from .performance import STALE, Performance
-from .redefinition import Redefinition
 from .session import Session, Task
 
 
@@ -110,7 +109,7 @@ class Rollout:
         if snapshot.edits(name, *ids.DATED) - lease.edits:
             return lease.claim()
         if snapshot.holder(name):
-            return Redefinition(lease, self.result).taking_over()
+            return absorption.taking_over(lease, self.result)
         arguments = snapshot, self.request, self.progress, session.foresight
         step = self._veto() or plan.decide(*arguments)
         if not isinstance(step, Step):
@@ -151,7 +150,7 @@ class Rollout:
         yield from session.ensure(
             name, lambda: self._cycled(step) if step.mechanism == SWITCHOVER else Change()
         )
-        yield from Redefinition(self.lease, self.result).passed([*hosts, *step.hosts])
+        yield from redefinition.passed(session, name, [*hosts, *step.hosts])
         return None
 
     def _journal(self, hosts: list[str]) -> None:
@@ -220,7 +219,7 @@ class Rollout:
         failures = (each.key for each in session.snapshot.resources[name].failures)
         self._progress = replace(self.progress, known=self.progress.known.union(failures))
         self._journal(list(step.hosts))
-        if problem := (yield from Redefinition(self.lease, self.result).go_back(step.hosts)):
+        if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(step.hosts)):
             return failed(
                 end.reason or "", f"{end.message} Going back to the old definition failed: {problem.message}"
             )

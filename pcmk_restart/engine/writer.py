@@ -48,12 +48,12 @@ class Writer:
 
     @property
     def expiry(self) -> str:
-        """For an edit written now. The DC judges it, and reads a time without a zone as its own local time."""
+        """For an edit written now. The DC judges it, and reads a time with no zone as its local time."""
         when = time.gmtime(self._machine.now() + edits.LIFE + (self._lead or 0))
         return time.strftime("%Y-%m-%d %H:%M:%S", when) + "Z" * (self._lead is None)
 
     def commit(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
-        """It lands only if the configuration is still that of this look. The next look shows whether it has."""
+        """It lands only if the configuration is still that of this look. The next look tells."""
         self.landed, self.failure = False, ""
         try:
             self._commit(snapshot, changes)
@@ -88,7 +88,7 @@ class Writer:
             self.has_written = True
 
     def abandon(self) -> None:
-        """Within a second or two. If the cluster does not answer, leases and dated edits lapse by themselves."""
+        """Within two seconds. If the cluster does not answer, leases and edits lapse by themselves."""
         changes = [held.abandonment() for held in self.held]
         with contextlib.suppress(ClusterError):
             if paths := [(each.lease, xpath) for each in changes for xpath in each.remove]:

@@ -86,8 +86,11 @@ def send_signal(machine: Machine, container: str, name: str) -> None:
 
 
 def following(container: str) -> list[str]:
-    """A command that prints its log as soon as it exists. Pacemaker removes one that has died, log and all."""
-    script = 'command -v "$0" >/dev/null && until "$0" container inspect "$1" >/dev/null 2>&1; do sleep 0.1; done && exec "$0" logs --follow "$1"'
+    """A command that prints its log once it exists. Pacemaker removes one that has died, log and all."""
+    script = (
+        'command -v "$0" >/dev/null && until "$0" container inspect "$1" >/dev/null 2>&1; do sleep 0.1; '
+        'done && exec "$0" logs --follow "$1"'
+    )
     return ["/bin/sh", "-c", script, engine_of(container), container]
 
 

@@ -37,7 +37,8 @@ class Job:
         )  # fmt: skip
         self._watchdog = subprocess.Popen(
             [sys.executable, "-ISc", _WATCHDOG, str(self._process.pid), str(silence)], bufsize=0,
-            stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True,
+            stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+            start_new_session=True,
         )  # fmt: skip
         self._tail = b""
         self._reader = threading.Thread(target=self._read, daemon=True)

@@ -143,12 +143,13 @@ class Scheduler:
             where = os.environ.get("TMPDIR") or "/tmp"
             raise ClusterError(
                 "no-space",
-                f"Cannot write a copy of the CIB in {where} ({error.strerror}). Make room there, or set TMPDIR.",
+                f"Cannot write a copy of the CIB in {where} ({error.strerror}). Make room there, or set "
+                "TMPDIR.",
             ) from None
 
 
 def _as_recorded_live(before: Element, graph: Element, after: Element) -> None:
-    """crm_simulate writes a start over the old entry, and what it leaves would call for yet another restart."""
+    """crm_simulate writes a start over the old entry, and what it leaves would call for another restart."""
     # Its transition keys are made up, and end in x's.
     written = "status//lrm_rsc_op[@op-restart-digest or @op-secure-digest][contains(@transition-key,'xxxx')]"
     known = {(*each.xpath("ancestor::*/@id"), each.get("transition-magic")) for each in before.xpath(written)}

@@ -20,7 +20,8 @@ _TROUBLE = {
     4: ("no-privileges", "Pacemaker denied access. Run this as root, or as a member of the group haclient."),
     76: (
         "old-tools",
-        "Pacemaker's tools here must be no older than the cluster, and on the same side of 3.0.1. Install the cluster's version.",
+        "Pacemaker's tools here must be no older than the cluster, and on the same side of 3.0.1. "
+        "Install the cluster's version.",
     ),
     78: ("invalid-cib", "Pacemaker's tools here do not accept this CIB. Check it with: crm_verify -V"),
     124: ("no-cluster", "Pacemaker does not answer. Check the cluster with: crm_mon -1"),

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..decide import leftovers, plan
+from ..engine import absorption, redefinition
 from ..engine.lease import Lease
-from ..engine.redefinition import Redefinition
 from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
 from ..errors import InputError
@@ -85,7 +85,7 @@ class _Recovery:
                 self._dead and session.snapshot.properties.get(records.cancel_id(name)) == self._dead.id
             )
             self._dead = None if is_cancelled else self._dead
-            end = yield from Redefinition(lease, self.result).take_over()
+            end = yield from absorption.take_over(lease, self.result)
         if end:
             yield from lease.release()
             session.conclude(self.result, end)
@@ -109,8 +109,8 @@ class _Recovery:
         end = end or End("ready", None, f"Tidied up after the run on {name} that was cut short.")
         lease.note(hosts=lease.run.hosts * is_kept)
         if resource := session.snapshot.resources.get(name):
-            yield from Redefinition(lease, self.result).passed(
-                resource.hosts if end.outcome in ("restarted", "unchanged") else ()
+            yield from redefinition.passed(
+                session, name, resource.hosts if end.outcome in ("restarted", "unchanged") else ()
             )
         yield from lease.release(end, keep=is_kept)  # after a refusal the journal stays, for another try
         resource = session.snapshot.resources.get(name)

@@ -10,7 +10,7 @@ from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
 from ..errors import InputError, Refusal
 from ..model import names
-from ..model.request import Progress, Request
+from ..model.request import Request
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import End
 from ..options import Options, Reload
@@ -42,7 +42,7 @@ def request(session: Session, name: str, nodes: Sequence[str], *, local: bool, o
 
 
 def in_order(snapshot: Snapshot, given: Sequence[str] | None) -> list[str]:
-    """None is every service. That, and a tag's resources, go leaders first: a follower may restart with its leader."""
+    """None is every service. Those, and a tag's, go leaders first: a follower may restart in their wake."""
 
     def rank(name: str) -> tuple[int, bool]:
         resource = names.owner(snapshot, name)
@@ -74,7 +74,8 @@ def restart(
     session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
 ) -> Report:
     # All requests date from now, so a resource that restarts in another's wake is not restarted again.
-    rollouts = [_rollout(session, each) for each in _united(session.snapshot, requests)]
+    results = {each: Result(each.resource) for each in _united(session.snapshot, requests)}
+    rollouts = list(filter(None, (_rollout(session, *each) for each in results.items())))
 
     def rehearse() -> None:
         looks: list[Snapshot] = []
@@ -94,9 +95,7 @@ def restart(
             map(one_after_another, session.lanes(rollouts, lambda each: each.request.resource, parallel))
         )
 
-    return session.report(
-        [each.result for each in rollouts], rehearse if dry_run or not session.pacemaker.live else run
-    )
+    return session.report(list(results.values()), rehearse if dry_run or not session.pacemaker.live else run)
 
 
 def ends_the_run(result: Result) -> bool:
@@ -110,7 +109,8 @@ def check_reload(resource: Resource, how: Reload | None) -> None:
     if how and how.signal and resource.kind != "bundle":
         raise InputError(
             "bad-usage",
-            f"{resource.id} is not a plain bundle, so no container of its own would take the signal. Give a command that reloads it.",
+            f"{resource.id} is not a plain bundle, so no container of its own would take the signal. Give "
+            "a command that reloads it.",
         )
 
 
@@ -124,26 +124,26 @@ def require_running_here(session: Session, asked: Request) -> None:
             state = "runs an old definition" if replica.outdated else "has failed"
             raise Refusal(
                 "not-ready",
-                f"{asked.resource} {state} on {replica.site}, which no reload mends. Use: pcmk-restart restart {asked.resource} --local",
+                f"{asked.resource} {state} on {replica.site}, which no reload mends. Use: pcmk-restart "
+                f"restart {asked.resource} --local",
             )
 
 
-def _rollout(session: Session, asked: Request) -> Rollout:
-    result, snapshot = Result(asked.resource), session.snapshot
+def _rollout(session: Session, asked: Request, result: Result) -> Rollout | None:
+    """None, with the result concluded, if only what is outdated was asked for and nothing is."""
+    snapshot, old = session.snapshot, []
     if not asked.outdated:
         return Rollout(session, asked, result)
-    here = snapshot.resources[asked.resource].on([session.local or ""]) if session.pacemaker.live else []
+    scope = snapshot.resources[asked.resource].on(asked.hosts)
+    here = (each for each in scope if each.host == session.local and session.pacemaker.live)
     try:
-        old = [
-            each
-            for each in here
-            if not each.outdated and images.has_moved(session.machine, snapshot, asked.resource, each)
-        ]
+        old = [each for each in here if images.has_moved(session.machine, snapshot, asked.resource, each)]
     except containers.NoAnswer as error:
-        old = []
         session.note(result, f"The image was not checked: {error}.")
-    progress: Progress = plan.only_outdated(snapshot, asked).owing(snapshot, asked, old)
-    return Rollout(session, asked, result, progress)
+    if not old and not any(each.outdated for each in scope):
+        session.conclude(result, End("unchanged", None, f"No replica of {asked.resource} is outdated."))
+        return None
+    return Rollout(session, asked, result, plan.only_outdated(snapshot, asked).owing(snapshot, asked, old))
 
 
 def _united(snapshot: Snapshot, requests: Sequence[Request]) -> list[Request]:

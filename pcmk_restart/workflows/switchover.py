@@ -37,7 +37,10 @@ def switchover(session: Session, name: str, to: str | None, options: Options, *,
         return heir in primaries(resource) if heir else bool(set(primaries(resource)) - set(old))
 
     def stays(where: Resource) -> str:
-        return f"When our constraint is lifted, a preference or the agent's scores take the primary of {name} to {', '.join(primaries(where))}. See: crm_resource --constraints --resource {name}"
+        return (
+            "When our constraint is lifted, a preference or the agent's scores take the primary of "
+            f"{name} to {', '.join(primaries(where))}. See: crm_resource --constraints --resource {name}"
+        )
 
     def choose() -> Step | Wait | End:
         snapshot = session.snapshot

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..decide import parameters, plan, rollover
 from ..decide.step import CONFIG, Question
+from ..engine import absorption, redefinition
 from ..engine.lease import Lease
 from ..engine.redefinition import Redefinition
 from ..engine.rollout import Rollout
@@ -19,6 +20,7 @@ from ..formats import definition
 from ..formats.crm_mon import base_name
 from ..formats.definition import BundleSpec
 from ..model import names
+from ..model.edits import Change
 from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict
@@ -107,15 +109,19 @@ class _Update:
         self.change = Redefinition(self.lease, self.result, force=request.options.force)
 
     def plan(self, result: Result) -> End:
-        session, snapshot, old = self.session, self.session.snapshot, self.change.current()
+        session, snapshot, old = (
+            self.session,
+            self.session.snapshot,
+            absorption.current(self.session, self.name),
+        )
         assert snapshot.cib
         new = self._wanted(old)
         if not self.result.diff:
             return self._rollout(result).plan() if self._is_unfinished else self._unchanged
         if end := self.change.objection(old, new):
             return end
-        marked = self.change.marked(new)
-        if self.change.disturbs(marked):  # it takes a hold, after which every replica is outdated
+        marked = Change(replace=absorption.marked(session, self.name, new))
+        if self.change.needs_hold(new):  # after that, every replica is outdated
             return Rollout(session, replace(self.request, outdated=False), result).plan()
         end = self._rollout(result).plan(
             [session.pacemaker.scheduler.look(marked.applied_to(snapshot.cib.root))]
@@ -134,8 +140,8 @@ class _Update:
         if not end and (self.result.changed or self._is_unfinished):
             rollout = self._rollout(self.result)
             end = yield from rollout.run()
-            yield from self.change.passed(
-                session.snapshot.resources[self.name].hosts if end.reason is None else ()
+            yield from redefinition.passed(
+                session, self.name, session.snapshot.resources[self.name].hosts if end.reason is None else ()
             )
             if end.outcome == "unchanged":
                 end = End("ready", None, f"The definition of {self.name} has changed, and needed no restart.")
@@ -189,7 +195,8 @@ def _way_back(snapshot: Snapshot, name: str) -> Element:
             return each
     raise Refusal(
         "no-rollback",
-        f"No earlier definition of {name} is known: it has had no update, or has been changed by other means since.",
+        f"No earlier definition of {name} is known: it has had no update, or has been changed by other "
+        "means since.",
     )
 
 

@@ -23,7 +23,9 @@ def await_goal(session: Session, asked: Request, role: str | None, anywhere: str
             session.snapshot, asked, goal, first, lambda: session.foresight.planned(session.snapshot)
         )
         if isinstance(found, Wait) and not session.pacemaker.live:
-            return refused("not-ready", f"In this file {resource.id} is not ready: {found.why}.")
+            return found.ending or refused(
+                "not-ready", f"In this file {resource.id} is not ready: {found.why}."
+            )
         return found
 
     def task() -> Task[None]:

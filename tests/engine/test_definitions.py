@@ -351,7 +351,10 @@ RULED = (
     '<expression id="e" attribute="absent" operation="not_defined"/></rule>'
     '<nvpair id="some-edition" name="edition" value="{}"/></instance_attributes></primitive>'
 )
-OF_BUNDLE = '<bundle id="mq-bundle"><instance_attributes id="own"><nvpair id="own-a" name="a" value="{}"/></instance_attributes></bundle>'
+OF_BUNDLE = (
+    '<bundle id="mq-bundle"><instance_attributes id="own"><nvpair id="own-a" name="a" value="{}"/>'
+    "</instance_attributes></bundle>"
+)
 
 
 def changed_by_init(filed, xml):

@@ -15,7 +15,10 @@ def order(first, then, **more):
 
 def colocation(follower, leader, role=None):
     role = f' with-rsc-role="{role}"' if role else ""
-    return f'<rsc_colocation id="{follower}-with-{leader}" rsc="{follower}" with-rsc="{leader}" score="INFINITY"{role}/>'
+    return (
+        f'<rsc_colocation id="{follower}-with-{leader}" rsc="{follower}" with-rsc="{leader}" '
+        f'score="INFINITY"{role}/>'
+    )
 
 
 @pytest.mark.parametrize("name", MANY)

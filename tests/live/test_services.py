@@ -3,7 +3,7 @@
 import pytest
 
 from lab.clients import AmqpClient, HttpClient, SqlClient
-from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG
+from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG, in_container
 from lab.observer import Observer
 from tests.live.support import Run, leftovers, other_than, primary, status
 
@@ -88,6 +88,17 @@ def test_a_reload_keeps_the_container_and_records_the_hash_and_a_mount_is_rolled
 def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(cluster):
     cluster.add("rabbitmq-bundle")
 
+    def control(*arguments):
+        return cluster.run(
+            "node-2", *in_container("rabbitmq-bundle", "rabbitmqctl", "--quiet", *arguments)
+        ).stdout
+
+    control("set_policy", "mirrors", "^old", '{"ha-mode":"all","ha-sync-mode":"automatic"}')
+    control(
+        "eval",
+        'rabbit_amqqueue:declare({resource, <<"/">>, queue, <<"old">>}, true, false, [], none, <<"guest">>).',
+    )
+
     with AmqpClient(cluster) as client:
         killed = Run(cluster, "restart", "rabbitmq-bundle", "--node", "node-0", "--node", "node-1")
         cluster.until(lambda: "node-0" not in cluster.roles("rabbitmq-bundle"), 120, "a member to stop")
@@ -95,6 +106,7 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
         Run(cluster, "recover", on="node-2").ends(deadline=600)
 
     assert (client.report.losses, client.report.members, leftovers(cluster)) == ([], 3, [])
+    assert control("list_queues", "synchronised_slave_pids").count("<rabbit@") == 2
 
 
 def test_postgresql_is_rolled_by_restart_by_update_and_node_by_node(cluster):

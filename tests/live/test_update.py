@@ -139,7 +139,8 @@ def test_a_node_that_is_lost_under_the_hold_ends_it_and_its_address_fails_over(c
     assert list(cluster.roles("single")) == [lost]
     slow = cluster.path(here, "/usr/local/sbin/crm_resource")
     slow.write_text(
-        '#!/bin/sh\ntouch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec /usr/sbin/crm_resource "$@"\n'
+        "#!/bin/sh\ntouch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec "
+        '/usr/sbin/crm_resource "$@"\n'
     )
     slow.chmod(0o755)
     run = Run(cluster, "update", "proxy-bundle", *MOUNT, on=here)
@@ -211,7 +212,10 @@ def test_an_init_command_that_lowers_the_replicas_is_undone_and_kills_nothing(cl
 
 def test_the_init_command_of_a_stopped_run_is_dead_before_another_lifts_the_hold(cluster):
     cluster.add("proxy-bundle")
-    late = "touch /tmp/begun; while [ ! -e /tmp/go ]; do sleep 0.2; done; pcs resource bundle update proxy-bundle container options=-t"
+    late = (
+        "touch /tmp/begun; while [ ! -e /tmp/go ]; do sleep 0.2; done; pcs resource bundle update "
+        "proxy-bundle container options=-t"
+    )
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "init": {"command": late, "roll": True}})
     before, frozen = definitions(cluster), apply(cluster)
     cluster.until(cluster.path("node-0", "/tmp/begun").exists, 60, "init to begin")

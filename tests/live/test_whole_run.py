@@ -19,8 +19,10 @@ def role(release):
 
 def on_primary(follower, leader, role):
     return (
-        f'<rsc_colocation id="{follower}-on-{leader}" rsc="{follower}" with-rsc="{leader}" with-rsc-role="{role}" score="INFINITY"/>'
-        f'<rsc_order id="{follower}-after-{leader}" first="{leader}" first-action="promote" then="{follower}" then-action="start"/>'
+        f'<rsc_colocation id="{follower}-on-{leader}" rsc="{follower}" with-rsc="{leader}" '
+        f'with-rsc-role="{role}" score="INFINITY"/>'
+        f'<rsc_order id="{follower}-after-{leader}" first="{leader}" first-action="promote" '
+        f'then="{follower}" then-action="start"/>'
     )
 
 
