@@ -208,10 +208,15 @@ def _changes_place(name: str, actions: list[forecast.Action]) -> bool:
 
 
 def _pins(snapshot: Snapshot, name: str, step: Step, request: Request) -> list[Edit]:
-    hosts = (
-        host for host in snapshot.resources[name].hosts if name != request.resource or host not in step.hosts
-    )
-    return [Edit(ids.PIN, name, (host,), prefers=True) for host in hosts]
+    """A replica that stops with the step is to wait for its host. A pin on that host would draw its peers."""
+    resource, is_own = snapshot.resources[name], name == request.resource
+    follows = name in snapshot.dependents(request.resource) and not resource.single
+    hosts = (host for host in resource.hosts if not (is_own or follows) or host not in step.hosts)
+    has_room = follows and len(resource.hosts) < len(snapshot.hosts)
+    return [
+        *(Edit(ids.PIN, name, (host,), prefers=True) for host in hosts),
+        *[Edit(ids.PIN, name, resource.hosts)] * has_room,
+    ]
 
 
 def _cost(rehearsal: Rehearsal) -> tuple[bool, int, int]:

@@ -35,8 +35,12 @@ def role(primitive):
     return TODAY.get(shown, shown)
 
 
+def hosts_of(primitive):
+    return [node.get("name") for node in primitive.iter("node")]
+
+
 def host(primitive):
-    return next((node.get("name") for node in primitive.iter("node")), None)
+    return next(iter(hosts_of(primitive)), None)
 
 
 def is_container(primitive):
@@ -49,11 +53,11 @@ def is_service(primitive):
 
 
 def instances(top):
-    """For each: its host, and its primitives."""
+    """For each: every host that it is active on, and its primitives."""
     for instance in top if top.tag in ("clone", "bundle") else [top]:
         primitives = list(instance.iter("resource"))
         placed = [each for each in primitives if top.tag != "bundle" or is_container(each)]
-        yield next(filter(None, map(host, placed)), None), primitives
+        yield list(dict.fromkeys(name for each in placed for name in hosts_of(each))), primitives
 
 
 def kind(top):
@@ -86,13 +90,22 @@ def states(top, lost, has_failures):
         return {"stopped"} | gave_up
     if (
         hosts & lost
+        or any(len(on) > 1 for on, _ in instances(top))
         or {p.get("orphaned") for p in primitives} == {"true"}
-        or (None in hosts and top.tag != "clone")
+        or any(not host(p) for on, each in instances(top) for p in each if on and top.tag != "clone")
     ):
         return {"degraded"} | gave_up
     if None in hosts or "Unpromoted" in roles:
         return {"ready", "degraded"} | gave_up
     return {"ready"}
+
+
+def room(top, root, guests):
+    """For how many instances the scheduler surely has a node. It need not list the others."""
+    if top.tag == "clone" or root.find("summary/cluster_options[@symmetric-cluster='false']") is not None:
+        return 1
+    banned = {ban.get("node") for ban in root.findall("bans/ban") if ban.get("resource") == top.get("id")}
+    return len({node.get("name") for node in root.findall("nodes/node")} - guests - banned)
 
 
 def assert_agreement(resources, xml):
@@ -118,18 +131,20 @@ def assert_agreement(resources, xml):
 
         running = [replica for replica in shown["replicas"] if replica["node"]]
         assert not guests & {replica["node"] for replica in running}, name
-        placed = [(node, primitives) for node, primitives in listed if node]
+        placed = [(node, primitives, len(on)) for on, primitives in listed for node in on]
         assert len(running) == len(placed), name
-        assert len(shown["replicas"]) == len(listed) or top.tag == "clone", name
+        stated = sum(len(on) or 1 for on, _ in listed)
+        assert min(stated, room(top, root, guests)) <= len(shown["replicas"]) <= stated, name
+        assert shown["state"] != "ready" or len(running) == len(shown["replicas"]), name
         assert not any(replica["ready"] for replica in shown["replicas"] if not replica["node"]), name
-        for replica, (node, primitives) in zip(running, placed):
+        for replica, (node, primitives, times) in zip(running, placed):
             assert replica["node"] == node or node in guests, name
             services = [each for each in primitives if shown["kind"] != "ocf-bundle" or is_service(each)]
             busy = IN_FLIGHT.intersection(map(role, primitives))
             assert replica["role"] in (busy or set(map(role, services))), name
             wanted = [each for each in primitives if each.get("target_role") != "Stopped"] or primitives
             well = (
-                node not in lost and not busy and all(host(p) and p.get("failed") != "true" for p in wanted)
+                times == 1 and node not in lost and not busy and all(host(p) and p.get("failed") != "true" for p in wanted)
             )
             assert replica["ready"] is well or (replica["role"] == "Unpromoted" and well), name
 
@@ -174,6 +189,19 @@ def test_the_judge_notices_a_wrong_status():
     for other in ("bundle-unmanaged", "mid-restart", "node-standby", "promote-blocked"):
         with pytest.raises(AssertionError):
             assert_agreement(healthy, (FIXTURES / f"{other}.mon.xml").read_bytes())
+
+
+@pytest.mark.parametrize("name", ["active-on-two-nodes", "in-mid-migration"])
+def test_the_judge_demands_every_host(tools, name):
+    path = FIXTURES / f"{name}.cib.xml"
+    resources, xml = status("--cib", path), crm_mon(path)
+    assert_agreement(resources, xml)
+
+    for each in resources.values():
+        del each["replicas"][1:]
+
+    with pytest.raises(AssertionError):
+        assert_agreement(resources, xml)
 
 
 def assert_plans(*given):
