@@ -156,14 +156,13 @@ def _described(step: Step, scene: Scene, played: dict[Stage, Settled]) -> Step:
 def _remedy(scene: Scene, last: Rehearsal, tried: list[Rehearsal]) -> Step | None:
     """Another set of edits that may do better, if there is one that has not been tried."""
     step, before = replace(scene.step, moves=last.step.moves, pins=last.step.pins), scene.before
-    candidates = []
+    candidates, roles = [], tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
     if last.problem and list(last.played)[-1] is stages.MOVE_AWAY:
         after = last.played[stages.MOVE_AWAY].snapshot
         stuck = {each.id for each in gate.worse_off(replace(scene, now=after))}
         partners = moves.partners(before, step, stuck)
         candidates.append(replace(step, moves=(*step.moves, *partners)))
         # What cannot run elsewhere has to stop with its replica.
-        roles = tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
         movable = (
             e for e in step.moves if e in roles or not stuck & {e.target, *before.dependents(e.target)}
         )
@@ -180,6 +179,8 @@ def _remedy(scene: Scene, last: Rehearsal, tried: list[Rehearsal]) -> Step | Non
         }
     new = [pin for name in sorted(strayed - pinned) for pin in _pins(before, name, step, scene.request)]
     candidates.append(replace(step, pins=(*kept, *new)))
+    if any(stop[:2] == (stages.MOVE_AWAY, scene.request.resource) for stop in _surplus(last)):
+        candidates.append(replace(step, moves=roles))  # the traffic drags its replica along
     known = {(each.step.moves, each.step.pins) for each in tried}
     return next((each for each in candidates if (each.moves, each.pins) not in known), None)
 
@@ -219,6 +220,21 @@ def _pins(snapshot: Snapshot, name: str, step: Step, request: Request) -> list[E
     ]
 
 
-def _cost(rehearsal: Rehearsal) -> tuple[bool, int, int]:
+def _surplus(rehearsal: Rehearsal) -> set[tuple[Stage, str, str]]:
+    """The replicas that stop on another host than the step's, or out of their turn."""
+    return {
+        (stage, action.resource, action.host)
+        for stage, settled in rehearsal.played.items()
+        for action in settled.actions
+        if action.operation == "stop"
+        and (action.host not in rehearsal.step.hosts or stage is not stages.STOP)
+        and (resource := settled.snapshot.resources.get(action.resource))
+        and not resource.single
+    }
+
+
+def _cost(rehearsal: Rehearsal) -> tuple[bool, int, int, int]:
+    """A replica too many breaks the budget, which no number of moves does."""
     step = rehearsal.step
-    return bool(rehearsal.problem), sum(len(each.nodes) for each in step.collateral), len(step.pins)
+    moved = sum(len(each.nodes) for each in step.collateral)
+    return bool(rehearsal.problem), len(_surplus(rehearsal)), moved, len(step.pins)

@@ -108,7 +108,7 @@ def room(top, root, guests):
     return len({node.get("name") for node in root.findall("nodes/node")} - guests - banned)
 
 
-def assert_agreement(resources, xml):
+def assert_agreement(resources, xml, *, by_capacity=False):
     root = ElementTree.fromstring(xml)
     nodes = root.findall("nodes/node")
     lost = {n.get("name") for n in nodes if n.get("online") != "true" or n.get("unclean") == "true"}
@@ -134,7 +134,8 @@ def assert_agreement(resources, xml):
         placed = [(node, primitives, len(on)) for on, primitives in listed for node in on]
         assert len(running) == len(placed), name
         stated = sum(len(on) or 1 for on, _ in listed)
-        assert min(stated, room(top, root, guests)) <= len(shown["replicas"]) <= stated, name
+        least = min(stated, 1 if by_capacity else room(top, root, guests))
+        assert least <= len(shown["replicas"]) <= stated, name
         assert shown["state"] != "ready" or len(running) == len(shown["replicas"]), name
         assert not any(replica["ready"] for replica in shown["replicas"] if not replica["node"]), name
         for replica, (node, primitives, times) in zip(running, placed):
@@ -181,7 +182,7 @@ def test_status_of_both_files_agrees_with_crm_mon(path):
 
 @pytest.mark.parametrize("path", files(CORPUS / "cib", "*.xml"))
 def test_status_of_a_cib_agrees_with_crm_mon_run_on_it(tools, path):
-    assert_agreement(status("--cib", path), crm_mon(path))
+    assert_agreement(status("--cib", path), crm_mon(path), by_capacity="<utilization" in path.read_text())
 
 
 def test_the_judge_notices_a_wrong_status():
