@@ -186,7 +186,7 @@ def _remedy(scene: Scene, last: Rehearsal, tried: list[Rehearsal]) -> Step | Non
 
 
 def _strayed(scene: Scene, rehearsal: Rehearsal) -> set[str]:
-    """What stops on a host that the step has no business with, or moves though nothing ties it to the step."""
+    """What stops on another host than the step's, or moves though nothing ties it to the step."""
     step, name = rehearsal.step, scene.request.resource
     actions = [
         a for stage, each in rehearsal.played.items() if stage is not stages.LET_GO for a in each.actions

@@ -145,7 +145,10 @@ def assert_agreement(resources, xml, *, by_capacity=False):
             assert replica["role"] in (busy or set(map(role, services))), name
             wanted = [each for each in primitives if each.get("target_role") != "Stopped"] or primitives
             well = (
-                times == 1 and node not in lost and not busy and all(host(p) and p.get("failed") != "true" for p in wanted)
+                times == 1
+                and node not in lost
+                and not busy
+                and all(host(p) and p.get("failed") != "true" for p in wanted)
             )
             assert replica["ready"] is well or (replica["role"] == "Unpromoted" and well), name
 

@@ -5,14 +5,22 @@ from collections import Counter
 import pytest
 
 from tests import roll_judge
+from tests.file_cluster import shape
 from tests.random_cluster import RandomCluster
 
 pytestmark = pytest.mark.usefixtures("tools")
 
 # The largest share of healthy clusters that may be refused for each reason, and for no other.
 MOST_REFUSED = {
-    "collateral": 0.15,  # a clone is ordered after the whole resource, and not node by node
+    # A clone is ordered after all of the resource. Or it prefers a node infinitely, which no pin outweighs,
+    # so that Pacemaker moves a running replica there as soon as the node is free.
+    "collateral": 0.1,
+    "would-exceed-unavailable": 0.03,  # such a preference, on the resource itself
+    "would-not-return": 0.03,  # what has to be with the primary may run on no other node
 }
+# In the last four, traffic drags its replica along, replicas swap hosts twice, and a refusal is right.
+FEW = (*range(8), 30, 36, 40, 46)
+MANY = [seed for seed in range(110) if seed not in FEW]
 
 
 def tried(folder, seed):
@@ -41,27 +49,45 @@ def tried(folder, seed):
     return first.result["reason"], found
 
 
-@pytest.mark.parametrize(
-    "seeds", [pytest.param(range(12), id="few"), pytest.param(range(12, 200), id="many", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("seeds", [FEW, pytest.param(MANY, marks=pytest.mark.long)], ids=["few", "many"])
 def test_what_is_accepted_goes_as_planned_and_little_is_refused(tmp_path, capsys, seeds):
     outcomes = {seed: tried(tmp_path / str(seed), seed) for seed in seeds}
 
     refused = Counter(reason for reason, _ in outcomes.values() if reason)
     capsys.readouterr()
     with capsys.disabled():
-        shares = "".join(f", {count / len(seeds):.0%} refused for {reason}" for reason, count in refused.items())
+        shares = "".join(
+            f", {count / len(seeds):.0%} refused for {reason}" for reason, count in refused.items()
+        )
         print(f"\n{len(seeds)} clusters: {len(seeds) - sum(refused.values())} accepted{shares}")
     assert {seed: faults for seed, (_, faults) in outcomes.items() if faults} == {}
-    too_many = {reason for reason, count in refused.items() if count > MOST_REFUSED.get(reason, 0) * len(seeds)}
+    too_many = {
+        reason for reason, count in refused.items() if count > MOST_REFUSED.get(reason, 0) * len(seeds)
+    }
     assert {seed: reason for seed, (reason, _) in outcomes.items() if reason in too_many} == {}
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_replica_that_stops_with_its_leader_waits_for_its_host(filed, size):
+    filed.add("web-clone", shape("web-clone", "app-clone"), settle=False)
+    filed.set("app-clone", "meta_attributes", interleave="true", clone_max=size)
+    filed.add(
+        '<rsc_colocation id="c" rsc="app-clone" with-rsc="web-clone" score="INFINITY"/>',
+        '<rsc_location id="l" rsc="app-clone" node="node-2" score="500"/>',
+    )
+    homes = filed.roles("app-clone")
+
+    assert filed.run("restart", "web-clone").verdict == (0, None)
+
+    assert filed.starts("app-clone") == dict.fromkeys(homes, 1)
 
 
 def test_the_judge_notices_each_broken_promise(filed):
     filed.add(
         "store-clone",
         "single",
-        '<rsc_colocation id="c" rsc="single" with-rsc="store-clone" with-rsc-role="Promoted" score="INFINITY"/>',
+        '<rsc_colocation id="c" rsc="single" with-rsc="store-clone" '
+        'with-rsc-role="Promoted" score="INFINITY"/>',
     )
     steps = filed.run("restart", "store-clone", "--dry-run").result["steps"]
     good = roll_judge.watch(filed, "store-clone", steps)

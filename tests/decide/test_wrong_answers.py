@@ -74,7 +74,9 @@ def test_what_arrived_by_migration_is_really_stopped_and_started(saved, playing,
 
 
 @variants("old-spelling", "not-sticky", "glued")
-@pytest.mark.parametrize(("name", "other"), [("disk-a-clone", "disk-b-clone"), ("disk-b-clone", "disk-a-clone")])
+@pytest.mark.parametrize(
+    ("name", "other"), [("disk-a-clone", "disk-b-clone"), ("disk-b-clone", "disk-a-clone")]
+)
 def test_two_primaries_under_one_group_are_planned_to_move_together(saved, variant, name, other):
     result = plan(saved("group-on-two-primaries", variant).option, name)
 
@@ -187,7 +189,10 @@ def test_permanent_promotion_scores_shuffle_no_replica(saved, variant):
 def test_the_only_good_copy_is_left_alone(saved, variant):
     file = saved("standbys-not-replicating", variant).option
 
-    whole, direct = plan(file, "db-clone"), plan(file, "db-clone", "--node", "node-0", "--primary", "in-place")
+    whole, direct = (
+        plan(file, "db-clone"),
+        plan(file, "db-clone", "--node", "node-0", "--primary", "in-place"),
+    )
 
     assert ready(status(*file)["db-clone"]) == {"node-0"}
     assert (whole["exit"], direct["exit"]) == (3, 3)
@@ -198,7 +203,10 @@ def test_the_only_good_copy_is_left_alone(saved, variant):
 def test_two_parts_of_a_group_are_one_step(saved, names):
     ran = run(*saved("two-members-of-a-group").option, "restart", "--json", *names)
 
-    assert (ran.code, [step["node"] for each in ran.json["results"] for step in each["steps"]]) == (0, ["node-0"])
+    assert (ran.code, [step["node"] for each in ran.json["results"] for step in each["steps"]]) == (
+        0,
+        ["node-0"],
+    )
 
 
 @variants("barely-sticky", "glued")
@@ -220,7 +228,9 @@ def feeding(folder, agent, parameters, attribute, follower):
     with cluster.editing(configuration=False) as root:
         for state in root.iterfind("status/node_state"):
             held = pairs("instance_attributes", {attribute: 1})
-            state.append(etree.XML(f'<transient_attributes id="{state.get("id")}">{held}</transient_attributes>'))
+            state.append(
+                etree.XML(f'<transient_attributes id="{state.get("id")}">{held}</transient_attributes>')
+            )
     return cluster.add(
         f'<clone id="sensor"><primitive id="probe" class="ocf" provider="pacemaker" type="{agent}">'
         f"{pairs('instance_attributes', parameters)}</primitive></clone>",
@@ -303,7 +313,7 @@ def test_what_lacks_its_ticket_is_not_restarted_and_holds_nothing_up(filed):
 
 
 def following(cluster, *arguments):
-    """Does what each refusal says, until one says nothing. The options that it came to, and the last exit code."""
+    """Does what each refusal says, while it names an option. The options taken, and the last exit code."""
     taken = []
     for _ in range(4):
         ran = cluster.run("restart", *arguments, *taken)
@@ -314,7 +324,9 @@ def following(cluster, *arguments):
 
 
 def galera(name):
-    return shape("multi-clone", name).replace('provider="lab" type="Service"', 'provider="heartbeat" type="galera"')
+    return shape("multi-clone", name).replace(
+        'provider="lab" type="Service"', 'provider="heartbeat" type="galera"'
+    )
 
 
 @pytest.mark.parametrize(
@@ -328,7 +340,9 @@ def galera(name):
     ],
     ids=["2-of-3", "1-of-3", "galera-2-of-3", "galera-4-of-5", "galera-3-of-5"],
 )
-def test_a_larger_budget_is_advised_only_if_a_copy_and_the_majority_stay(tmp_path, xml, size, lost, advice, least):
+def test_a_larger_budget_is_advised_only_if_a_copy_and_the_majority_stay(
+    tmp_path, xml, size, lost, advice, least
+):
     nodes = [f"node-{number}" for number in range(size)]
     cluster = FileCluster(tmp_path, empty(nodes, stickiness=100)).add(xml)
     cluster.programs["mysql"] = lambda *_: (0, "wsrep_local_state_comment\tSynced")
@@ -352,7 +366,11 @@ def test_in_place_is_advised_where_a_good_copy_stays(filed):
 
 @pytest.mark.parametrize(
     ("dependent", "advice"),
-    [(shape("web-clone", "app"), "--allow-collateral"), (shape("store-clone", "app"), ""), (galera("app"), "")],
+    [
+        (shape("web-clone", "app"), "--allow-collateral"),
+        (shape("store-clone", "app"), ""),
+        (galera("app"), ""),
+    ],
     ids=["stateless", "promotable", "galera"],
 )
 def test_to_stop_all_of_a_dependent_is_advised_only_if_it_holds_no_data(filed, dependent, advice):
