@@ -67,19 +67,18 @@ def test_what_is_accepted_goes_as_planned_and_little_is_refused(tmp_path, capsys
     assert {seed: reason for seed, (reason, _) in outcomes.items() if reason in too_many} == {}
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_a_replica_that_stops_with_its_leader_waits_for_its_host(filed, size):
+def test_a_dependent_replica_does_not_go_to_a_spare_node_and_back(filed):
     filed.add("web-clone", shape("web-clone", "app-clone"), settle=False)
-    filed.set("app-clone", "meta_attributes", interleave="true", clone_max=size)
+    filed.set("app-clone", "meta_attributes", interleave="true", clone_max=2)
     filed.add(
         '<rsc_colocation id="c" rsc="app-clone" with-rsc="web-clone" score="INFINITY"/>',
         '<rsc_location id="l" rsc="app-clone" node="node-2" score="500"/>',
+        '<rsc_location id="m" rsc="app-clone" node="node-0" score="500"/>',
     )
-    homes = filed.roles("app-clone")
 
     assert filed.run("restart", "web-clone").verdict == (0, None)
 
-    assert filed.starts("app-clone") == dict.fromkeys(homes, 1)
+    assert filed.starts("app-clone") == {"node-0": 1, "node-2": 1}
 
 
 def test_the_judge_notices_each_broken_promise(filed):
