@@ -214,8 +214,12 @@ def assert_plans(*given):
     results = ran.json["results"]
     assert [each["resource"] for each in results] == names
     assert ran.code == (3 if any(each["outcome"] == "refused" for each in results) else 0)
+    disturbed = set()  # what an earlier plan restarts in its wake needs no step of its own
     for each in results:
-        assert each["outcome"] in ("planned", "refused"), each
+        assert each["outcome"] in ("planned", "refused", *["unchanged"] * (each["resource"] in disturbed)), (
+            each
+        )
+        disturbed |= {other["resource"] for step in each["steps"] for other in step["collateral"]}
         assert bool(each["reason"]) == (each["outcome"] == "refused"), each
         assert each["message"]
 
