@@ -208,17 +208,17 @@ def test_the_judge_demands_every_host(tools, name):
         assert_agreement(resources, xml)
 
 
-def assert_plans(*given):
+def assert_plans(*given, at_rest=True):
     names = list(status(*given))
     ran = run(*given, "restart", "--json", *names)
     results = ran.json["results"]
     assert [each["resource"] for each in results] == names
     assert ran.code == (3 if any(each["outcome"] == "refused" for each in results) else 0)
-    disturbed = set()  # what an earlier plan restarts in its wake needs no step of its own
+    # What restarts in the wake of an earlier plan, or of Pacemaker's own, needs no step.
+    disturbed = set() if at_rest else set(names)
     for each in results:
-        assert each["outcome"] in ("planned", "refused", *["unchanged"] * (each["resource"] in disturbed)), (
-            each
-        )
+        is_spared = each["outcome"] == "unchanged" and each["resource"] in disturbed
+        assert is_spared or each["outcome"] in ("planned", "refused"), each
         disturbed |= {other["resource"] for step in each["steps"] for other in step["collateral"]}
         assert bool(each["reason"]) == (each["outcome"] == "refused"), each
         assert each["message"]
@@ -232,4 +232,5 @@ def test_every_resource_of_a_saved_crm_mon_gets_a_plan_or_a_refusal(path):
 @pytest.mark.long
 @pytest.mark.parametrize("path", files(FIXTURES, "*.cib.xml") + files(CORPUS / "cib", "*.xml"))
 def test_every_resource_of_a_cib_gets_a_plan_or_a_refusal(tools, path):
-    assert_plans("--cib", path)
+    said = subprocess.run(["crm_simulate", "--run", f"--xml-file={path}"], capture_output=True, timeout=120)
+    assert_plans("--cib", path, at_rest=b"*" not in said.stdout.partition(b"Transition Summary")[2])
