@@ -64,7 +64,8 @@ def archive(variant: str, tag: str) -> tuple[bytes, str]:
             ),
             "os": "linux",
             "created": created,
-            "config": {"Env": [f"PATH={SYSTEM_PATH}"]},
+            # pacemaker-remoted looks for a prime at each start. For 2048 bits, that can take 20 s.
+            "config": {"Env": [f"PATH={SYSTEM_PATH}", "PCMK_dh_max_bits=1024"]},
             "rootfs": {"type": "layers", "diff_ids": digests},
             "history": [{"created": created} for _ in layers],
         }

@@ -285,6 +285,11 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
     if (vacancy or len(serving) < len(progress.wanted)) and (
         gone := (progress.wanted & progress.done) - serving
     ):
+        lags = {replica.host: replica.lag for replica in resource.replicas if replica.lag}
+        if gone <= set(lags):  # it was seen to serve, so a monitor may have looked just before that
+            why = f"{name} {lags[min(gone)]} on {min(gone)}"
+            end = failed("replica-lost", f"{why}, where it was restarted. See its log there.")
+            return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
         return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]

@@ -1,5 +1,7 @@
 """Real services with their stock agents, as their clients see them."""
 
+import shlex
+
 import pytest
 
 from lab.clients import AmqpClient, HttpClient, SqlClient
@@ -89,9 +91,8 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
     cluster.add("rabbitmq-bundle")
 
     def control(*arguments):
-        return cluster.run(
-            "node-2", *in_container("rabbitmq-bundle", "rabbitmqctl", "--quiet", *arguments)
-        ).stdout
+        line = in_container("rabbitmq-bundle", shlex.join(["rabbitmqctl", "--quiet", *arguments]))
+        return cluster.run("node-2", "sh", "-c", line).stdout
 
     control("set_policy", "mirrors", "^old", '{"ha-mode":"all","ha-sync-mode":"automatic"}')
     control(
@@ -105,7 +106,7 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
         killed.kill()
         Run(cluster, "recover", on="node-2").ends(deadline=600)
 
-    assert (client.report.losses, client.report.members, leftovers(cluster)) == ([], 3, [])
+    assert (client.report.losses, client.report.members, leftovers(cluster)) == ((), 3, [])
     assert control("list_queues", "synchronised_slave_pids").count("<rabbit@") == 2
 
 
@@ -186,7 +187,7 @@ def test_every_node_is_drained_rebooted_and_brought_back_under_load(cluster):
         patch_day(cluster)
 
     print(galera.report, http.report, rows.report)
-    assert (http.report.losses, rows.report.losses) == ([], [])
+    assert (http.report.losses, rows.report.losses) == ((), ())
     assert (galera.report.longest_gap <= 3, galera.report.most_down, galera.report.all_serving_at_end) == (
         True,
         1,
@@ -200,4 +201,4 @@ def test_rabbitmq_is_whole_again_when_undrain_returns(cluster):
     with AmqpClient(cluster) as client:
         patch_day(cluster)
 
-    assert (client.report.losses, client.report.members) == ([], 3)
+    assert (client.report.losses, client.report.members) == ((), 3)
