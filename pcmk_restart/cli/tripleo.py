@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..tripleo.scripts import Call, Ending, Scripts
 
 _RESTART = "SERVICE RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE]"
+_EARLY_RESTART = "BUNDLE SERVICE"
 _WAIT = "RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE] [HOST] [TIMEOUT]"
 _MUTEX = f"--lock {_RESTART}"
 
@@ -35,6 +36,8 @@ def _script(name: str, usage: str) -> Callable[[Callable[..., int]], click.Comma
 @_script("restart-bundle", _RESTART)
 def restart_bundle(words: tuple[str, ...]) -> int:
     """As pacemaker_restart_bundle.sh: this node's replica in a minor update, or all in a stack update."""
+    if len(words) == 2:
+        return _run(words, _EARLY_RESTART, lambda scripts: scripts.early_restart_bundle(*words))
     return _run(words, _RESTART, lambda scripts: scripts.restart_bundle(words[0], _call(words[1:])))
 
 

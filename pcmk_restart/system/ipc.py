@@ -102,10 +102,15 @@ def explain(facts: Facts) -> ClusterError:
             "tools do not trust it. Run the container with --volume /etc/passwd:/etc/passwd:ro "
             "--volume /etc/group:/etc/group:ro",
         )
+    advice = (
+        "If crm_mon -1 works on the host, build this image on another base: its tools and the host's "
+        "daemons must be on the same side of Pacemaker 3.0.1, which changed how they talk."
+        if facts.contained
+        else "Check it with: crm_mon -1"
+    )
     return ClusterError(
         "no-cluster",
-        "Pacemaker does not accept connections on this node; it may be starting or stopping. "
-        "Check it with: crm_mon -1",
+        f"Pacemaker does not accept connections on this node; it may be starting or stopping. {advice}",
     )
 
 

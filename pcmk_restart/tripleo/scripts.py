@@ -67,15 +67,15 @@ class Settings:
 class Call(NamedTuple):
     """The arguments that all three scripts have."""
 
-    resource: str
+    resource: str | None  # None in the call with two arguments
     bundle: str
     local_role: str | None
     anywhere_role: str | None
 
     @classmethod
-    def parse(cls, resource: str, bundle: str, local_role: str, anywhere_role: str = "") -> Call:
+    def parse(cls, resource: str | None, bundle: str, local_role: str, anywhere_role: str = "") -> Call:
         for name, value in (("RESOURCE", resource), ("BUNDLE", bundle)):
-            if not value:
+            if value == "":
                 raise InputError("bad-usage", f"{name} is empty. Is the variable behind it set?")
         return cls(resource, bundle, _role(local_role), _role(anywhere_role))
 
@@ -95,7 +95,7 @@ class Scripts:
         _check_service(service)
         if self._settings.minor_update:
             return self._on_this_node(call, "restart-bundle", self._minor_update)
-        if skip := self._not_ours(service, call.bundle):
+        if skip := self._not_ours(service, call):
             return Ending(_report(call.bundle, skip), forgiven=True)
         session = self._session("restart-bundle")
         request = self._request(session, call)
@@ -104,7 +104,21 @@ class Scripts:
             return Ending(_report(request.resource, skip), forgiven=True)
         # Where nothing runs the script only cleans up, and does not look at what comes of that.
         was_down = not any(replica.host for replica in session.snapshot.resources[request.resource].replicas)
-        return Ending(_restart(session, request), forgiven=was_down)
+        report = _restart(session, request)
+        return Ending(report, forgiven=was_down and not _has_broken_tool(session, report))
+
+    def early_restart_bundle(self, bundle: str, service: str) -> Ending:
+        """The call of Stein and early Train. It names no roles, and may come before the bundle exists."""
+        call = Call.parse(None, bundle, "_")
+        absent = End("skipped", "first-deployment", f"{bundle} does not exist yet.")
+        try:
+            ending = self.restart_bundle(service, call)
+        except InputError as error:
+            if error.reason != "unknown-resource":
+                raise
+            return Ending(_report(bundle, absent))
+        is_absent = ending.report.results[0].reason == "unknown-resource"
+        return Ending(_report(bundle, absent)) if is_absent else ending
 
     def mutex_restart_bundle(self, service: str, call: Call) -> Ending:
         _check_service(service)
@@ -124,7 +138,12 @@ class Scripts:
             finally:
                 lock.release()
 
-        ending = self._on_this_node(call, "mutex-restart-bundle", locked)
+        try:
+            ending = self._on_this_node(call, "mutex-restart-bundle", locked)
+        except ClusterError as error:
+            if not (self._cluster.live and ipc.is_absent()):
+                raise
+            ending = Ending(failure([call.bundle], error))
         if ending.report.error_code == ClusterError.exit_code and ipc.is_absent():
             # A certificate is also renewed before the cluster exists, and while it is stopped.
             nothing = End("skipped", "no-cluster", "No cluster runs on this node, so nothing is restarted.")
@@ -147,13 +166,13 @@ class Scripts:
             return Ending(failure([call.bundle], error), forgiven=True)
 
     def _on_this_node(self, call: Call, command: str, work: Callable[[Session, Call], Report]) -> Ending:
-        """One bad node must not stop an update. A cluster that runs but cannot be reached must."""
+        """One bad node must not stop an update. A broken tool, or a cluster out of reach, must."""
         try:
-            return Ending(work(self._session(command), call), forgiven=True)
+            session = self._session(command)
+            report = work(session, call)
+            return Ending(report, forgiven=not _has_broken_tool(session, report))
         except Error as error:
-            if error.reason == "unknown-resource" or (
-                isinstance(error, ClusterError) and self._cluster.live and ipc.is_absent()
-            ):
+            if error.reason == "unknown-resource" or _is_stopped_cluster(error.reason):
                 return Ending(failure([call.bundle], error), forgiven=True)
             raise
 
@@ -180,11 +199,16 @@ class Scripts:
             result.outcome, result.reason, result.message = last.outcome, last.reason, last.message
         return Report([result], waited.error_code)
 
-    def _not_ours(self, service: str, bundle: str) -> End | None:
+    def _not_ours(self, service: str, call: Call) -> End | None:
         """Why a stack update restarts nothing from this node. That takes no look at the cluster."""
-        exists = self._settings.resource_exists
-        if exists is False or (exists is None and self._hiera().lookup("stack_action") == "CREATE"):
+        bundle, exists = call.bundle, self._settings.resource_exists
+        action = self._hiera().lookup("stack_action") if exists is None else None
+        if exists is False or action == "CREATE":
             return End("skipped", "first-deployment", f"This is the first deployment of {bundle}.")
+        # The last releases go by the variable alone. The call with two arguments is older than either.
+        if exists is None and action is None and call.resource:
+            unknown = "TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS is unset, and hiera has no stack_action"
+            return End("skipped", "first-deployment", f"{unknown}, so {bundle} counts as new.")
         key = f"{service}_short_bootstrap_node_name"
         bootstrap = self._hiera().lookup(key)
         if bootstrap is None:
@@ -206,7 +230,7 @@ class Scripts:
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)
         request = restart.request(session, call.bundle, hosts, local=False, options=options)
-        if session.snapshot.owners.get(call.resource) != request.resource:
+        if call.resource and session.snapshot.owners.get(call.resource) != request.resource:
             members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
             session.say(request.resource, text, kind="warning")
@@ -218,6 +242,17 @@ def exit_code(ending: Ending, *, strict: bool) -> int:
     if strict or code > 128:
         return code
     return 0 if ending.forgiven else min(code, 1)
+
+
+def _has_broken_tool(session: Session, report: Report) -> bool:
+    """A write that keeps failing ends as a timeout, and not as an error."""
+    if report.error_code == ClusterError.exit_code:
+        return not _is_stopped_cluster(report.results[0].reason)
+    return bool(report.exit_code and session.writer.failure)
+
+
+def _is_stopped_cluster(reason: str | None) -> bool:
+    return reason == "no-cluster" and ipc.is_absent()
 
 
 def _restart(session: Session, request: Request) -> Report:

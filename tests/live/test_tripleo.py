@@ -257,6 +257,13 @@ def test_a_minor_update_clears_failures_here_and_leaves_the_replica_where_it_is(
 
 
 @pytest.mark.long
+def test_the_call_with_two_arguments_restarts_this_replica(cluster):
+    have(cluster, "mq-bundle")
+    run = script(cluster, "restart", "mq-bundle rabbitmq", {**MINOR, **STRICT}, on="node-2").ends()
+    assert run.starts("mq-bundle") == {"node-2": 1}
+
+
+@pytest.mark.long
 def test_a_stack_update_can_roll(cluster):
     have(cluster, "mq-bundle")
     run = script(cluster, "restart", MQ, {"PCMK_RESTART_STACK_STRATEGY": "rolling"}, on="node-1").ends()

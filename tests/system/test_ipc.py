@@ -43,6 +43,11 @@ def test_each_trap_has_a_name_and_a_remedy(changes, reason, advice):
     assert advice in error.message
 
 
+def test_a_container_that_is_set_up_well_is_told_of_the_change_in_pacemaker_3_0_1():
+    assert "same side of Pacemaker 3.0.1" in ipc.explain(WELL).message
+    assert "3.0.1" not in ipc.explain(WELL._replace(contained=False)).message
+
+
 @pytest.mark.parametrize("where", [{"contained": True}, {"contained": False, "any_socket": False}])
 def test_a_stopped_cluster_is_never_blamed_on_the_container(where):
     stopped = WELL._replace(server=None, shared_memory=False, marker=True, ids=None, **where)

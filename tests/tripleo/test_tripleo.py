@@ -11,10 +11,14 @@ from typing import NamedTuple
 
 import pytest
 
+from pcmk_restart.cli import commands
 from pcmk_restart.cli.commands import run
+from pcmk_restart.engine import account
 from pcmk_restart.errors import InputError
+from pcmk_restart.system import ipc
 from pcmk_restart.tripleo.hiera import Hiera
 from pcmk_restart.tripleo.scripts import Settings
+from tests.file_cluster import Caller
 
 CHECKOUT = Path(__file__).parents[2]
 FIXTURES = CHECKOUT / "fixtures/cib"
@@ -68,11 +72,12 @@ class Said(NamedTuple):
     code: int
     out: str
     err: str
+    together: list  # for each step of the plan, the nodes whose replicas stop at once
 
     @property
     def steps(self):
         """The node and the mechanism of each planned restart."""
-        return re.findall(r"^  \d+\. (\S+) .*by (?:a self-expiring )?(token|stop|clearing)", self.out, re.M)
+        return re.findall(r"^  \d+\. (\S+) .*by (?:a self-expiring )?(ban|clearing)", self.out, re.M)
 
     @property
     def did_nothing(self):
@@ -108,11 +113,18 @@ def script(tools, hiera, tmp_path, monkeypatch, capsys):
             subprocess.run(simulate, check=True, capture_output=True, timeout=120)
             files = ["--cib", str(settled)]
         usual = {"PCMK_RESTART_HIERA_CONFIG": str(tmp_path / "hiera.yaml"), "PCMK_RESTART_LOCAL_NODE": on}
+        together, planned = [], account.planned
+
+        def noting(session, request, result, steps, rival):
+            together.extend(sorted(step.hosts) for step in steps)
+            return planned(session, request, result, steps, rival)
+
         with monkeypatch.context() as patch:
+            patch.setattr(account, "planned", noting)  # the printed plan does not tell them apart
             for name, value in {**usual, **(env or {})}.items():
                 patch.setenv(name, value)
             code = run([*files, "tripleo", *(line.split() if isinstance(line, str) else line)])
-        return Said(code, *capsys.readouterr())
+        return Said(code, *capsys.readouterr(), together)
 
     return call
 
@@ -125,9 +137,10 @@ def test_each_real_call_in_each_kind_of_update(script, call, rename):
     wait = script(["wait-bundle", *call.split()[1:]], STRICT, on="controller-1", rename=rename)
 
     assert (minor.code, mutex.code, stack.code, wait.code) == (0, 0, 0, 0)
-    assert minor.steps == mutex.steps == [("controller-1", "token")]
+    assert minor.steps == mutex.steps == [("controller-1", "ban")]
     everywhere = ["controller-1"] if "volume" in rename else NODES
-    assert sorted(stack.steps) == [(node, "stop") for node in everywhere]
+    assert sorted(stack.steps) == [(node, "ban") for node in everywhere]
+    assert stack.together == [everywhere]
     assert wait.out.startswith("ready")
     assert ("not ovndbs_servers" in minor.err) == ("ovndbs_servers" in call)
 
@@ -151,16 +164,16 @@ def test_a_container_is_not_killed_under_an_unmanaged_service(script, line, env)
 @pytest.mark.parametrize("value", ["true", "True", "TRUE"])
 def test_a_minor_update_restarts_this_replica_and_needs_no_hiera(script, value):
     env = {"TRIPLEO_MINOR_UPDATE": value, "PCMK_RESTART_HIERA_CONFIG": "/nonexistent"}
-    assert script(MYSQL, env, on="controller-2").steps == [("controller-2", "token")]
+    assert script(MYSQL, env, on="controller-2").steps == [("controller-2", "ban")]
 
 
 def test_bundles_under_docker_restart_in_the_same_way(script):
-    assert script(MQ, MINOR, rename={"podman": "docker"}).steps == [("controller-0", "token")]
+    assert script(MQ, MINOR, rename={"podman": "docker"}).steps == [("controller-0", "ban")]
 
 
 @pytest.mark.parametrize("value", ["", "false", "yes", "1"])
 def test_anything_but_true_is_a_stack_update(script, value):
-    assert sorted(script(MYSQL, {"TRIPLEO_MINOR_UPDATE": value}).steps) == [(node, "stop") for node in NODES]
+    assert script(MYSQL, {"TRIPLEO_MINOR_UPDATE": value}).together == [NODES]
 
 
 def test_a_minor_update_never_touches_a_replica_elsewhere(script):
@@ -176,14 +189,14 @@ def test_a_minor_update_cleans_up_where_its_replica_failed(script):
 
 def test_a_minor_update_goes_ahead_with_a_warning_where_restart_would_refuse(script):
     said = script(MYSQL, MINOR, on="controller-1", saved="node-standby")
-    assert said.steps == [("controller-1", "token")]
+    assert said.steps == [("controller-1", "ban")]
     assert "Going ahead all the same" in said.out
 
 
 def test_a_stack_update_goes_ahead_with_a_warning_past_the_guard_of_an_agent(script, hiera):
     hiera("extraconfig", mysql_short_bootstrap_node_name="controller-1")
     said = script(MYSQL, on="controller-1", saved="node-standby")
-    assert sorted(said.steps) == [("controller-1", "stop"), ("controller-2", "stop")]
+    assert said.together == [["controller-1", "controller-2"]]
     assert "Going ahead all the same: After a full stop Galera" in said.out
 
 
@@ -194,7 +207,7 @@ def test_a_primary_hands_over_first_if_a_peer_can_take_over(script):
         KV, MINOR, edit=lambda text: text.replace('"master-kv" value="5"', '"master-kv" value="-1"')
     )
 
-    assert alone.steps == [("controller-0", "token")]
+    assert alone.steps == [("controller-0", "ban")]
     assert "move the primary away" not in alone.out
     assert "restarts as the primary" in alone.err
 
@@ -218,6 +231,84 @@ def test_the_first_deployment_is_told_by_the_variable_or_else_by_hiera(
     assert said.code == 0
     assert bool(said.steps) == restarts
     assert ("first deployment" in said.out) != restarts
+
+
+def test_with_neither_the_variable_nor_a_stack_action_nothing_restarts_as_in_wallaby(script, hiera):
+    hiera("all_nodes", rabbitmq_short_bootstrap_node_name="controller-0")
+    said = script(MQ, STRICT)
+    assert said.did_nothing
+    assert "TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS" in said.out
+    assert script(MQ, {"TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS": "True"}).together == [NODES]
+    assert script(MQ, MINOR).together == [["controller-0"]]
+
+
+def test_the_call_with_two_arguments_names_the_bundle_first(script, hiera):
+    line = "restart-bundle mq-bundle rabbitmq"
+    hiera("all_nodes", rabbitmq_short_bootstrap_node_name="controller-0")
+    minor = script(line, {**MINOR, **STRICT}, on="controller-2")
+    assert (minor.code, minor.together, minor.err) == (0, [["controller-2"]], "")
+    assert script(line).together == [NODES]
+    assert script(line, on="controller-1").did_nothing
+
+
+@pytest.mark.parametrize("env", [MINOR, {}])
+def test_the_call_with_two_arguments_may_come_before_the_bundle_exists(script, env):
+    said = script("restart-bundle rabbitmq-bundle rabbitmq", {**env, **STRICT})
+    assert said.did_nothing
+    assert "rabbitmq-bundle does not exist yet" in said.out
+
+
+class Tripleo(Caller):
+    """A call on a cluster in a file. `broken` gives the exit code of each tool that is to fail."""
+
+    def __init__(self, cluster, line, broken=lambda argv: 0):
+        self._broken = broken
+        super().__init__(cluster, "node-0", ["tripleo", *line.split()])
+
+    def run(self, argv, timeout, data=b"", env=None):
+        if code := self._broken(argv):
+            return subprocess.CompletedProcess(argv, code, b"", b"out of order")
+        return super().run(argv, timeout, data, env)
+
+
+@pytest.fixture
+def minor(filed, monkeypatch):
+    """A cluster in a file, in a minor update."""
+    monkeypatch.setenv("TRIPLEO_MINOR_UPDATE", "true")
+    monkeypatch.setenv("PCMK_RESTART_TIMEOUT", "30")
+    monkeypatch.setattr(ipc, "_named_sockets", dict)
+    # These commands take no --json.
+    monkeypatch.setattr(commands, "run", lambda words, machine: run([words[0], *words[2:]], machine))
+    return filed.add("mq-bundle")
+
+
+@pytest.mark.parametrize("when", ["always", "writing", "stopped"])
+def test_a_broken_tool_fails_a_minor_update(minor, when):
+    def broken(argv):
+        is_due = {
+            "always": True,
+            "writing": "--modify" in argv,
+            "stopped": minor.actions("mq-bundle", "stop"),
+        }
+        return int(argv[0] == "cibadmin" and bool(is_due[when]))
+
+    ran = Tripleo(minor, MQ, broken).ends()
+
+    assert ran.code == 1
+    assert "cibadmin failed with exit code 1: out of order" in ran.err
+
+
+def test_a_broken_replica_does_not_fail_a_minor_update(minor):
+    minor.fail("mq", "start", "node-0")
+    ran = Tripleo(minor, MQ).ends()
+    assert (ran.code, minor.starts("mq-bundle")) == (0, {"node-0": 1})
+    assert "failed: " in ran.err
+
+
+@pytest.mark.parametrize(("line", "said"), [(MQ, "not running"), (MUTEX, "No cluster runs")])
+def test_a_node_without_a_cluster_does_not_fail_a_minor_update(minor, line, said):
+    ran = Tripleo(minor, line, lambda argv: 102).ends()
+    assert (ran.code, said in ran.out + ran.err) == (0, True)
 
 
 def test_the_first_deployment_and_other_nodes_do_not_even_look_at_the_cluster(script):
@@ -244,7 +335,8 @@ def test_a_service_that_hiera_does_not_know_restarts_nothing_and_says_so(script)
 
 def test_a_stack_update_can_roll_instead(script):
     said = script(MYSQL, {"PCMK_RESTART_STACK_STRATEGY": "rolling"})
-    assert said.steps == [(node, "token") for node in NODES]
+    assert said.steps == [(node, "ban") for node in NODES]
+    assert said.together == [[node] for node in NODES]
 
 
 def test_an_unknown_bundle_stops_a_stack_update_but_not_a_minor_one(script):
@@ -260,7 +352,7 @@ def test_a_plan_tells_of_a_lock_that_has_not_expired(script, value, waits):
     pair = f'<nvpair id="{name}-pair" name="{name}" value="{value}"/>'
     lock = f'<cluster_property_set id="{name}">{pair}</cluster_property_set></crm_config>'
     said = script(MUTEX, edit=lambda text: text.replace("</crm_config>", lock))
-    assert said.steps == [("controller-0", "token")]
+    assert said.steps == [("controller-0", "ban")]
     assert (f"controller-2 holds {name}" in said.out) == waits
 
 
@@ -302,6 +394,8 @@ def test_waiting_exits_with_0_whatever_it_finds_unless_strict(script, saved, arg
         (["wait-bundle", "mq", "mq-bundle", "Started", "", "", "-1"], {}, "TIMEOUT"),
         (["wait-bundle", "mq"], {}, "Usage"),
         (["restart-bundle"], MINOR, "Usage"),
+        (["restart-bundle", "rabbitmq", "mq", "mq-bundle"], MINOR, "Usage"),
+        (["restart-bundle", "", "rabbitmq"], MINOR, "BUNDLE is empty"),
         ([*MQ.split(), "_", "more"], MINOR, "Usage"),
         ([*MQ.split(), "--json"], MINOR, "Usage"),
         (MUTEX.replace("--lock", ""), {}, "Usage"),
