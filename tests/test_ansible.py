@@ -43,8 +43,8 @@ def source():
 def module(tmp_path):
     """Runs the module without a controller, which is several times quicker."""
 
-    def run(check=False, **options):
-        arguments = {"executable": COMMAND, **options, "_ansible_check_mode": check, "_ansible_no_log": True}
+    def run(dry=False, **options):
+        arguments = {"executable": COMMAND, **options, "_ansible_check_mode": dry, "_ansible_no_log": True}
         (tmp_path / "arguments.json").write_text(json.dumps({"ANSIBLE_MODULE_ARGS": arguments}))
         done = subprocess.run(
             [sys.executable, SOURCE, tmp_path / "arguments.json"],
@@ -71,7 +71,8 @@ def test_the_archive_holds_the_collection_at_the_package_version(ansible):
     assert ansible.archive.name == f"pcmk_restart-cluster-{__version__}.tar.gz"
     assert files == {
         *("FILES.json", "MANIFEST.json", "LICENSE", "README.md", "meta/runtime.yml"),
-        *("playbooks/restart.yml", "plugins/modules/run.py"),
+        *("playbooks/patch.yml", "playbooks/restart.yml", "playbooks/tasks/reboot.yml"),
+        "plugins/modules/run.py",
     }
 
 
@@ -80,15 +81,19 @@ def test_ansible_doc_shows_each_option_as_the_module_takes_it(ansible, source):
     assert "WARNING" not in ansible.output
     documented = json.loads(ansible.run("doc", "--json", MODULE))[MODULE]["doc"]["options"]
     assert all(option.pop("description") for option in documented.values())
-    assert documented == source["ARGUMENTS"]
+    taken = source["ARGUMENTS"].items()
+    assert documented == {name: {k: v for k, v in each.items() if k != "no_log"} for name, each in taken}
 
 
 def test_the_module_offers_every_option_of_the_commands(source):
     assert set(source["TAKES"]) == set(command_line.commands) - {"tripleo"}
     for command, taken in source["TAKES"].items():
-        spellings = {"resource": "resources", "node": "nodes"}
-        offered = {spellings.get(each.name, each.name) for each in command_line.commands[command].params}
-        assert offered - {"as_json", "dry_run"} == set(taken) - {"services"}
+        plurals = {name: f"{name}s" for name in ("resource", "node", "mount", "unmount")}
+        spellings = {**plurals, "pairs": "parameters"}
+        names = (each.opts[0].lstrip("-").replace("-", "_") for each in command_line.commands[command].params)
+        offered = {spellings.get(name, name) for name in names}
+        assert offered - {"json", "dry_run"} == set(taken) - {"services"}
+        assert ("dry_run" in offered) == (command in source["WITH_DRY_RUN"])
 
 
 def test_the_examples_are_valid_tasks(source):
@@ -136,7 +141,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
     ],
 )
 def test_a_restart_is_of_this_nodes_replica_unless_widened(module, tools, options, expected):
-    result = module(check=True, command="restart", resources="mq-bundle", **options, **saved())
+    result = module(dry=True, command="restart", resources="mq-bundle", **options, **saved())
     assert (nodes(result), result["changed"], result["reason"]) == (expected, True, None)
 
 
@@ -149,8 +154,100 @@ def test_every_option_of_restart_is_understood_by_the_command(module, tools):
         "force": True,
         "parallel": True,
     }
-    result = module(check=True, command="restart", resources="mq-bundle", local=False, **options, **saved())
-    assert [step["mechanism"] for step in result["outcomes"][0]["steps"]] == ["stop"] * 3
+    result = module(dry=True, command="restart", resources="mq-bundle", local=False, **options, **saved())
+    assert [step["mechanism"] for step in result["outcomes"][0]["steps"]] == ["ban"] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "mechanisms"),
+    [
+        (
+            {"command": "reload", "resource": "proxy-bundle", "signal": "USR2", "check_cmd": "true"},
+            ["reload"],
+        ),
+        ({"command": "reload", "resource": "mq-bundle", "cmd": "true", "comment": "-why"}, ["reload"]),
+        ({"command": "switchover", "resource": "kv-bundle", "to": "controller-2"}, ["switchover"]),
+        ({"command": "drain", "node": "controller-0", "timeout": 60}, ["standby"]),
+        ({"command": "undrain", "node": "controller-0"}, []),
+        ({"command": "restart", "all": True, "outdated": True, "before_each": "a", "after_each": "b"}, []),
+        (
+            {"command": "update", "resource": "mq-bundle", "mounts": ["/a:/a:ro"], "unmounts": "/b"},
+            ["ban"] * 3,
+        ),
+        ({"command": "update", "resource": "mq-bundle", "container_options": ""}, ["ban"] * 3),
+    ],
+)
+def test_each_command_that_changes_something_plans_in_check_mode(module, tools, options, mechanisms):
+    result = module(dry=True, **options, **saved())
+    assert (result["failed"], result["changed"]) == (False, bool(mechanisms)), result["msg"]
+    assert [step["mechanism"] for each in result["outcomes"] for step in each["steps"]] == mechanisms
+
+
+def test_check_mode_asks_a_live_cluster_for_a_dry_run(module):
+    echo = ["sh", "-c", 'echo "$@"', "sh"]
+    options = {"command": "update", "resource": "web", "parameters": {"a": None, "b": True, "c": 0}}
+    said = [module(dry=dry, executable=echo, **options)["stdout"] for dry in (True, False)]
+    assert said == ["update --json --dry-run -- web a= b=true c=0\n", "update --json -- web a= b=true c=0\n"]
+
+
+def test_update_shows_its_diff_and_no_secret(ansible, tools):
+    common = {"command": "update", "resource": "galera-bundle", **saved()}
+    parameters = {"check_passwd": "sesame", "open_files_limit": 1, "datadir": "x://me:mellon@there"}
+    tattler = ["sh", "-c", "for word; do case $word in *passwd=*) echo $word;; esac; done", "sh"]
+    tasks = [
+        task("plan", executable=COMMAND, parameters=parameters, **common),
+        task("misuse", {"ignore_errors": True}, executable=COMMAND, parameters=parameters, step=1, **common),
+        task("crash", executable=tattler, parameters=parameters, **common),
+    ]
+
+    ran = ansible.play(HERE, {"tasks": tasks}, "--check", "--diff", "-vvv", code=2)
+
+    assert "+ parameter open_files_limit: 1\n" in ansible.output
+    assert "+ parameter check_passwd: ***\n" in ansible.output
+    assert "controller-1" in nodes(ran["plan"]["here"])
+    assert "check_passwd=" in ran["crash"]["here"]["msg"]
+    assert not re.search("sesame|mellon", ansible.output + json.dumps(ran))
+
+
+def test_status_with_check_fails_and_says_why(module):
+    result = module(command="status", check=True, resources="mq-bundle", **saved("node-standby"))
+    assert (result["failed"], result["rc"], result["reason"]) == (True, 3, "not-ready")
+    assert result["msg"] == "Not ready: mq-bundle is degraded."
+    assert not module(command="status", check=True, **saved())["failed"]
+
+
+def test_history_returns_the_runs(module, filed):
+    filed.add("single").run("restart", "single", "--comment", "new kernel")
+    result = module(dry=True, command="history", cib=str(filed.path))
+    assert not result["changed"]
+    assert [(each["resource"], each["comment"]) for each in result["runs"]] == [("single", "new kernel")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "last"), [("drain", 1), ("patch", 2), ("reboot", 3), ("undrain", 4), ("", 8)]
+)
+def test_the_patch_playbook_takes_one_node_at_a_time_and_stops_at_a_failure(ansible, tmp_path, fault, last):
+    log, program = tmp_path / "log", tmp_path / "program"
+    answer = {"schema": 1, "changed": True, "results": []}
+    cluster = {"dc": "a", "quorum": True, "nodes": [], "warnings": []}
+    program.write_text(
+        f"""#!/bin/sh
+        [ $1 = status ] && exec echo '{json.dumps({"schema": 1, "cluster": cluster, "resources": []})}'
+        for node; do :; done
+        echo $1 $node >>{log}; echo '{json.dumps(answer)}'; [ $1 != '{fault}' ]"""
+    )
+    program.chmod(0o755)
+    given = {"pcmk_restart_executable": [str(program)]}
+    for name in ("patch", "reboot"):
+        given[f"{name}_tasks"] = str(tmp_path / f"{name}.yml")
+        command = f"{program} {name} {{{{ inventory_hostname }}}}"
+        (tmp_path / f"{name}.yml").write_text(json.dumps([{"ansible.builtin.command": command}]))
+    hosts = dict.fromkeys("ab", sys.executable)
+
+    ansible.play(hosts, "pcmk_restart.cluster.patch", "-e", json.dumps(given), code=2 if fault else 0)
+
+    whole = [f"{what} {node}" for node in "ab" for what in ("drain", "patch", "reboot", "undrain")]
+    assert log.read_text().splitlines() == whole[:last]
 
 
 def test_a_plan_on_files_is_no_change_outside_check_mode(module, tools):
@@ -159,12 +256,12 @@ def test_a_plan_on_files_is_no_change_outside_check_mode(module, tools):
 
 
 def test_a_node_without_a_replica_is_unchanged(module, tools):
-    result = module(check=True, command="restart", resources="volume", nodes="controller-0", **saved())
+    result = module(dry=True, command="restart", resources="volume", nodes="controller-0", **saved())
     assert (result["failed"], result["changed"], result["reason"]) == (False, False, "not-here")
 
 
 def test_a_refusal_fails_check_mode_with_its_reason(module, tools):
-    result = module(check=True, command="restart", resources="mq-bundle", **saved("cluster-maintenance"))
+    result = module(dry=True, command="restart", resources="mq-bundle", **saved("cluster-maintenance"))
     assert (result["failed"], result["changed"]) == (True, False)
     assert (result["rc"], result["reason"]) == (3, "maintenance")
     assert "maintenance" in result["msg"]
@@ -174,7 +271,7 @@ def test_a_refusal_fails_check_mode_with_its_reason(module, tools):
 def test_apply_warns_of_a_skipped_service_or_fails_if_strict(module, tools, tmp_path, strict):
     (tmp_path / "manifest.yaml").write_text("services: [{name: mq, resource: mq-bundle, step: 0}]")
     options = {"manifest": str(tmp_path / "manifest.yaml"), "step": 0, "strict": strict}
-    result = module(check=True, command="apply", **options, **saved("cluster-maintenance"))
+    result = module(dry=True, command="apply", **options, **saved("cluster-maintenance"))
     assert (result["failed"], result["changed"], result["reason"]) == (strict, False, "maintenance")
     assert ("stays owed" in str(result.get("warnings"))) != strict
 
@@ -200,7 +297,7 @@ def test_status_fails_with_the_commands_own_message(module, tmp_path):
 
 def test_wait_is_never_a_change(module, tools):
     options = {"command": "wait", "resource": "kv-bundle", "role": "Promoted", **saved()}
-    primary, other = module(node="controller-0", **options), module(check=True, local=True, **options)
+    primary, other = module(node="controller-0", **options), module(dry=True, local=True, **options)
     assert (primary["failed"], primary["changed"]) == (False, False)
     assert (other["failed"], other["changed"], other["reason"]) == (True, False, "not-ready")
 
@@ -228,6 +325,13 @@ def test_a_name_reaches_the_command_as_written(module, name):
         ({"command": "apply"}, "either manifest or services"),
         ({"command": "apply", "manifest": "m", "services": []}, "either manifest or services"),
         ({"command": "wait", "resources": "x,y"}, "wait takes one resource"),
+        ({"command": "update", "resources": "x,y", "rollback": True}, "update takes one resource"),
+        ({"command": "update", "resources": "x", "parameters": {"a": [1]}}, "a single value"),
+        ({"command": "update", "resources": "x", "image": ""}, "image is empty"),
+        ({"command": "reload", "resources": "x"}, "either --signal or --cmd"),
+        ({"command": "switchover"}, "switchover needs resources"),
+        ({"command": "drain"}, "exactly one node"),
+        ({"command": "undrain", "nodes": "a,b"}, "exactly one node"),
     ],
 )
 def test_misuse_is_named(module, options, complaint):

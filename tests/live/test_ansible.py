@@ -1,8 +1,10 @@
 """The real ansible-playbook against lab clusters. A host's Python is a wrapper that enters the node."""
 
+import json
 import os
 import shlex
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -90,6 +92,45 @@ def test_each_replica_restarts_once_however_hosts_are_staggered(ansible, hosts, 
     assert changed(ran["roll"]) == set(inventory)
     assert rolled_once(cluster, "kv-bundle", since)
     assert rolled_once(small, "kv-bundle", since)
+
+
+@pytest.mark.long
+def test_the_patch_playbook_reboots_each_node_in_turn_while_it_is_empty(ansible, hosts, cluster, tmp_path):
+    cluster.add("store-clone", "web-clone")
+    inventory = {name.removeprefix("lab-"): python for name, python in hosts(lab=cluster).items()}
+    # A node has no systemd, so its reboot is a file that this test answers by cutting its power.
+    flag = f"{tmp_path}/{{{{ inventory_hostname }}}}"
+    here = {"delegate_to": "localhost"}
+    tasks = {
+        "patch": [{"name": "patch", "ansible.builtin.command": "uname --nodename"}],
+        "reboot": [
+            {"ansible.builtin.file": {"path": flag, "state": "touch"}, **here},
+            {"ansible.builtin.wait_for": {"path": flag, "state": "absent", "timeout": 120}, **here},
+        ],
+    }
+    for name, listed in tasks.items():
+        (tmp_path / f"{name}.yml").write_text(json.dumps(listed))
+    given, since = json.dumps({f"{name}_tasks": f"{tmp_path}/{name}.yml" for name in tasks}), time.time()
+
+    with ThreadPoolExecutor() as pool:
+        play = pool.submit(ansible.play, inventory, "pcmk_restart.cluster.patch", "-e", given)
+        for node in cluster.nodes:
+            cluster.until(lambda node=node: (tmp_path / node).exists() or play.done(), 240, "a reboot")
+            assert not play.done(), play.result()
+            for name in ("store-clone", "web-clone"):
+                assert set(cluster.roles(name)) == set(cluster.nodes) - {node}
+            assert support.primary(cluster, "store-clone")
+            cluster.stop_node(node)
+            cluster.kill_node(node)
+            cluster.boot_node(node, wait=False)
+            (tmp_path / node).unlink()
+        ran = play.result(240)
+
+    assert {host: result["stdout"] for host, result in ran["patch"].items()} == {n: n for n in cluster.nodes}
+    assert changed(ran["Empty this node"]) == changed(ran["Bring this node back"]) == set(cluster.nodes)
+    assert rolled_once(cluster, "store-clone", since)
+    assert rolled_once(cluster, "web-clone", since)
+    assert not support.leftovers(cluster)
 
 
 @pytest.mark.long

@@ -18,16 +18,21 @@ attributes:
     description: Reports what would change, and fails where the real run would be refused.
     support: full
     details:
-      - C(restart) and C(apply) plan. Init commands do not run, so what they would change is not predicted.
+      - The commands that have a C(--dry-run) plan. Init commands do not run, so their changes are missing.
       - C(recover) and C(cancel) look for the runs that they would act on.
-      - C(status) and C(wait) change nothing, and run as usual.
+      - C(status), C(history) and C(wait) change nothing, and run as usual.
   diff_mode:
-    description: Shows how C(apply) changes a bundle's definition.
+    description: Shows how C(update) and C(apply) change a definition.
     support: full
 options:
   command:
     description:
       - C(restart) restarts replicas, and proves each before the next.
+      - C(reload) has this node's replica read its files again, without a restart.
+      - C(update) changes a definition, and rolls it on all nodes. Other hosts then find nothing to do.
+      - C(switchover) moves the primary to another replica.
+      - C(drain) empties a node and leaves it in standby. C(undrain) waits until all serves on it again.
+      - C(history) lists the last runs.
       - C(apply) runs a manifest's init commands, then restarts on this node what has changed.
       - C(wait) waits until a resource is ready, and fails early if it cannot be.
       - C(status) describes the cluster and its resources.
@@ -36,15 +41,23 @@ options:
       - An option that the command does not take is an error.
     type: str
     required: true
-    choices: [restart, apply, wait, status, recover, cancel]
+    choices:
+      [restart, reload, update, switchover, drain, undrain, apply, wait, status, history, recover, cancel]
   resources:
     description:
       - Resources, by any name that C(crm_mon) shows.
-      - Required for C(restart) and C(cancel). C(wait) takes exactly one. C(status) and C(recover) take all
-        if it is left out.
+      - Required for C(cancel), and for C(restart) without O(all).
+      - C(reload), C(update), C(switchover) and C(wait) take exactly one.
+      - C(status), C(history) and C(recover) take all if it is left out.
     type: list
     elements: str
     aliases: [resource]
+  all:
+    description: For C(restart), every enabled resource but fencing devices, in place of O(resources).
+    type: bool
+  outdated:
+    description: For C(restart), only replicas on an old definition, or on this node on an old image.
+    type: bool
   local:
     description:
       - For C(restart) and C(wait), whether only this node's replica is meant.
@@ -52,57 +65,116 @@ options:
       - With false, every host that runs a C(restart) rolls the whole resource, so pick one host per cluster.
     type: bool
   nodes:
-    description: For C(restart), only the replicas on these nodes. C(wait) takes one.
+    description:
+      - For C(restart), only the replicas on these nodes. C(wait) takes one.
+      - C(drain) and C(undrain) need exactly one, by Pacemaker's name for it.
     type: list
     elements: str
     aliases: [node]
   strategy:
     description:
-      - For C(restart). The default is C(rolling).
-      - C(all-at-once) stops every replica before it starts any, and needs O(local=false).
+      - For C(restart) and C(update). The default is C(rolling).
+      - C(all-at-once) stops every replica before it starts any. With C(restart) it needs O(local=false).
     type: str
     choices: [rolling, all-at-once]
   primary:
     description:
-      - For C(restart), what to do with a promoted replica that has unpromoted peers.
+      - For C(restart) and C(update), what to do with a promoted replica that has unpromoted peers.
       - The default is C(switchover).
     type: str
     choices: [switchover, in-place, skip]
   max_unavailable:
-    description: For C(restart), how many replicas may be down at once, with those that are. 1 by default.
+    description:
+      - For C(restart), C(update) and C(drain), how many replicas may be down at once, with those that are.
+      - The default is 1.
     type: int
   health_cmd:
     description:
-      - For C(restart) and C(recover), a shell command that must succeed for a replica to count as back.
+      - A shell command that must succeed for a replica to count as back.
+      - For C(restart), C(reload), C(update), C(switchover) and C(recover).
       - Ansible logs it like any option, so set C(no_log) on the task if it holds a password.
+    type: str
+  check_cmd:
+    description: For C(restart), C(reload) and C(update), a shell command that must succeed first.
+    type: str
+  before_each:
+    description: For C(restart), C(update) and C(recover), a shell command to run before each replica stops.
+    type: str
+  after_each:
+    description: Like O(before_each), after each replica is proven.
+    type: str
+  comment:
+    description: Why. Shown by C(status), C(history) and syslog. For what changes something, but C(cancel).
     type: str
   min_healthy:
     description:
-      - For C(restart), how long a replica must stay well, such as C(10) or C(2min).
+      - For C(restart), C(reload) and C(update), how long a replica must stay well, such as C(10) or C(2min).
       - The default is 5 seconds for a plain container on this node, and otherwise 0.
     type: str
   timeout:
     description:
-      - For C(restart) and C(wait), the longest that each step or wait may take, such as C(90) or C(5min).
+      - The longest that each step or wait may take, such as C(90) or C(5min).
+      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain) and C(wait).
       - The default comes from the resource's own timeouts. Waiting for another host's turn does not count.
     type: str
   if_changed:
-    description: For C(restart), restart this node's replica only if these files or folders have changed.
+    description: For C(restart) and C(reload), act on this node only if these files or folders have changed.
     type: list
     elements: path
   config_hash:
-    description: Like O(if_changed), given a digest of the configuration or any text that changes with it.
+    description: For C(restart), like O(if_changed), given a digest or any text that changes with the files.
     type: str
   allow_collateral:
-    description: For C(restart), accept that a dependent clone restarts on several nodes at once.
+    description:
+      - Accept that a dependent clone restarts on several nodes at once.
+      - For C(restart), C(update), C(switchover) and C(drain).
     type: bool
   force:
     description:
-      - For C(restart) and C(apply), override the guards of particular agents.
-      - C(apply) also tries a definition that has failed before.
+      - For C(restart), C(update), C(switchover), C(drain) and C(apply), override the agents' guards.
+      - C(update) and C(apply) also try a definition that has failed before.
+      - C(drain) also overrides the count of votes.
     type: bool
   parallel:
     description: For C(restart) and C(apply), roll resources side by side where no constraint links them.
+    type: bool
+  signal:
+    description: For C(reload), a signal for the container of a plain bundle, such as C(HUP). Or give O(cmd).
+    type: str
+  cmd:
+    description: For C(reload), a shell command that has the service read its files again.
+    type: str
+  parameters:
+    description:
+      - For C(update), the agent's parameters to set, by name. A null or empty value removes one.
+      - They are not logged, and a value whose name suggests a secret is masked in all that is returned.
+    type: dict
+  image:
+    description: For C(update), a bundle's new image.
+    type: str
+  container_options:
+    description: For C(update), a bundle's extra arguments for its container engine. Empty removes them.
+    type: str
+  mounts:
+    description: For C(update), mounts to add or change, each as C(SOURCE:TARGET) or C(SOURCE:TARGET:OPTIONS).
+    type: list
+    elements: str
+  unmounts:
+    description: For C(update), the targets of mounts to remove.
+    type: list
+    elements: str
+  rollback:
+    description:
+      - For C(update), go back to the definition before the last update that succeeded.
+      - A second one undoes the first, so pick one host per cluster.
+    type: bool
+  to:
+    description:
+      - For C(switchover), the new primary's node.
+      - Without it, every host that runs the task moves the primary, so pick one host per cluster.
+    type: str
+  check:
+    description: For C(status), fail unless all is ready, with nothing cut short, held or outdated.
     type: bool
   role:
     description: For C(wait), the least role of the replicas, one of Started, Unpromoted and Promoted.
@@ -125,7 +197,7 @@ options:
     type: bool
   cib:
     description:
-      - A saved CIB on the host, to read instead of the cluster. C(restart) and C(apply) then only plan.
+      - A saved CIB on the host, to read instead of the cluster. What would change it is then only planned.
       - Such a plan counts as changed only in check mode.
     type: path
   crm_mon:
@@ -160,6 +232,26 @@ EXAMPLES = r"""
     local: false
   when: inventory_hostname == "controller-0"
 
+- name: Reload the proxy where its certificate has changed
+  pcmk_restart.cluster.run:
+    command: reload
+    resources: haproxy-bundle
+    signal: USR2
+    if_changed: /etc/pki/haproxy
+
+- name: Change a parameter, one instance at a time
+  pcmk_restart.cluster.run:
+    command: update
+    resources: web-clone
+    parameters:
+      port: 8443
+    comment: Move to TLS
+
+- name: Empty this node
+  pcmk_restart.cluster.run:
+    command: drain
+    node: "{{ inventory_hostname }}"
+
 - name: Roll out a new image
   pcmk_restart.cluster.run:
     command: apply
@@ -180,8 +272,7 @@ EXAMPLES = r"""
 - name: Require that everything is ready
   pcmk_restart.cluster.run:
     command: status
-  register: status
-  failed_when: status is failed or not status.ready
+    check: true
 """
 
 RETURN = r"""
@@ -205,7 +296,7 @@ stderr:
   type: str
 outcomes:
   description: The C(results) of the command's JSON, one for each resource.
-  returned: unless O(command=status)
+  returned: unless O(command=status) or O(command=history)
   type: list
   elements: dict
   contains:
@@ -225,43 +316,72 @@ outcomes:
       description: The replicas that restarted or would, each with its C(node) and C(seconds).
       type: list
       elements: dict
+runs:
+  description: Oldest first, each with C(resource), C(when), C(node), C(command), C(comment) and C(outcome).
+  returned: if O(command=history) succeeds
+  type: list
+  elements: dict
 ready:
   description: Whether every resource asked for is ready.
-  returned: if O(command=status) succeeds
+  returned: if O(command=status) could read the cluster
   type: bool
 cluster:
   description: This host's cluster, with its C(dc), C(quorum) and C(nodes).
-  returned: if O(command=status) succeeds
+  returned: if O(command=status) could read the cluster
   type: dict
 resources:
   description: Each resource's C(id), C(kind), C(mode), C(state) and C(replicas), as in C(status --json).
-  returned: if O(command=status) succeeds
+  returned: if O(command=status) could read the cluster
   type: list
   elements: dict
 """
 
 import json
+import re
 import shutil
 
 from ansible.module_utils.basic import AnsibleModule
 
 SCHEMA = 1
 BAD_OUTCOMES = ("failed", "timeout", "refused")
+SECRET = re.compile("pass|pwd|secret|token|key|cred|auth|community|cookie", re.IGNORECASE)
 
+ROLLING = (
+    *("strategy", "primary", "max_unavailable", "check_cmd", "before_each", "after_each", "health_cmd"),
+    *("min_healthy", "allow_collateral", "force", "timeout", "comment"),
+)
 # What each command takes, besides the options in EVERYWHERE.
 TAKES = {
     "restart": (
-        *("resources", "local", "nodes", "strategy", "primary", "max_unavailable", "health_cmd"),
-        *("min_healthy", "timeout", "if_changed", "config_hash", "allow_collateral", "force", "parallel"),
+        *("resources", "all", "local", "nodes", "outdated", "if_changed", "config_hash", "parallel"),
+        *ROLLING,
     ),
-    "apply": ("manifest", "services", "step", "strict", "force", "parallel"),
+    "reload": (
+        *("resources", "signal", "cmd", "if_changed", "check_cmd", "health_cmd", "min_healthy"),
+        *("timeout", "comment"),
+    ),
+    "update": (
+        *("resources", "parameters", "image", "container_options", "mounts", "unmounts", "rollback"),
+        *ROLLING,
+    ),
+    "switchover": ("resources", "to", "health_cmd", "allow_collateral", "force", "timeout", "comment"),
+    "drain": ("nodes", "max_unavailable", "allow_collateral", "force", "timeout", "comment"),
+    "undrain": ("nodes", "timeout", "comment"),
+    "apply": ("manifest", "services", "step", "strict", "force", "parallel", "comment"),
     "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
-    "status": ("resources",),
-    "recover": ("resources", "health_cmd"),
+    "status": ("resources", "check"),
+    "history": ("resources",),
+    "recover": ("resources", "health_cmd", "before_each", "after_each", "comment"),
     "cancel": ("resources",),
 }
 EVERYWHERE = ("command", "executable", "cib", "crm_mon")
-NOT_FLAGS = ("resources", "manifest", "services")
+NOT_FLAGS = ("resources", "manifest", "services", "parameters")
+REPEATED_FLAGS = {"nodes": "--node", "mounts": "--mount", "unmounts": "--unmount"}
+OF_ONE_RESOURCE = ("reload", "update", "switchover", "wait")
+OF_ONE_NODE = ("drain", "undrain")
+WITH_DRY_RUN = ("restart", "reload", "update", "switchover", "drain", "undrain", "apply")
+MAY_BE_EMPTY = (("services", []), ("container_options", ""))
+MAY_HOLD_SECRETS = ("parameters", "services", "container_options")
 
 ARGUMENTS = {
     "command": {"type": "str", "required": True, "choices": list(TAKES)},
@@ -270,9 +390,15 @@ ARGUMENTS = {
     "strategy": {"type": "str", "choices": ["rolling", "all-at-once"]},
     "primary": {"type": "str", "choices": ["switchover", "in-place", "skip"]},
     "if_changed": {"type": "list", "elements": "path"},
-    "services": {"type": "list", "elements": "dict"},
+    "services": {"type": "list", "elements": "dict", "no_log": True},
+    "parameters": {"type": "dict", "no_log": True},
+    "container_options": {"type": "str", "no_log": True},
+    **{name: {"type": "list", "elements": "str"} for name in ("mounts", "unmounts")},
     "executable": {"type": "list", "elements": "str", "default": ["pcmk-restart"]},
     **{name: {"type": "bool"} for name in ("local", "allow_collateral", "force", "parallel", "strict")},
+    **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check")},
+    **{name: {"type": "str"} for name in ("check_cmd", "before_each", "after_each", "comment")},
+    **{name: {"type": "str"} for name in ("signal", "cmd", "image", "to")},
     **{name: {"type": "int"} for name in ("max_unavailable", "step")},
     **{name: {"type": "path"} for name in ("manifest", "cib", "crm_mon")},
     **{
@@ -287,15 +413,16 @@ def misuse(given):
     command = given["command"]
     for name, value in given.items():
         if name not in (*TAKES[command], *EVERYWHERE) and value is not False:
-            takers = " and ".join(each for each in TAKES if name in TAKES[each])
+            takers = ", ".join(each for each in TAKES if name in TAKES[each])
             return f"{command} does not take {name}, which is for {takers}."
         # An empty list would otherwise mean every node, every resource, or whether changed or not.
-        if value in ("", [], [""]) and (name, value) != ("services", []):
+        if value in ("", [], [""]) and (name, value) not in MAY_BE_EMPTY:
             return f"{name} is empty. Is the variable behind it set?"
-    conditional = "if_changed" in given or "config_hash" in given
+    conditional = command == "restart" and ("if_changed" in given or "config_hash" in given)
     for is_wrong, problem in (
         (
-            command in ("restart", "wait", "cancel") and "resources" not in given,
+            command in ("restart", "cancel", *OF_ONE_RESOURCE)
+            and not ("resources" in given or given.get("all")),
             f"{command} needs resources.",
         ),
         (
@@ -306,13 +433,26 @@ def misuse(given):
             command == "wait" and max(len(given.get(name, ())) for name in ("resources", "nodes")) > 1,
             "wait takes one resource, and at most one node. Use a loop for more.",
         ),
+        (
+            command in OF_ONE_RESOURCE and len(given.get("resources", ())) > 1,
+            f"{command} takes one resource. Use a loop for more.",
+        ),
+        (command in OF_ONE_NODE and len(given.get("nodes", ())) != 1, f"{command} needs exactly one node."),
+        (
+            any(
+                "=" in name or isinstance(value, (list, dict))
+                for name, value in given.get("parameters", {}).items()
+            ),
+            "Each of parameters must be a name without =, and a single value.",
+        ),
         (given.get("local") and "nodes" in given, "Give nodes or local: true, not both."),
         (
             conditional and ("nodes" in given or given.get("local") is False),
             "if_changed and config_hash concern this node only. Leave out local and nodes.",
         ),
         (
-            given.get("strategy") == "all-at-once" and given.get("local") is not False,
+            (command, given.get("strategy")) == ("restart", "all-at-once")
+            and given.get("local") is not False,
             "all-at-once restarts every replica. Add local: false, and run it on one host per cluster.",
         ),
     ):
@@ -323,12 +463,38 @@ def misuse(given):
 
 def flags(given, names):
     for name in names:
-        flag = "--node" if name == "nodes" else "--" + name.replace("_", "-")
+        flag = REPEATED_FLAGS.get(name, "--" + name.replace("_", "-"))
         value = given.get(name, False)
         if value is True:
             yield flag
         elif value is not False:
             yield from (f"{flag}={each}" for each in (value if isinstance(value, list) else [value]))
+
+
+def spelt(value):
+    """As an agent expects it, whatever type YAML gave it."""
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def operands(given, command):
+    if command == "apply":
+        return [given.get("manifest", "-")]
+    if command in OF_ONE_NODE:
+        return given["nodes"]
+    pairs = (f"{name}={spelt(value)}" for name, value in given.get("parameters", {}).items())
+    return [*given.get("resources", ()), *pairs]
+
+
+def hide_secrets(module, given):
+    """Ansible blanks each no_log value wherever it occurs, so a value of 1 would garble every node's name.
+
+    The call has been logged by now, without them. From here on only the secrets are blanked.
+    """
+    for name in (each for each in MAY_HOLD_SECRETS if each in given):
+        module.params[name] = "NOT_LOGGING_PARAMETER"
+    sets = (each.get("parameters") for each in (given, *given.get("services", ())))
+    pairs = (pair for each in sets if isinstance(each, dict) for pair in each.items())
+    module.no_log_values = {spelt(value) for name, value in pairs if SECRET.search(name)} - {""}
 
 
 def call(module, given, command, *extra):
@@ -340,14 +506,14 @@ def call(module, given, command, *extra):
             msg=f"Cannot find {name} on this host. Install it, or give its path in executable.",
             reason="missing-tool",
         )
-    options = flags(given, (each for each in TAKES[command] if each not in NOT_FLAGS))
-    operands = [given.get("manifest", "-")] if command == "apply" else given.get("resources", [])
+    not_flags = (*NOT_FLAGS, "nodes") if command in OF_ONE_NODE else NOT_FLAGS
+    options = flags(given, (each for each in TAKES[command] if each not in not_flags))
     argv = [program, *first, *flags(given, ("cib", "crm_mon")), command, "--json", *extra, *options]
     manifest = None
     if "services" in given:  # JSON is YAML
         manifest = json.dumps({"services": given["services"]}, indent=1, ensure_ascii=False)
     rc, stdout, stderr = module.run_command(
-        [*argv, "--", *operands], data=manifest, expand_user_and_vars=False, errors="replace"
+        [*argv, "--", *operands(given, command)], data=manifest, expand_user_and_vars=False, errors="replace"
     )
     ran = {"rc": rc, "stderr": stderr}
     try:
@@ -383,14 +549,20 @@ def status(document):
         replicas = each["replicas"]
         serving = sum(replica["ready"] is not False for replica in replicas)
         sentences.append(f"{each['id']} is {each['state']}, {serving} of {len(replicas)} replicas serve.")
+    complaint = document.get("complaint")
     return {
         "changed": False,
-        "msg": " ".join(sentences + cluster["warnings"]),
-        "reason": None,
+        "msg": f"Not ready: {complaint}." if complaint else " ".join(sentences + cluster["warnings"]),
+        "reason": "not-ready" if complaint else None,
         "ready": all(each["state"] == "ready" for each in resources),
         "cluster": cluster,
         "resources": resources,
     }
+
+
+def history(document):
+    runs = document["runs"]
+    return {"changed": False, "msg": f"Runs on record: {len(runs)}.", "reason": None, "runs": runs}
 
 
 def foresee(command, document):
@@ -440,6 +612,7 @@ def main():
     given = {name: module.params[name] for name in ARGUMENTS if module.params[name] is not None}
     given.setdefault("executable", ARGUMENTS["executable"]["default"])
     command = given["command"]
+    hide_secrets(module, given)
     problem = misuse(given)
     if problem:
         module.fail_json(msg=problem, reason="bad-usage")
@@ -450,9 +623,12 @@ def main():
         document, ran = call(module, given, "status")
         document = foresee(command, document)
     else:
-        dry_run = ["--dry-run"] if module.check_mode and command in ("restart", "apply") else []
+        dry_run = ["--dry-run"] if module.check_mode and command in WITH_DRY_RUN else []
         document, ran = call(module, given, command, *dry_run)
-    result = report(module, document) if "results" in document else status(document)
+    if "results" in document:
+        result = report(module, document)
+    else:
+        result = history(document) if command == "history" else status(document)
     finish = module.fail_json if ran["rc"] else module.exit_json
     finish(**result, **ran)
 
