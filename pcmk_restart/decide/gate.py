@@ -6,6 +6,7 @@ A refusal names an option only if following it leaves a good copy, and whatever 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from .. import agents
 from ..agents.base import left_serving
@@ -72,30 +73,36 @@ def objections(scene: Scene) -> Iterator[End | Wait | str]:
         (each, [replica for replica in each.replicas if replica.site in step.taken[each.id]])
         for each in filter(None, map(scene.now.resources.get, step.taken))
     ]
-    own = [(each, taken) for each, taken in losses if each.id == request.resource]
-    for each, taken in own if request.options.strategy == "rolling" else ():
-        yield from _budget(each, taken, scene)
+    own: list[End | Wait] = []
+    others: list[End | Wait] = []
+    awaited = set()
+    for each, taken in losses:
+        if each.id == request.resource:
+            own += (
+                found := list(_budget(each, taken, scene)) if request.options.strategy == "rolling" else []
+            )
+        elif not (each.single or each.is_fencing or request.options.allow_collateral):
+            others += (found := list(_dependent(each, taken, scene)))
+        else:
+            continue
+        awaited |= {each.id for verdict in found if isinstance(verdict, Wait)}
+    yield from own
+    yield from _guards(scene, awaited)
+    yield from others
+
+
+def _guards(scene: Scene, awaited: Collection[str]) -> Iterator[End | str]:
+    """Where replicas are waited for first, it is the resource with them that counts."""
+    step = scene.step
     demoted = {*step.switched, *(each.resource for each in step.collateral if each.effect == "demote")}
     for each in filter(None, map(scene.now.resources.get, sorted({*step.taken, *demoted}))):
-        hosts = {
-            *step.taken.get(each.id, ()),
-            *(r.host for r in each.primaries if each.id in demoted and each.has_primary),
-        }
-        taken = [replica for replica in each.replicas if replica.site in hosts]
+        if each.id in awaited:
+            each = replace(each, replicas=tuple(replace(replica, ready=True) for replica in each.replicas))
+        primaries = each.primaries if each.id in demoted and each.has_primary else []
+        taken = [r for r in each.replicas if r.site in step.taken.get(each.id, ()) or r in primaries]
         if guard := agents.of(each.agent).guard(each, taken):
-            yield (
-                refused(guard.reason, guard.message)
-                if guard.reason and not request.options.force
-                else guard.message
-            )
-    for each, taken in losses:
-        if (
-            each.id != request.resource
-            and not each.single
-            and not each.is_fencing
-            and not request.options.allow_collateral
-        ):
-            yield from _dependent(each, taken, scene)
+            is_binding = guard.reason and not scene.request.options.force
+            yield refused(guard.reason or "", guard.message) if is_binding else guard.message
 
 
 def still_allowed(scene: Scene) -> Verdict:
@@ -117,15 +124,21 @@ def worse_off(scene: Scene) -> list[Resource]:
     return [earlier for now, earlier in pairs if now and is_worse(now, earlier, scene.step.vacated)]
 
 
-def stranded(scene: Scene) -> End | None:
+def stranded(scene: Scene, advice: str = "") -> End | None:
     names = [each.id for each in worse_off(scene)]
     if not names:
         return None
     return refused(
         "would-not-return",
         f"{_doing(scene)} would leave {', '.join(names)} down, or without a primary: Pacemaker would not "
-        f"bring it back. See what confines it with: crm_resource --constraints --resource {names[0]}",
+        f"bring it back. See what confines it with `crm_resource --constraints --resource {names[0]}`.{advice}",
     )
+
+
+def in_place(resource: Resource) -> str:
+    """The advice to restart the primary where it is, if another good copy would be left."""
+    is_safe = resource.serving > 1 and not agents.of(resource.agent).guard(resource, resource.primaries)
+    return " Or accept a moment without a primary with --primary in-place." * is_safe
 
 
 def no_heir(resource: Resource, scene: Scene) -> Verdict:
@@ -135,9 +148,7 @@ def no_heir(resource: Resource, scene: Scene) -> Verdict:
         f"No other replica of {resource.id} can take over from {host}: none has a positive promotion score "
         "and is allowed the role. If one is still catching up, try again then."
     )
-    is_own = resource.id == scene.request.resource and any(replica.ready for replica in peers)
-    if is_own and not agents.of(resource.agent).guard(resource, resource.primaries):
-        message += " Or accept a moment without a primary with --primary in-place."
+    message += in_place(resource) if resource.id == scene.request.resource and scene.step.taken else ""
     end, why = refused("no-peer-to-promote", message), f"no other replica can take over from {host} yet"
     # A replica that has just started gets its score a little later.
     if progress.done or any(progress.is_fresh(scene.request, replica) for replica in peers):
@@ -164,7 +175,7 @@ def _dependent(other: Resource, taken: list[Replica], scene: Scene) -> Iterator[
     yield refused(
         "collateral",
         f"{_doing(scene)} would also take {other.id} down on {', '.join(sorted(map(str, hosts)))}. "
-        "A clone follows node by node only with interleave=true."
+        "A clone follows node by node only if it has interleave=true, and follows another clone."
         + " To accept this, add --allow-collateral."
         * bool(is_safe),
     )

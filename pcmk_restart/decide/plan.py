@@ -77,7 +77,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
         return Plan([], [], first)
     settled = foresight.settled(snapshot)
     looks = [settled.snapshot if settled and settled.transitions else snapshot]
-    progress, waits = progress.observe(looks[0], request), [first] if first else []
+    # A restart that Pacemaker is only about to make is not counted on.
+    stale = [r for r in snapshot.resources[request.resource].replicas if not progress.is_fresh(request, r)]
+    progress = progress.observe(looks[0], request).owing(looks[0], request, stale)
+    waits = [first] if first else []
     steps: list[Step] = []
     while len(steps) <= 2 * len(snapshot.nodes) and (step := next_step(looks[-1], request, progress)):
         before = looks[-1]
@@ -195,7 +198,8 @@ def _restart(snapshot: Snapshot, request: Request, progress: Progress, replicas:
         return step(CLEANUP, stages.START)
     if request.reload and is_current and all(replica.ready for replica in replicas):
         return step(RELOAD, stages.REREADING)
-    leaving = moves.traffic(snapshot, resource, hosts, progress.done)
+    proven = progress.done or {each.host or "" for each in resource.replicas if not each.outdated}
+    leaving = moves.traffic(snapshot, resource, hosts, proven)
     is_primary = resource.has_primary and any(replica in resource.primaries for replica in replicas)
     if is_primary and (options.strategy, options.primary) == ("rolling", "switchover"):
         leaving.insert(0, moves.switchover(resource, hosts))
