@@ -15,7 +15,7 @@ services:
     resource: haproxy-bundle
     step: 2
     config: /etc/haproxy
-    init: [haproxy, -c, -f, /etc/haproxy/haproxy.cfg] # a broken file stops here, before any restart
+    check: [haproxy, -c, -f, /etc/haproxy/haproxy.cfg] # a broken file stops here, before any restart
     bundle:
       image: registry.example/haproxy:2.8
       mounts:

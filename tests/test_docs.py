@@ -1,6 +1,7 @@
 """The manual says what the code does."""
 
 import ast
+import json
 import re
 import shlex
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from lab import reference
+from tests.file_cluster import EACH_ONCE, NODES
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-REASON_AT = {"End": 1, "Guard": 2} | dict.fromkeys(
-    ("refused", "failed", "Obstacle", "InputError", "Refusal", "ClusterError"), 0
+REASON_AT = {"End": 1} | dict.fromkeys(
+    ("refused", "failed", "Guard", "Obstacle", "InputError", "Refusal", "ClusterError"), 0
 )
 
 
@@ -55,3 +57,94 @@ def test_the_commands_on_fixtures_work(cli, tools):
     for command in commands:
         ran = cli(*shlex.split(command))
         assert (ran.returncode, bool(ran.stdout)) == (0, True), command
+
+
+@pytest.fixture
+def task(filed, tmp_path, monkeypatch):
+    """Gives a task's commands, each a function that runs it on a node and expects exit 0."""
+    monkeypatch.setattr("pcmk_restart.system.containers._SOCKET", str(tmp_path / "no-socket"))
+
+    def command(line):
+        def run(on="node-0"):
+            ran = filed.run(*shlex.split(line.replace("/etc/pki", str(tmp_path))), on=on)
+            assert ran.code == 0, ran.out
+            return ran
+
+        return run
+
+    def commands(title):
+        text = (CHECKOUT / "docs/tasks.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
+        return [command(line) for line in re.findall("^pcmk-restart (.*)", text, re.MULTILINE)]
+
+    return commands
+
+
+@pytest.fixture
+def signals(filed):
+    """The nodes on which podman was asked to send one. It has every image, and its containers run."""
+    sent = []
+
+    def podman(node, arguments):
+        sent.extend([node] * (arguments[0] == "kill"))
+        return 0, json.dumps([{"Id": "same", "Image": "same", "State": {"Running": True}}])
+
+    filed.programs["podman"] = podman
+    return sent
+
+
+def test_the_task_of_renewing_a_certificate(filed, task, signals, tmp_path):
+    filed.add("proxy-bundle", "db-bundle")
+    for name in ("proxy", "db"):
+        (tmp_path / name).write_text("renewed")
+    for node in (*NODES, "node-0"):
+        for command in task("Renew a certificate"):
+            command(node)
+    assert (signals, filed.starts("proxy-bundle")) == (list(NODES), {})
+    assert filed.starts("db-bundle") == EACH_ONCE
+
+
+def test_the_task_of_changing_a_parameter(filed, task):
+    before = filed.add("web-clone").configuration()
+    for command in task("Change a parameter"):
+        command()
+    editions = [each.parameters.get("edition") for each in filed.actions("web-clone", "start")]
+    assert (editions, filed.most_down("web-clone")) == (["2"] * 3 + [None] * 3, 1)
+    assert filed.configuration() == before
+
+
+def test_the_task_of_rolling_an_image(filed, task, signals):
+    filed.add("proxy-bundle")
+    for command in task("Roll a new image"):
+        command()
+    images = [each.parameters["image"] for each in filed.actions("proxy-bundle", "start")]
+    assert (images, filed.most_down("proxy-bundle")) == (["registry.example/proxy:2"] * 3, 1)
+
+
+def test_the_task_of_patching_a_node(filed, task):
+    filed.add("store-clone")
+    drain, undrain, check = task("Patch the nodes")
+    drain()
+    assert set(filed.roles("store-clone")) == {"node-0", "node-2"}
+    undrain()
+    assert (check().json["complaint"], filed.starts("store-clone")) == (None, {"node-1": 1})
+
+
+def test_the_task_of_finishing_a_killed_run(filed, task):
+    assert filed.add("web-clone").run("restart", "web-clone", killed_after=2) is None
+    filed.sleep(60)
+    status, recover, history = (command().json for command in task("A run was killed"))
+    assert status["resources"][0]["run"]["state"] == "cut-short"
+    assert (recover["changed"], filed.starts("web-clone"), filed.leftovers()) == (True, EACH_ONCE, [])
+    assert [each["command"] for each in history["runs"]] == ["restart", "recover"]
+
+
+def test_the_task_of_bringing_a_replica_back(filed, task):
+    filed.add("db-bundle").fail("db", "start", "node-1")
+    assert filed.run("restart", "db-bundle", "--node", "node-1").verdict == (1, "replica-failed")
+    filed.settle()
+    status, restart = task("A replica will not come back")
+    replicas = status().json["resources"][0]["replicas"]
+    assert [each["failure"]["node"] for each in replicas if each["failure"]] == ["node-1"]
+    filed.faults.clear()
+    assert restart().nodes[0] == "node-1"
+    assert filed.roles("db-bundle") == dict.fromkeys(NODES, "Promoted")
