@@ -282,7 +282,7 @@ def test_services_in_the_task_are_validated_like_a_manifest(module):
     assert "resorce" in result["msg"]
 
 
-def test_status_sums_up_the_cluster(module):
+def test_status_sums_up_the_cluster(module, tools):
     result = module(command="status", resources="mq-bundle", **saved("node-standby"))
     assert (result["failed"], result["changed"], result["ready"]) == (False, False, False)
     assert result["msg"].endswith("2 of 3 nodes online. mq-bundle is degraded, 2 of 3 replicas serve.")

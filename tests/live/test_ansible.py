@@ -123,6 +123,7 @@ def test_the_patch_playbook_reboots_each_node_in_turn_while_it_is_empty(ansible,
             cluster.stop_node(node)
             cluster.kill_node(node)
             cluster.boot_node(node, wait=False)
+            hosts(lab=cluster)  # a wrapper names the node's first process, which is another now
             (tmp_path / node).unlink()
         ran = play.result(240)
 
