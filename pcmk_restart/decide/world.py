@@ -37,7 +37,7 @@ class Settled(NamedTuple):
 
 
 def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot) -> Settled | None:
-    """Play until nothing is left to do. `last` is the look before `root`, and `first` that before the step."""
+    """Play until nothing is left to do. `last` is the look before `root`, `first` that before the step."""
     transitions: list[Forecast] = []
     given = root
     while len(transitions) < _MOST_TRANSITIONS:
