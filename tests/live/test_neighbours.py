@@ -167,13 +167,13 @@ def test_a_replica_is_back_in_the_usual_time_whatever_the_clock_of_the_callers_n
 ):
     node = other_than(cluster, cluster.dc())
     (library,) = cluster.run(node, "sh", "-c", "ls /usr/lib/*/faketime/libfaketimeMT.so.1").stdout.split()
-    skewed = {"LD_PRELOAD": library, "FAKETIME": offset, "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    skewed = {"LD_PRELOAD": library, "FAKETIME": offset}
     cluster.stop_node(node)
-    wrapper = cluster.path(
-        node, "/usr/local/sbin/pacemakerd"
-    )  # so that its copy of the CIB is stamped wrongly too
+    # Its copy of the CIB is stamped wrongly too. Only the daemons can do with a true monotonic clock.
+    settings = " ".join(f"{name}={value}" for name, value in skewed.items())
+    wrapper = cluster.path(node, "/usr/local/sbin/pacemakerd")
     wrapper.write_text(
-        f"#!/bin/sh\nexec env {' '.join(f'{k}={v}' for k, v in skewed.items())} /usr/sbin/pacemakerd\n"
+        f"#!/bin/sh\nexec env {settings} FAKETIME_DONT_FAKE_MONOTONIC=1 /usr/sbin/pacemakerd\n"
     )
     wrapper.chmod(0o755)
     cluster.start_node(node)

@@ -165,9 +165,7 @@ def patch_day(cluster):
     for node in cluster.nodes:
         here = other_than(cluster, node)
         Run(cluster, "drain", node, on=here).ends(deadline=600)
-        assert "standby" in cluster.run(here, "pcs", "status", "nodes").stdout.lower().replace(
-            "standby:\n", ""
-        )
+        assert f"Standby: {node}" in cluster.run(here, "pcs", "status", "nodes").stdout
         assert Run(cluster, "drain", other_than(cluster, node, here), on=here).ends(3).verdict == (
             "refused",
             "would-exceed-unavailable",
