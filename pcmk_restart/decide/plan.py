@@ -54,11 +54,8 @@ def judged(
     snapshot: Snapshot, request: Request, progress: Progress, step: Step, foresight: Foresight
 ) -> Step | Wait | End:
     """The step with its edits and effects, if it may go ahead now."""
-    settled = foresight.settled(snapshot)
-    start = settled.snapshot if settled and settled.transitions else snapshot
-    step, waits, end = _objections(
-        Scene(snapshot, snapshot, step, request, progress), foresight.rehearse(start, request, progress, step)
-    )
+    rehearsal = foresight.rehearse(foresight.at_rest(snapshot), request, progress, step)
+    step, waits, end = _objections(Scene(snapshot, snapshot, step, request, progress), rehearsal)
     moving = (a for a in foresight.planned(snapshot) if a.resource in step.disturbed)
     return next((Wait(f"{a.resource}: {a}") for a in moving), None) or end or next(iter(waits), step)
 
@@ -75,8 +72,7 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
     first = hindrance or unrest(snapshot, snapshot.resources[request.resource], foresight)
     if isinstance(first, End):
         return Plan([], [], first)
-    settled = foresight.settled(snapshot)
-    looks = [settled.snapshot if settled and settled.transitions else snapshot]
+    looks = [foresight.at_rest(snapshot)]
     # A restart that Pacemaker is only about to make is not counted on.
     stale = [r for r in snapshot.resources[request.resource].replicas if not progress.is_fresh(request, r)]
     progress = progress.observe(looks[0], request).owing(looks[0], request, stale)

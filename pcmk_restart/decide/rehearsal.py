@@ -47,10 +47,17 @@ class Foresight:
             return None
         if snapshot.cib.state != self._settled[0]:
             root = snapshot.cib.root
-            if root.find("status//lrm_rsc_op[@op-status='-1']") is not None:
+            if world.has_pending(root):
                 world.finish_pending(root := copy.deepcopy(root))
             self._settled = snapshot.cib.state, world.settle(self._scheduler, root, snapshot, snapshot)
         return self._settled[1]
+
+    def at_rest(self, snapshot: Snapshot) -> Snapshot:
+        """The look once Pacemaker has done what it is doing, and what it is about to."""
+        settled = self.settled(snapshot)
+        if settled and snapshot.cib and (settled.transitions or world.has_pending(snapshot.cib.root)):
+            return settled.snapshot
+        return snapshot
 
     def planned(self, snapshot: Snapshot) -> Forecast:
         settled = self.settled(snapshot)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 _MOST_TRANSITIONS = 6
+_PENDING = "status//lrm_rsc_op[@op-status='-1']"
 
 
 class Scheduler(Protocol):
@@ -58,9 +59,13 @@ def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot)
     return Settled(last if is_same else scheduler.look(root), tuple(transitions))
 
 
+def has_pending(root: Element) -> bool:
+    return root.find(_PENDING) is not None
+
+
 def finish_pending(root: Element) -> None:
     """The scheduler leaves an action that is under way as it is. Let it succeed."""
-    for entry in root.iterfind("status//lrm_rsc_op[@op-status='-1']"):
+    for entry in root.iterfind(_PENDING):
         key = entry.get("transition-key", "::0:")
         code = [*key.split(":"), "0", "0"][2]
         entry.attrib.update(
