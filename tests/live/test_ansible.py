@@ -79,7 +79,6 @@ def test_one_play_rolls_clusters_of_different_sizes(ansible, hosts, cluster, sma
     assert changed(ran["Restart this node's replica, unless it is the primary"]) == set(inventory) - last
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("staggering", [{}, {"serial": 1}, {"serial": 2, "strategy": "free"}], ids=str)
 def test_each_replica_restarts_once_however_hosts_are_staggered(ansible, hosts, cluster, small, staggering):
     add("kv-bundle", cluster, small)
@@ -94,7 +93,6 @@ def test_each_replica_restarts_once_however_hosts_are_staggered(ansible, hosts, 
     assert rolled_once(small, "kv-bundle", since)
 
 
-@pytest.mark.long
 def test_the_patch_playbook_reboots_each_node_in_turn_while_it_is_empty(ansible, hosts, cluster, tmp_path):
     cluster.add("store-clone", "web-clone")
     inventory = {name.removeprefix("lab-"): python for name, python in hosts(lab=cluster).items()}
@@ -134,7 +132,6 @@ def test_the_patch_playbook_reboots_each_node_in_turn_while_it_is_empty(ansible,
     assert not support.leftovers(cluster)
 
 
-@pytest.mark.long
 def test_a_failure_stops_its_own_cluster_only(ansible, hosts, cluster, small):
     add("mq-bundle", cluster, small)
     cluster.fault("mq-bundle", start="fail")
@@ -152,7 +149,6 @@ def test_a_failure_stops_its_own_cluster_only(ansible, hosts, cluster, small):
     assert "is ready, 2 of 2 replicas serve" in ran["Summary"]["small-node-0"]["msg"]
 
 
-@pytest.mark.long
 def test_check_mode_writes_nothing_and_changed_follows_the_files(ansible, hosts, cluster):
     config = cluster.configure("mq-bundle", None, "old")
     cluster.add("mq-bundle")
@@ -173,7 +169,6 @@ def test_check_mode_writes_nothing_and_changed_follows_the_files(ansible, hosts,
     assert cluster.journal().starts("mq-bundle", since) == {"node-1": 1}
 
 
-@pytest.mark.long
 def test_recover_and_cancel_foresee_what_they_then_do(ansible, hosts, cluster):
     cluster.add("mq-bundle")
     run = support.Run(cluster, "restart", "mq-bundle")

@@ -120,7 +120,6 @@ def test_a_certificate_renewal_everywhere_takes_turns_with_the_old_script(cluste
     assert not leftovers(cluster)
 
 
-@pytest.mark.long
 def test_an_expired_lock_is_taken_over_and_ours_outlasts_a_slow_start(cluster):
     node = other_than(cluster, primary(cluster, have(cluster, "kv-bundle")))
     assert lock_as_the_script_does(cluster, f"node-9:{int(time.time()) - 1}") == 0
@@ -136,7 +135,6 @@ def test_an_expired_lock_is_taken_over_and_ours_outlasts_a_slow_start(cluster):
     assert lock(cluster) is None
 
 
-@pytest.mark.long
 def test_an_interrupted_run_keeps_the_lock_while_its_replica_is_down(cluster):
     node = other_than(cluster, primary(cluster, have(cluster, "kv-bundle")))
     cluster.fault("kv-bundle", node, start=10)
@@ -151,7 +149,6 @@ def test_an_interrupted_run_keeps_the_lock_while_its_replica_is_down(cluster):
     cluster.run(node, "pcmk-restart", "recover")
 
 
-@pytest.mark.long
 def test_a_lock_that_was_taken_from_us_is_not_removed(cluster):
     node = other_than(cluster, primary(cluster, have(cluster, "kv-bundle")))
     cluster.fault("kv-bundle", node, start=8)
@@ -166,7 +163,6 @@ def test_a_lock_that_was_taken_from_us_is_not_removed(cluster):
     unlock(cluster)
 
 
-@pytest.mark.long
 def test_a_run_that_has_lost_the_lock_restarts_nothing(cluster):
     slow, waiting = sorted(set(cluster.nodes) - {primary(cluster, have(cluster, "kv-bundle"))})
     cluster.fault("kv-bundle", slow, start=25)
@@ -182,7 +178,6 @@ def test_a_run_that_has_lost_the_lock_restarts_nothing(cluster):
     unlock(cluster)
 
 
-@pytest.mark.long
 def test_a_service_on_some_of_the_nodes_keeps_its_address_in_place(cluster):
     for node in ("node-1", "node-2"):
         set_node(cluster, node, "haproxy-role", "true")
@@ -206,7 +201,6 @@ def test_a_service_on_some_of_the_nodes_keeps_its_address_in_place(cluster):
     assert cluster.roles("vip") == address
 
 
-@pytest.mark.long
 def test_a_minor_update_exits_with_0_when_the_replica_fails_and_recovers_it_next_time(cluster):
     have(cluster, "mq-bundle")
     cluster.fault("mq-bundle", "node-0", start="fail")
@@ -222,7 +216,6 @@ def test_a_minor_update_exits_with_0_when_the_replica_fails_and_recovers_it_next
     assert len(cluster.roles("mq-bundle")) == 3
 
 
-@pytest.mark.long
 def test_a_stack_update_exits_with_1_if_the_start_fails_and_cleans_up_if_nothing_runs(cluster):
     have(cluster, "mq-bundle")
     cluster.fault("mq-bundle", exit_after=0)
@@ -237,7 +230,6 @@ def test_a_stack_update_exits_with_1_if_the_start_fails_and_cleans_up_if_nothing
     assert len(cluster.roles("mq-bundle")) == 3
 
 
-@pytest.mark.long
 def test_a_minor_update_clears_failures_here_and_leaves_the_replica_where_it_is(cluster):
     call = "cinder_volume volume volume _ Started"
     (first,) = cluster.roles(have(cluster, "volume"))
@@ -256,14 +248,12 @@ def test_a_minor_update_clears_failures_here_and_leaves_the_replica_where_it_is(
     assert run.starts("volume") == {}
 
 
-@pytest.mark.long
 def test_the_call_with_two_arguments_restarts_this_replica(cluster):
     have(cluster, "mq-bundle")
     run = script(cluster, "restart", "mq-bundle rabbitmq", {**MINOR, **STRICT}, on="node-2").ends()
     assert run.starts("mq-bundle") == {"node-2": 1}
 
 
-@pytest.mark.long
 def test_a_stack_update_can_roll(cluster):
     have(cluster, "mq-bundle")
     run = script(cluster, "restart", MQ, {"PCMK_RESTART_STACK_STRATEGY": "rolling"}, on="node-1").ends()
@@ -271,7 +261,6 @@ def test_a_stack_update_can_roll(cluster):
     assert run.most_down("mq-bundle") == 1
 
 
-@pytest.mark.long
 def test_waiting_ends_with_the_role_or_the_timeout_or_a_failure_and_always_with_0(cluster):
     have(cluster, "db-bundle")
     wait = "wait-bundle db db-bundle Master _ node-1"
@@ -298,7 +287,6 @@ def test_waiting_ends_with_the_role_or_the_timeout_or_a_failure_and_always_with_
     on_host(cluster, "restart-bundle mysql db db-bundle Master", {**MINOR, **STRICT}, on="node-1").ends(0)
 
 
-@pytest.mark.long
 def test_galera_comes_back_from_a_minor_update_and_from_a_stack_update(cluster):
     have(cluster, "galera-bundle")
     for env, restarted in ((MINOR, {"node-1"}), ({}, set(cluster.nodes))):
@@ -315,7 +303,6 @@ def test_galera_comes_back_from_a_minor_update_and_from_a_stack_update(cluster):
     cluster.remove("galera-bundle")
 
 
-@pytest.mark.long
 def test_a_certificate_renewal_succeeds_without_a_cluster_but_not_without_a_way_to_it(cluster):
     # Pacemaker 2.0.5 can loop for ever when a node with a promoted replica of a bundle leaves.
     cluster.remove(*filter(cluster.roles, ("kv-bundle", "db-bundle")))
