@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..decide import gate, plan, rollover, stages
@@ -75,6 +75,9 @@ class Rollout:
             assert self._step
             if (end := (yield from self._perform(self._step))) and end is not STALE:
                 return end
+        if end.outcome == "failed" and self.lease.mine:  # a dead run's step may have ended only now
+            suspects = sorted(self.progress.suspects - self.progress.done)
+            return (yield from self._gone_back_if_due(session.snapshot, suspects, end))
         mechanisms = {each.mechanism for each in self.result.steps}
         if end.outcome == "restarted" and not mechanisms:
             return plan.needless(self.request)
@@ -195,11 +198,9 @@ class Rollout:
         if end.reason == "unhealthy":
             # Pacemaker sees nothing wrong, so without a record the next run would take down another replica.
             yield from session.ensure(name, lambda: self._rejected(step))
-        if step.mechanism != SWITCHOVER and rollover.is_to_blame(
-            before, session.snapshot, name, step.hosts, end
-        ):
-            return (yield from self._go_back(step, end))
-        return end
+        if step.mechanism == SWITCHOVER:
+            return end
+        return (yield from self._gone_back_if_due(before, step.hosts, end))
 
     def _rejected(self, step: Step) -> Change:
         snapshot = self.session.snapshot
@@ -213,13 +214,15 @@ class Rollout:
             snapshot, self.request.resource, keys, lambda note, host: replace(note, rejected=keys[host])
         )
 
-    def _go_back(self, step: Step, end: End) -> Task[End]:
-        """A replica has failed on a new definition: put the old one back, and the replica with it."""
+    def _gone_back_if_due(self, before: Snapshot, hosts: Sequence[str], end: End) -> Task[End]:
+        """If the replica has failed on a new definition, put the old one back, and the replica with it."""
         session, name = self.session, self.request.resource
+        if not rollover.is_to_blame(before, session.snapshot, name, hosts, end):
+            return end
         failures = (each.key for each in session.snapshot.resources[name].failures)
         self._progress = replace(self.progress, known=self.progress.known.union(failures))
-        self._journal(list(step.hosts))
-        if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(step.hosts)):
+        self._journal(list(hosts))
+        if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(hosts)):
             return failed(
                 end.reason or "", f"{end.message} Going back to the old definition failed: {problem.message}"
             )

@@ -24,7 +24,8 @@ ADVICE = r"--max-unavailable \d+|--primary in-place|--allow-collateral|--force"
 
 
 def variants(*names):
-    return pytest.mark.parametrize("variant", ["as-saved", *names])
+    others = (pytest.param(name, marks=pytest.mark.long) for name in names[1:])
+    return pytest.mark.parametrize("variant", ["as-saved", *names[:1], *others])
 
 
 @pytest.fixture

@@ -202,7 +202,7 @@ def test_a_bundle_that_fails_on_its_new_options_gets_the_old_ones_back(filed):
     ("name", "change"),
     [
         ("web-clone", ["edition=2"]),
-        ("proxy-bundle", MOUNT),
+        pytest.param("proxy-bundle", MOUNT, marks=long),
         pytest.param("mq-bundle", ["edition=2", *MOUNT], marks=long),
     ],
 )

@@ -35,7 +35,7 @@ def is_whole(filed, name, count=3):
 @pytest.mark.parametrize(
     "name",
     [
-        each if each in ("kv-bundle", "web-clone", "app-group") else pytest.param(each, marks=long)
+        each if each in ("kv-bundle", "app-group") else pytest.param(each, marks=long)
         for each in MANY + SINGLE
     ],
 )
@@ -59,7 +59,9 @@ def test_after_a_kill_at_any_write_all_returns_by_itself_and_recover_does_only_t
         assert (filed.configuration(), filed.leftovers()) == (before, [])
 
 
-@pytest.mark.parametrize("name", ["store-clone", pytest.param("mq-bundle", marks=long)])
+@pytest.mark.parametrize(
+    "name", ["web-clone", *(pytest.param(each, marks=long) for each in ("store-clone", "mq-bundle"))]
+)
 def test_recover_at_once_after_a_kill_at_any_write_restarts_nothing_twice(tools, tmp_path, name):
     for filed, before in sweep(tmp_path, lambda filed: filed.add(name), "restart", name):
         assert filed.run("recover", on="node-1").code == 0
@@ -68,7 +70,7 @@ def test_recover_at_once_after_a_kill_at_any_write_restarts_nothing_twice(tools,
         assert (filed.configuration(), filed.most_down(name) <= 1) == (before, True)
 
 
-@pytest.mark.parametrize("name", ["kv-bundle", "store-clone", "app-group"])
+@pytest.mark.parametrize("name", ["kv-bundle", pytest.param("store-clone", marks=long), "app-group"])
 def test_an_expired_edit_changes_no_decision_of_the_scheduler(tools, tmp_path, name):
     def prepare(filed):
         return filed.add(name, "single", *[colocation("single", name, "Promoted")] * (name != "app-group"))
