@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..formats import ids
+from ..formats import ids, values
 from ..model.edits import Edit
 from ..model.snapshot import Resource, Snapshot
 from .step import Step
@@ -17,6 +17,26 @@ def switchover(resource: Resource, hosts: Collection[str], to: str | None = None
     return Edit(
         ids.DEMOTE, resource.id, tuple(sorted(name for r in chosen for name in (r.host, r.guest) if name))
     )
+
+
+def loose(snapshot: Snapshot, name: str) -> list[str]:
+    """What steps on several resources may tip to another node together, though none does alone.
+
+    With no stickiness, Pacemaker evens out the load. A clone's stickiness is 1 unless it is set.
+    """
+    if not snapshot.cib or not snapshot.runs.keys() - {name}:
+        return []
+    return [
+        each.id
+        for each in snapshot.resources.values()
+        if len(each.replicas) < len(snapshot.hosts)
+        and each.id in snapshot.cib.resources.keys() - snapshot.linked(name)
+        and any(
+            values.score(part.value("resource-stickiness") or str(int(each.kind == "clone"))) <= 0
+            for part in snapshot.cib.resources[each.id].walk()
+            if not part.children
+        )
+    ]
 
 
 def followers(snapshot: Snapshot, resource: Resource, hosts: Collection[str | None]) -> list[str]:

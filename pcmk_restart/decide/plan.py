@@ -56,6 +56,9 @@ def judged(
     """The step with its edits and effects, if it may go ahead now."""
     rehearsal = foresight.rehearse(foresight.at_rest(snapshot), request, progress, step)
     step, waits, end = _objections(Scene(snapshot, snapshot, step, request, progress), rehearsal)
+    for each in (snapshot.resources[name] for name in moves.loose(snapshot, request.resource)):
+        if each.edited and not each.hosts:  # no pin can hold it until it runs again
+            return Wait(f"{each.id} is being restarted, and has no stickiness")
     moving = (a for a in foresight.planned(snapshot) if a.resource in step.disturbed)
     return next((Wait(f"{a.resource}: {a}") for a in moving), None) or end or next(iter(waits), step)
 

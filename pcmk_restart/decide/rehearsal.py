@@ -72,7 +72,10 @@ class Foresight:
 
     def rehearse(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> Rehearsal:
         """`snapshot` has settled. The step comes back with its edits confirmed, and with what it disturbs."""
-        key = essence(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves
+        if step.writes and not step.vacated:
+            loose = moves.loose(snapshot, request.resource)
+            step = replace(step, pins=tuple(pin for n in loose for pin in _pins(snapshot, n, step, request)))
+        key = essence(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves, step.pins
         if key not in self._rehearsed or self._rehearsed[key].problem:
             snapshot = self.focused(snapshot, request.resource)
             self._rehearsed[key] = self._best(Scene(snapshot, snapshot, step, request, progress))

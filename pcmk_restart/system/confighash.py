@@ -1,7 +1,7 @@
 """What a service's configuration files are, and when they last changed.
 
 Digests are stored in clusters, and a digest that differs restarts the service. Upgrading this tool must
-never do that, so what is hashed, and how, is frozen. tests/test_confighash.py pins it.
+never do that, so what is hashed, and how, is frozen. tests/system/test_confighash.py pins it.
 """
 
 from __future__ import annotations

@@ -215,3 +215,19 @@ def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, 
         return len(filed.writes)
 
     assert writes(6) == writes(1)
+
+
+@pytest.mark.parametrize(
+    "named", [pytest.param(("volume",), marks=pytest.mark.long), ("volume", "single", "app-group")]
+)
+def test_at_stickiness_0_steps_side_by_side_move_nothing_either(filed, named):
+    names = ["proxy-bundle", "web-clone", "multi-clone", *named]
+    for name in ("proxy-bundle", "volume", "web-clone", "multi-clone", "app-group", "single"):
+        filed.add(name)
+    homes = {name: filed.roles(name) for name in ("volume", "single", "app-group")}
+
+    assert filed.run("restart", *names, "--parallel", "--min-healthy", "0").code == 0
+
+    for name, home in homes.items():
+        starts = filed.starts(name, "app-fs" if name == "app-group" else None)
+        assert starts == dict.fromkeys(home if name in named else (), 1), name
