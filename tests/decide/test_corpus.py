@@ -14,20 +14,21 @@ import pytest
 
 from tests.files import FIXTURES, run, status
 
-CORPUS = Path(os.environ.get("PCMK_RESTART_CORPUS") or FIXTURES.parents[2] / "shared/corpus")
+CORPUS = os.environ.get("PCMK_RESTART_CORPUS")
 TODAY = {"Master": "Promoted", "Slave": "Unpromoted"}
 IN_FLIGHT = {"Starting", "Stopping", "Promoting", "Demoting", "Migrating"}
 ENGINES = ("podman", "docker", "rkt")
 
 
 def files(folder, pattern):
-    absent = pytest.mark.skip(reason=f"there is no {folder}; set PCMK_RESTART_CORPUS to a folder of files")
     found = [pytest.param(path, id=f"{folder.name}/{path.name}") for path in sorted(folder.glob(pattern))]
-    return found or [pytest.param(None, marks=absent)]
+    assert found, f"{folder} has no {pattern}"
+    return found
 
 
-def ours(pattern):
-    return files(FIXTURES, pattern) + files(CORPUS.parent / "captures", pattern)
+def theirs(kind):
+    absent = pytest.param(None, marks=pytest.mark.skip(reason="PCMK_RESTART_CORPUS is not set"))
+    return files(Path(CORPUS, kind), "*.xml") if CORPUS else [absent]
 
 
 def role(primitive):
@@ -159,7 +160,7 @@ def crm_mon(cib):
     return subprocess.run(command, env=env, capture_output=True, check=True, timeout=120).stdout
 
 
-@pytest.mark.parametrize("path", ours("*.mon.xml") + files(CORPUS / "crm_mon", "*.xml"))
+@pytest.mark.parametrize("path", files(FIXTURES, "*.mon.xml") + theirs("crm_mon"))
 def test_status_agrees_with_a_saved_crm_mon(path):
     resources, root = status("--crm-mon", path), ElementTree.parse(path).getroot()
     if root.find("nodes/node/resource") is None:
@@ -177,13 +178,13 @@ def test_status_agrees_with_a_saved_crm_mon(path):
         assert shown[node.get("name")] == len({*names, *(each.get("id") for each in addresses)})
 
 
-@pytest.mark.parametrize("path", ours("*.mon.xml"))
+@pytest.mark.parametrize("path", files(FIXTURES, "*.mon.xml"))
 def test_status_of_both_files_agrees_with_crm_mon(path):
     cib = path.with_name(path.name.replace(".mon.", ".cib."))
     assert_agreement(status("--cib", cib, "--crm-mon", path), path.read_bytes())
 
 
-@pytest.mark.parametrize("path", files(CORPUS / "cib", "*.xml"))
+@pytest.mark.parametrize("path", theirs("cib"))
 def test_status_of_a_cib_agrees_with_crm_mon_run_on_it(tools, path):
     assert_agreement(status("--cib", path), crm_mon(path), by_capacity="<utilization" in path.read_text())
 
@@ -224,13 +225,13 @@ def assert_plans(*given, at_rest=True):
         assert each["message"]
 
 
-@pytest.mark.parametrize("path", files(FIXTURES, "*.mon.xml") + files(CORPUS / "crm_mon", "*.xml"))
+@pytest.mark.parametrize("path", files(FIXTURES, "*.mon.xml") + theirs("crm_mon"))
 def test_every_resource_of_a_saved_crm_mon_gets_a_plan_or_a_refusal(path):
     assert_plans("--crm-mon", path)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("path", files(FIXTURES, "*.cib.xml") + files(CORPUS / "cib", "*.xml"))
+@pytest.mark.parametrize("path", files(FIXTURES, "*.cib.xml") + theirs("cib"))
 def test_every_resource_of_a_cib_gets_a_plan_or_a_refusal(tools, path):
     said = subprocess.run(["crm_simulate", "--run", f"--xml-file={path}"], capture_output=True, timeout=120)
     assert_plans("--cib", path, at_rest=b"*" not in said.stdout.partition(b"Transition Summary")[2])
