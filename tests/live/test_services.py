@@ -166,10 +166,8 @@ def patch_day(cluster):
         here = other_than(cluster, node)
         Run(cluster, "drain", node, on=here).ends(deadline=600)
         assert f"Standby: {node}" in cluster.run(here, "pcs", "status", "nodes").stdout
-        assert Run(cluster, "drain", other_than(cluster, node, here), on=here).ends(3).verdict == (
-            "refused",
-            "would-exceed-unavailable",
-        )
+        second = Run(cluster, "drain", other_than(cluster, node, here), on=here).ends(3)
+        assert second.verdict == ("refused", "would-lose-majority")
         cluster.stop_node(node)
         cluster.kill_node(node)
         cluster.boot_node(node)
