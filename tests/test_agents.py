@@ -92,7 +92,16 @@ def test_a_broker_is_given_back_the_queues_that_it_had_and_no_others():
 
     assert (grow[:3], odd in verdict.why) == (["rabbitmq-queues", "grow", "rabbit@b.example"], True)
     assert [name for name in (odd, "ab", other[1]) if re.search(grow[-1], name)] == [odd]
-    assert asked("after_start", broker, "b", survey(("quorum", odd, "abc", "ac"), other), owed)[0] is None
+
+
+@pytest.mark.parametrize(("synced", "is_revived"), [("ac", True), ("abc", False), ("ab", False)])
+def test_a_member_that_is_back_in_a_queue_but_not_in_step_is_started_if_it_has_crashed(synced, is_revived):
+    broker = resource("rabbitmq-cluster")
+    owed, _ = asked("remember", broker, "b", survey(("quorum", "q", "abc", "abc")))
+
+    verdict, (_, *more) = asked("after_start", broker, "b", survey(("quorum", "q", "abc", synced)), owed)
+
+    assert (verdict, ["ra:restart_server" in each[-1] for each in more]) == (None, [True] * is_revived)
 
 
 @pytest.mark.parametrize(

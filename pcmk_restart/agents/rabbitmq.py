@@ -36,6 +36,19 @@ Survey = fun(Q, V, N) -> case amqqueue:get_type(Q) of
 io:format("running :~s~n", [Nodes([N || N <- [node() | nodes()], rabbit:is_running(N)])]).
 """
 
+# A member that begins from a snapshot replays deliveries to its node's former consumers, of messages that
+# it never had. In RabbitMQ 3.10 that crashes it until its supervisor gives up. Each restart gets further.
+_REVIVE = """
+Node = list_to_atom(%s),
+Own = [Name || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue,
+       lists:member(Node, maps:get(nodes, amqqueue:get_type_state(Q))), {Name, _} <- [amqqueue:get_pid(Q)]],
+Revive = fun Again(Left) -> case Own -- rpc:call(Node, erlang, registered, [], 5000) of
+  Dead when Dead == []; Left == 0 -> ok;
+  Dead -> [catch ra:restart_server(quorum_queues, {Name, Node}) || Name <- Dead],
+          timer:sleep(300), Again(Left - 1) end end,
+Revive(20).
+"""
+
 
 class Queue(NamedTuple):
     kind: str
@@ -47,6 +60,9 @@ class Queue(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.vhost}/{self.name}"
+
+    def awaits(self, member: str) -> bool:
+        return member in self.members and member not in self.synced
 
     def __str__(self) -> str:
         return f"the {self.kind} queue {_text(self.name)!r}"
@@ -100,6 +116,8 @@ class RabbitMq(Agent):
                     _exactly(names[first:][:20]),
                 )
                 yield ["rabbitmq-queues", "grow", member, "all", *patterns]
+        if any(queue.key in own and queue.awaits(member) for queue in queues):
+            yield ["rabbitmqctl", "eval", _REVIVE % [ord(each) for each in member]]
         return Wait(f"{lacking[0]} has yet to take {member} back", idle=True) if lacking else None
 
     def is_ready(self, case: Case) -> Inquiry[Verdict]:
@@ -107,7 +125,7 @@ class RabbitMq(Agent):
         for member in (_member(running, replica.host) for replica in case.replicas):
             if member not in running:
                 return Wait(f"{member} has not joined the others", idle=True)
-            if behind := [queue for queue in queues if member in set(queue.members) - set(queue.synced)]:
+            if behind := [queue for queue in queues if queue.awaits(member)]:
                 return Wait(f"{member} has not caught up with {behind[0]}", idle=True)
         return None
 

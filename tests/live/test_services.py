@@ -110,6 +110,22 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
     assert control("list_queues", "synchronised_slave_pids").count("<rabbit@") == 2
 
 
+class Flood(AmqpClient):
+    interval = 0.001
+
+
+def test_a_member_that_rejoins_from_a_snapshot_catches_up(cluster):
+    cluster.add("rabbitmq-bundle")
+    # RabbitMQ takes a snapshot as the client reads this backlog back, which it does through node-0.
+    with Flood(cluster) as flood:
+        cluster.until(lambda: len(flood._acknowledged) > 12_000, 300, "a backlog")
+
+    with AmqpClient(cluster) as client:
+        Run(cluster, "restart", "rabbitmq-bundle", "--node", "node-0", on="node-1").ends(deadline=600)
+
+    assert (client.report.losses, client.report.members) == ((), 3)
+
+
 def test_postgresql_is_rolled_by_restart_by_update_and_node_by_node(cluster):
     cluster.add("pgsql-clone")
     before, old = server_starts(cluster), primary(cluster, "pgsql-clone")
