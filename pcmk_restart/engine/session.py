@@ -22,6 +22,7 @@ from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, Wait, timed_out
 from ..results import Event, Report, Result
 from ..system.pacemaker import Pacemaker
+from .pace import ALERT, AT_EASE, Pacer
 from .reporter import Reporter
 from .writer import Writer
 
@@ -30,9 +31,6 @@ Task = Generator[None, None, _T]
 Judge = Callable[[], Union[Verdict, Task[Verdict]]]
 
 PERSISTENCE = 60.0  # seconds to keep trying to store a record
-_CPU_SHARE = 0.11  # of one core, for us and the tools that we start, while we wait
-_BURST = 0.25  # seconds of CPU that may be spent ahead of that share
-_PAUSE = (0.05, 2.0)  # the least and the most between two looks
 
 
 class Session:
@@ -63,7 +61,7 @@ class Session:
         self.observers: list[Callable[[], None]] = []  # called at each look
         self.beats: dict[str, tuple[int, float]] = {}  # by rival: its last beat, and when we first saw that
         self._changes: list[Change] = []
-        self._credit, self._metered = _BURST, (self.machine.monotonic(), self.machine.cpu())
+        self._pace, self._pacer = AT_EASE, Pacer(self.machine.monotonic(), self.machine.cpu())
 
     @cached_property
     def local(self) -> str | None:
@@ -124,6 +122,7 @@ class Session:
                     "phase",
                 )
             self.writer.deadline = max(self.writer.deadline, deadline)
+            self._pace = self._pace if verdict.excused else ALERT
             yield
 
     def ensure(self, subject: str, wanted: Callable[[], Change]) -> Task[End | None]:
@@ -189,16 +188,15 @@ class Session:
     def _turn(self) -> None:
         changes, self._changes = self._changes, []
         self.writer.commit(self.snapshot, changes)
-        now, used = self.machine.monotonic(), self.machine.cpu()
-        earned = (now - self._metered[0]) * _CPU_SHARE - (used - self._metered[1])
-        self._credit, self._metered = max(-_BURST, min(_BURST, self._credit + earned)), (now, used)
-        if changes:  # deciding was work, not waiting
-            self._credit = _BURST
-        else:  # the fuller the account, the shorter the pause: it settles where we spend what we earn
-            self.machine.sleep(min(_PAUSE[1], _PAUSE[0] + (_BURST - self._credit) * 0.7))
+        pace, self._pace = self._pace, AT_EASE
+        spent = self.machine.monotonic(), self.machine.cpu()
+        if changes:  # deciding was work, not waiting, and its effect may come at once
+            self._pacer = Pacer(*spent)
+        else:
+            self.machine.sleep(self._pacer.pause(pace, *spent))
         before, self.snapshot = self.snapshot, self.writer.retrying(self.pacemaker.look)
         if any(changes) and self.snapshot is before:  # the write had no effect, so do not hammer
-            self.machine.sleep(_PAUSE[1] / 4)
+            self.machine.sleep(ALERT.longest)
         for observe in self.observers:
             observe()
 
