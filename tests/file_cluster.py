@@ -340,6 +340,10 @@ class FileCluster:
                     }
                 )
                 entry.set("last-rc-change", str(int(time.time())))
+            # The simulator records a cancellation, where a real cluster erases what it cancelled.
+            for entry in root.xpath("status//lrm_rsc_op[@operation='cancel']"):
+                same = "../*[@interval=$interval and @call-id <= $call]"
+                _drop(entry.xpath(same, interval=entry.get("interval"), call=entry.get("call-id")))
             for node, action in played:
                 action = action._replace(failed=any(action == each for _, each in doomed))
                 self.log.append(action)
