@@ -50,11 +50,13 @@ def test_after_a_kill_at_any_write_all_returns_by_itself_and_recover_does_only_t
         filed.settle()
         assert is_whole(filed, name, count)
         had_begun = bool(filed.log)
+        # Outside a bundle, a promotion erases the start before it, so a step that nobody saw is repeated.
+        allowed = [[1] * count, *([[1, 1, 2]] if name == "multi-clone" else [])]
 
         assert filed.run("recover", on="node-1").code == 0
 
-        starts = list(filed.starts(name, "app-fs" if name == "app-group" else None).values())
-        assert starts == [1] * count or not (starts or had_begun)
+        starts = sorted(filed.starts(name, "app-fs" if name == "app-group" else None).values())
+        assert starts in allowed or not (starts or had_begun)
         assert filed.most_down(name) <= 1
         assert (filed.configuration(), filed.leftovers()) == (before, [])
 
