@@ -118,7 +118,8 @@ class Cib:
     @cached_property
     def state(self) -> int:
         """The same for two CIBs that differ only in our records, and in when our edits expire."""
-        others = (self.root.get("have-quorum"), *map(etree.tostring, self.root.iterfind("status")))
+        status = map(etree.tostring, self.root.iterfind("status"))
+        others = (*map(self.root.get, ("have-quorum", "dc-uuid")), *status)
         return hash((self.intent, self.edits, *self.marks, repr(self.attributes), *others))
 
     @property

@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from typing import NamedTuple, TypeVar
 
 from ..agents.base import Inquiry, Unanswered
+from ..model.edits import Change
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Verdict, Wait
 from ..system import containers
@@ -17,7 +18,8 @@ from .session import Session, Task
 _T = TypeVar("_T")
 HOOK_PATIENCE = 600.0
 _ANSWER_PATIENCE = 120.0
-_MOMENT = 0.2  # seconds to wait for a command before we look at the cluster again
+_MOMENT = 0.3  # seconds to wait for a command before we look at the cluster again
+_RUNNING = Wait("", write=Change())  # that moment was the pause
 
 
 class Ran(NamedTuple):
@@ -62,7 +64,7 @@ def run(
     def judge() -> Verdict:
         if while_ and while_[0]():
             job.reassure()
-        return Wait("") if job.wait(_MOMENT) is None else None
+        return _RUNNING if job.wait(_MOMENT) is None else None
 
     with job:
         yield from session.until("", timeout, judge)
@@ -97,7 +99,7 @@ def beside(session: Session, resource: Resource, argv: Sequence[str]) -> Task[st
     threading.Thread(target=work, daemon=True).start()
     if (
         yield from session.until(
-            "", _ANSWER_PATIENCE + 5, lambda: Wait("") if wait([future], _MOMENT).not_done else None
+            "", _ANSWER_PATIENCE + 5, lambda: _RUNNING if wait([future], _MOMENT).not_done else None
         )
     ):
         raise Unanswered(f"{argv[0]} did not answer")

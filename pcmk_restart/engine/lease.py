@@ -78,9 +78,8 @@ class Lease:
         if (lost := self.lost()) or not (rival := self.rival(covers)):
             return lost
         why = f"waiting for {rival.command} of {rival.resource} from {rival.node}, which holds the lease"
-        return Wait(
-            why, idle=True, excused=not self.mine
-        )  # two holders must not wait for each other for ever
+        is_free = not self.mine  # two holders must not wait for each other for ever
+        return Wait(why, idle=True, excused=is_free, unhurried=is_free)
 
     def claim(self, covers: Iterable[str] = ()) -> Verdict:
         """None once the lease is ours and covers these too, and what a dead run had written is gone."""

@@ -22,7 +22,7 @@ from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, Wait, timed_out
 from ..results import Event, Report, Result
 from ..system.pacemaker import Pacemaker
-from .pace import ALERT, AT_EASE, Pacer
+from .pace import ALERT, THRIFTY, Pacer
 from .reporter import Reporter
 from .writer import Writer
 
@@ -61,7 +61,8 @@ class Session:
         self.observers: list[Callable[[], None]] = []  # called at each look
         self.beats: dict[str, tuple[int, float]] = {}  # by rival: its last beat, and when we first saw that
         self._changes: list[Change] = []
-        self._pace, self._pacer = AT_EASE, Pacer(self.machine.monotonic(), self.machine.cpu())
+        self._pacer = Pacer(self.machine, THRIFTY if command == "apply" else ALERT)
+        self._is_unhurried = True  # every wait of this turn is
 
     @cached_property
     def local(self) -> str | None:
@@ -122,7 +123,7 @@ class Session:
                     "phase",
                 )
             self.writer.deadline = max(self.writer.deadline, deadline)
-            self._pace = self._pace if verdict.excused else ALERT
+            self._is_unhurried &= verdict.unhurried
             yield
 
     def ensure(self, subject: str, wanted: Callable[[], Change]) -> Task[End | None]:
@@ -188,15 +189,14 @@ class Session:
     def _turn(self) -> None:
         changes, self._changes = self._changes, []
         self.writer.commit(self.snapshot, changes)
-        pace, self._pace = self._pace, AT_EASE
-        spent = self.machine.monotonic(), self.machine.cpu()
-        if changes:  # deciding was work, not waiting, and its effect may come at once
-            self._pacer = Pacer(*spent)
+        if changes:
+            self._pacer.quicken()
         else:
-            self.machine.sleep(self._pacer.pause(pace, *spent))
+            self.machine.sleep(self._pacer.pause(unhurried=self._is_unhurried))
+        self._is_unhurried = True
         before, self.snapshot = self.snapshot, self.writer.retrying(self.pacemaker.look)
         if any(changes) and self.snapshot is before:  # the write had no effect, so do not hammer
-            self.machine.sleep(ALERT.longest)
+            self.machine.sleep(ALERT.most)
         for observe in self.observers:
             observe()
 

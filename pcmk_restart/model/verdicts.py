@@ -25,6 +25,7 @@ class Wait:
     why: str
     idle: bool = False  # Pacemaker has nothing to do about it; an agent may
     excused: bool = False  # the time does not count, since something else bounds it
+    unhurried: bool = False  # it may be long, and nothing suffers if its end is seen late
     ending: End | None = None  # what it comes to if it lasts, in place of a timeout
     patience: float | None = None  # how long it may last, if not until the timeout
     write: Change | None = None  # what is to be written meanwhile

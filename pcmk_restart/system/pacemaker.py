@@ -44,7 +44,7 @@ class Pacemaker:
                 raise InputError("bad-usage", f"{name} is set. Unset it for the live cluster, or use --cib.")
         data = self.tools.run("cibadmin", "--query").stdout
         if not self._last or self._last[0] != data:
-            self._last = data, self.scheduler.look(parse_output(data, "cib", "cibadmin"))
+            self._last = data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
         return self._last[1]
 
     def forget(self) -> None:

@@ -32,14 +32,22 @@ class Scheduler:
         self._tools, self._restate = tools, restate
         self._native: set[str | None] = set()  # schemas that the tools have accepted, and did not upgrade
         self._whole: Snapshot | None = None  # the last look in which nothing was missing
+        self._followed: tuple[cib.Cib, Element] | None = None  # the last live CIB, and crm_mon's XML for it
         self._expected: dict[int, Mapping[str, Expected] | None] = {}
 
     def look(self, root: Element | None, status: Element | None = None) -> Snapshot:
         """Without `status`, crm_mon is run on this very CIB. Asking the cluster would show a later one."""
         parsed = None if root is None else cib.parse(root, self._tools.machine.now())
-        shown = crm_mon.parse(
-            self._status(parsed) if status is None else status, parsed.resources if parsed else None
-        )
+        return self._joined(parsed, self._status(parsed) if status is None else status)
+
+    def follow(self, root: Element) -> Snapshot:
+        """A look at the live cluster. Many of its changes are only to our records, which crm_mon ignores."""
+        parsed, last = cib.parse(root, self._tools.machine.now()), self._followed
+        self._followed = parsed, (last[1] if last and last[0].state == parsed.state else self._status(parsed))
+        return self._joined(*self._followed)
+
+    def _joined(self, parsed: cib.Cib | None, status: Element) -> Snapshot:
+        shown = crm_mon.parse(status, parsed.resources if parsed else None)
         asked = []
 
         def expect() -> Mapping[str, Expected] | None:
@@ -51,7 +59,7 @@ class Scheduler:
         return snapshot
 
     def forget(self) -> None:
-        self._whole, self._expected = None, {}
+        self._whole, self._followed, self._expected = None, None, {}
 
     def play(self, root: Element) -> tuple[Element, Element] | None:
         if played := self._simulate(root, "--simulate"):
