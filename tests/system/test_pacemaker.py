@@ -1,0 +1,40 @@
+import subprocess
+
+from pcmk_restart.model import edits, records
+from pcmk_restart.system.machine import Machine
+from pcmk_restart.system.pacemaker import Pacemaker
+from pcmk_restart.system.tools import Tools
+
+
+class OnFile(Machine):
+    def __init__(self, filed):
+        self.filed, self.readings = filed, 0
+
+    def run(self, argv, timeout, data=b"", env=None):
+        if argv[0] == "cibadmin":
+            return subprocess.CompletedProcess(argv, 0, self.filed.path.read_bytes(), b"")
+        self.readings += argv[0] == "crm_mon"
+        return super().run(argv, timeout, data, env)
+
+
+def test_crm_mon_is_run_again_after_any_change_but_one_of_our_records(filed):
+    machine = OnFile(filed.add("web-clone"))
+    pacemaker = Pacemaker(Tools(machine, lambda line: None))
+    filed.set("web-clone", "meta_attributes", is_managed="true")
+    pacemaker.look()
+
+    with filed.editing() as root:
+        root.find("configuration/resources").append(
+            edits.lease(records.Run("web-clone", "1", "node-1", "", "restart")).find(".//template")
+        )
+    assert (list(pacemaker.look().runs), machine.readings) == (["web-clone"], 1)
+
+    filed.set("node-1", "instance_attributes", standby="on")
+    assert pacemaker.look().nodes["node-1"].state == "standby"
+    filed.set("web-clone", "meta_attributes", is_managed="false")
+    assert not pacemaker.look().resources["web-clone"].managed
+    with filed.editing(configuration=False) as root:
+        root.set("dc-uuid", "3")
+    assert pacemaker.look().dc == "node-2"
+    filed.lose("node-0")
+    assert pacemaker.look().nodes["node-0"].state == "offline"
