@@ -32,7 +32,7 @@ def test_crm_mon_is_run_again_after_any_change_but_one_of_our_records(filed):
     filed.set("node-1", "instance_attributes", standby="on")
     assert pacemaker.look().nodes["node-1"].state == "standby"
     filed.set("web-clone", "meta_attributes", is_managed="false")
-    assert not pacemaker.look().resources["web-clone"].managed
+    assert not any(part.managed for part in pacemaker.look().resources["web-clone"].parts)
     with filed.editing(configuration=False) as root:
         root.set("dc-uuid", "3")
     assert pacemaker.look().dc == "node-2"
