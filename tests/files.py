@@ -116,3 +116,8 @@ class Copy:
     def option(self):
         self.path.write_bytes(etree.tostring(self.root))
         return "--cib" if self.root.tag == "cib" else "--crm-mon", self.path
+
+
+def until_there_is(file):
+    """A shell line that lasts for as long as a test wants, whatever its clock says. At most a minute."""
+    return f"for i in $(seq 600); do test -e {file} && break; sleep 0.1; done"

@@ -19,7 +19,6 @@ _T = TypeVar("_T")
 HOOK_PATIENCE = 600.0
 _ANSWER_PATIENCE = 120.0
 _MOMENT = 0.3  # seconds to wait for a command before we look at the cluster again
-_RUNNING = Wait("", write=Change())  # that moment was the pause
 
 
 class Ran(NamedTuple):
@@ -64,7 +63,7 @@ def run(
     def judge() -> Verdict:
         if while_ and while_[0]():
             job.reassure()
-        return _RUNNING if job.wait(_MOMENT) is None else None
+        return _still_running(session) if job.wait(_MOMENT) is None else None
 
     with job:
         yield from session.until("", timeout, judge)
@@ -96,14 +95,19 @@ def beside(session: Session, resource: Resource, argv: Sequence[str]) -> Task[st
         except containers.NoAnswer as error:
             future.set_exception(Unanswered(str(error)))
 
+    def judge() -> Verdict:
+        return _still_running(session) if wait([future], _MOMENT).not_done else None
+
     threading.Thread(target=work, daemon=True).start()
-    if (
-        yield from session.until(
-            "", _ANSWER_PATIENCE + 5, lambda: _RUNNING if wait([future], _MOMENT).not_done else None
-        )
-    ):
+    if (yield from session.until("", _ANSWER_PATIENCE + 5, judge)):
         raise Unanswered(f"{argv[0]} did not answer")
     code, output = future.result()
     if code:
         raise Unanswered(f"{argv[0]} {Ran(code, 0, output.strip().partition(chr(10))[0][:200])}")
     return output
+
+
+def _still_running(session: Session) -> Wait:
+    """The moment was the pause, so look again at once. A clock that was passed in moves only in `sleep`."""
+    session.machine.sleep(0)
+    return Wait("", write=Change())

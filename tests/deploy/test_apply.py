@@ -7,6 +7,7 @@ import pytest
 
 from tests.engine.test_definitions import editing, manifest
 from tests.file_cluster import shape
+from tests.files import until_there_is
 
 
 @pytest.fixture
@@ -161,13 +162,13 @@ def test_a_failed_init_stops_its_service(filed, config):
 
 
 def test_cancel_ends_a_run_after_its_init_command(filed, config):
-    path = manifest(
-        backdate(filed.add("web-clone")), resource="web-clone", config=str(config), init="sleep 2"
-    )
+    init = until_there_is(over := config.with_name("over"))
+    path = manifest(backdate(filed.add("web-clone")), resource="web-clone", config=str(config), init=init)
     caller = filed.spawn("apply", path)
     filed.sleep(1)
 
     filed.run("cancel", "web-clone", on="node-1")
+    over.touch()
 
     assert (caller.ends().verdict, filed.log, filed.leftovers()) == ((3, "cancelled"), [], [])
 

@@ -8,7 +8,7 @@ import pytest
 from pcmk_restart.errors import Interrupted
 from tests.engine.test_rolls import MANY, SINGLE, colocation, order
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
-from tests.files import FIXTURES
+from tests.files import FIXTURES, until_there_is
 
 long = pytest.mark.long
 
@@ -106,13 +106,17 @@ def test_taking_the_lease_never_revives_a_dead_runs_ban(filed, tmp_path):
     filed.sleep(1)
     filed.sleep(60)
     filed.log.clear()
+    init = until_there_is(over := tmp_path / "over")
     (manifest := tmp_path / "m.yaml").write_text(
-        "services: [{name: web, resource: web-clone, init: sleep 3}]"
+        f"services: [{{name: web, resource: web-clone, init: '{init}'}}]"
     )
+    caller = filed.spawn("apply", manifest)
 
-    assert filed.run("apply", manifest).code == 0
+    while caller.writes < 3:  # it takes the lease, clears the ban, and renews the lease
+        filed.sleep(1)
+    over.touch()
 
-    assert filed.writes.count("--modify") > 4  # the lease was renewed meanwhile
+    assert caller.ends().code == 0
     assert not filed.actions("web-clone", "stop")
 
 
