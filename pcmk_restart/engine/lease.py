@@ -142,7 +142,8 @@ class Lease:
         age = self.session.machine.monotonic() - self._renewed
         if age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
             self.edits.clear()
-        if age < records.RENEW_EVERY * (1 if alone else 0.5) and (alone or not self._is_ahead):
+        period = records.RENEW_IN_STEP if self.edits else records.RENEW_EVERY
+        if age < (period if alone else records.RENEW_EVERY / 2) and (alone or not self._is_ahead):
             return []
         expiry = self.session.writer.expiry
         return [self._record(), *(edits.renewal(cib, name, expiry) for name in self.edits & cib.edits)]

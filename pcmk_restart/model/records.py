@@ -20,7 +20,9 @@ _OPTIONAL = ("starts", "owed", "sealed", "untried", "comment")  # release 0.1 ig
 RUNS = "resources/template"
 NODES = "the nodes"  # what `drain` and `undrain` take the lease on; no resource's id has a space
 KEPT_RUNS, LONGEST_COMMENT = 10, 200
-RENEW_EVERY = 5.0  # seconds; each renewal interrupts Pacemaker's transition, so not much more often
+RENEW_EVERY = 5.0  # seconds
+# A write aborts Pacemaker's transition, and the next repeats its notifications, even with no primary serving.
+RENEW_IN_STEP = 12.0
 LEASE_LIFE = 20.0  # seconds without a renewal after which the holder counts as dead
 
 

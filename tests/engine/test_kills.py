@@ -120,6 +120,29 @@ def test_taking_the_lease_never_revives_a_dead_runs_ban(filed, tmp_path):
     assert not filed.actions("web-clone", "stop")
 
 
+@pytest.mark.parametrize("command", ["switchover", "restart"])
+def test_no_renewal_interrupts_a_short_handover_and_a_long_one_keeps_its_lease(filed, command):
+    """A write aborts the transition, and Pacemaker then repeats its notifications while there is no primary."""
+    times = []
+    caller = filed.add("store-clone").spawn(
+        command, "store-clone", "--timeout", "100", on_write=lambda number: times.append(filed.time)
+    )
+    while not filed.ours("demote"):
+        filed.frozen_until = filed.time + 1  # no transition until we have looked
+        filed.sleep(0.5)
+        if not filed.ours("demote"):
+            filed.settle()
+    del times[:-1]
+    filed.frozen_until = filed.time + 40
+    filed.sleep(39)
+    during = list(times)
+
+    assert caller.ends().code == 0
+    pauses = [later - earlier for earlier, later in zip(during, during[1:])]
+    assert len(pauses) >= 2
+    assert all(10 < each < 15 for each in pauses), pauses
+
+
 def test_a_holder_that_stalled_past_the_expiry_does_not_stop_the_replica_again(filed):
     caller = filed.add("web-clone").spawn("restart", "web-clone")
     filed.after_transition = lambda: setattr(caller, "frozen_until", caller.frozen_until or filed.time + 60)
