@@ -122,7 +122,7 @@ def test_taking_the_lease_never_revives_a_dead_runs_ban(filed, tmp_path):
 
 @pytest.mark.parametrize("command", ["switchover", "restart"])
 def test_no_renewal_interrupts_a_short_handover_and_a_long_one_keeps_its_lease(filed, command):
-    """A write aborts the transition, and Pacemaker then repeats its notifications while there is no primary."""
+    """A write aborts the transition, and Pacemaker repeats its notifications while there is no primary."""
     times = []
     caller = filed.add("store-clone").spawn(
         command, "store-clone", "--timeout", "100", on_write=lambda number: times.append(filed.time)
