@@ -32,6 +32,7 @@ class Lease:
         self.edits: set[str] = set()  # the ids of the dated edits that this run has made, and renews
         self.displaced: Run | None = None  # the dead run that we took it from
         self.saw_renewal = False
+        self.period = records.RENEW_EVERY  # of renewals that no other write carries
         self._reset()
 
     @property
@@ -142,8 +143,7 @@ class Lease:
         age = self.session.machine.monotonic() - self._renewed
         if age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
             self.edits.clear()
-        period = records.RENEW_IN_STEP if self.edits else records.RENEW_EVERY
-        if age < (period if alone else records.RENEW_EVERY / 2) and (alone or not self._is_ahead):
+        if age < (self.period if alone else records.RENEW_EVERY / 2) and (alone or not self._is_ahead):
             return []
         expiry = self.session.writer.expiry
         return [self._record(), *(edits.renewal(cib, name, expiry) for name in self.edits & cib.edits)]

@@ -10,6 +10,7 @@ from .. import wait
 from ..decide import rehearsal, stages
 from ..decide.step import BEFORE, FIT, Scene, Stage, Step
 from ..model.edits import Change
+from ..model.records import RENEW_IN_STEP
 from ..model.request import Progress
 from ..model.verdicts import LEFT_ALONE, End, Verdict, Wait, failed
 from ..system import containers
@@ -62,6 +63,8 @@ class Performance:
 
     def run(self) -> Task[End | None]:
         with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self.lease, "period", self.lease.period)
+            self.lease.period = RENEW_IN_STEP
             for stage in self.step.stages:
                 if end := (yield from self._stage(stage, stack)):
                     self.checks.forget(*((BEFORE, FIT) if end is STALE else ()))

@@ -143,6 +143,15 @@ def test_no_renewal_interrupts_a_short_handover_and_a_long_one_keeps_its_lease(f
     assert all(10 < each < 15 for each in pauses), pauses
 
 
+def test_renewals_are_as_rare_while_a_replica_waits_for_its_promotion(filed):
+    times = []
+    filed.add("multi-clone").scores["node-0"] = -1
+
+    filed.run("restart", "multi-clone", "--timeout", "40", on_write=lambda number: times.append(filed.time))
+
+    assert sum(10 < later - earlier < 15 for earlier, later in zip(times, times[1:])) >= 2, times
+
+
 def test_a_holder_that_stalled_past_the_expiry_does_not_stop_the_replica_again(filed):
     caller = filed.add("web-clone").spawn("restart", "web-clone")
     filed.after_transition = lambda: setattr(caller, "frozen_until", caller.frozen_until or filed.time + 60)
