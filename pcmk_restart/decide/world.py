@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..agents import attributes
 from ..cib import SCORE
-from ..formats import ids
+from ..formats import ids, values
 from ..formats.crm_mon import Failure, base_name
 from ..model import edits
 from ..model.snapshot import Resource, Snapshot
@@ -66,11 +66,30 @@ def has_pending(root: Element) -> bool:
 def finish_pending(root: Element) -> None:
     """The scheduler leaves an action that is under way as it is. Let it succeed."""
     for entry in root.iterfind(_PENDING):
-        key = entry.get("transition-key", "::0:")
-        code = [*key.split(":"), "0", "0"][2]
-        entry.attrib.update(
-            {"op-status": "0", "rc-code": code, "call-id": "999999", "transition-magic": f"0:{code};{key}"}
-        )
+        _succeed(entry, 999999)
+
+
+def finish_outlived(root: Element) -> None:
+    """A partition can lose a result for good. The action is over if a later transition has acted there."""
+    for entry in root.iterfind(_PENDING):
+        number, dc = _transition(entry)
+        done = (each for each in entry.xpath("../lrm_rsc_op[@op-status='0']") if _transition(each)[1] == dc)
+        if calls := [values.integer(each.get("call-id")) for each in done if _transition(each)[0] > number]:
+            _succeed(entry, min(calls) - 1)
+
+
+def _transition(entry: Element) -> tuple[int, str]:
+    """Its number, and the DC that counts it."""
+    _, number, _, dc, *_ = f"{entry.get('transition-key', '')}:::".split(":")
+    return values.integer(number), dc
+
+
+def _succeed(entry: Element, call: int) -> None:
+    key = entry.get("transition-key", "::0:")
+    code = [*key.split(":"), "0", "0"][2]
+    entry.attrib.update(
+        {"op-status": "0", "rc-code": code, "call-id": str(call), "transition-magic": f"0:{code};{key}"}
+    )
 
 
 def forget(root: Element, failures: Iterable[Failure]) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from lxml import etree
 
 from .. import bundle, cib
-from ..decide import expectation
+from ..decide import expectation, world
 from ..decide.expectation import Expected
 from ..errors import ClusterError
 from ..formats import crm_mon
@@ -42,6 +42,7 @@ class Scheduler:
 
     def follow(self, root: Element) -> Snapshot:
         """A look at the live cluster. Many of its changes are only to our records, which crm_mon ignores."""
+        world.finish_outlived(root)
         parsed, last = cib.parse(root, self._tools.machine.now()), self._followed
         self._followed = parsed, (last[1] if last and last[0].state == parsed.state else self._status(parsed))
         return self._joined(*self._followed)

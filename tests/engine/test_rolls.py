@@ -186,6 +186,28 @@ def test_a_step_that_takes_too_long_times_out_and_lets_the_replica_return(filed)
     assert not filed.leftovers()
 
 
+@pytest.mark.parametrize("name", ["kv-bundle", "web-clone"])
+@pytest.mark.parametrize(("monitored", "code"), [("21:dc", 0), ("18:dc", 4), ("21:another", 4)])
+def test_an_action_whose_result_was_lost_is_over_once_a_later_transition_has_monitored(
+    filed, name, monitored, code
+):
+    """A partition can cost the CIB a result, and Pacemaker then shows the action as under way for good."""
+    with filed.add(name).editing(configuration=False) as root:
+        last = root.xpath("status//lrm_rsc_op[@id='kv_last_0' and @operation='promote' or @id='web_last_0']")[
+            0
+        ]
+        last.attrib.update(
+            {"op-status": "-1", "rc-code": "193", "call-id": "-1", "transition-key": "1:19:0:dc"}
+        )
+        last.set("transition-magic", "-1:193;1:19:0:dc")
+        (monitor,) = last.xpath("../*[@interval!='0']")
+        number, dc = monitored.split(":")
+        monitor.set("transition-key", f"2:{number}:{monitor.get('rc-code')}:{dc}")
+    filed.frozen_until = filed.time + 100
+
+    assert filed.run("wait", name, "--timeout", "5").code == code
+
+
 def test_a_ban_that_someone_has_removed_is_noticed(filed):
     filed.add("web-clone").frozen_until = filed.time + 3
     caller = filed.spawn("restart", "web-clone")
