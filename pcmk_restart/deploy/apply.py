@@ -147,7 +147,7 @@ class Apply:
                 going.remove(each)
                 self._conclude(each, failed(error.reason, error.message))
         yield from self.session.call()
-        yield from self.session.settle()
+        yield from self.session.settle(*(each.name for each in going))
         for each in going:
             each.assess()
 

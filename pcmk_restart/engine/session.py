@@ -31,6 +31,7 @@ Task = Generator[None, None, _T]
 Judge = Callable[[], Union[Verdict, Task[Verdict]]]
 
 PERSISTENCE = 60.0  # seconds to keep trying to store a record
+_SETTLING = 120.0
 
 
 class Session:
@@ -136,14 +137,18 @@ class Session:
         once = iter([Wait("", write=Change())])
         return self.until("cluster", PERSISTENCE, lambda: next(once, None))
 
-    def settle(self, timeout: float = 120.0) -> Task[None]:
-        """Wait out an election or a join, during which resources may look stopped."""
+    def settle(self, *resources: str) -> Task[None]:
+        """Wait out an election or a join, and the probes of these. Until then, what runs may look stopped."""
+
+        def doubt() -> str | None:
+            unseen = (name for name in resources if self.foresight.is_being_probed(self.snapshot, name))
+            return self.snapshot.unsettled or next((f"Pacemaker is probing {name}" for name in unseen), None)
 
         def judge() -> Verdict:
-            return Wait(self.snapshot.unsettled) if self.snapshot.unsettled and self.pacemaker.live else None
+            return Wait(why) if self.pacemaker.live and (why := doubt()) else None
 
-        if (yield from self.until("cluster", timeout, judge)):
-            raise ClusterError("no-cluster", f"Gave up after {timeout:g} s: {self.snapshot.unsettled}.")
+        if (yield from self.until("cluster", _SETTLING, judge)):
+            raise ClusterError("no-cluster", f"Gave up after {_SETTLING:g} s: {doubt()}.")
 
     def run(self, tasks: Iterable[Task[object]]) -> None:
         active = deque(tasks)

@@ -73,6 +73,7 @@ def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
 def restart(
     session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
 ) -> Report:
+    session.run(session.settle(each.resource) for each in requests if each.outdated)
     # All requests date from now, so a resource that restarts in another's wake is not restarted again.
     results = {each: Result(each.resource) for each in _united(session.snapshot, requests)}
     rollouts = list(filter(None, (_rollout(session, *each) for each in results.items())))

@@ -134,6 +134,7 @@ class _Update:
 
     def run(self) -> Task[None]:
         session = self.session
+        yield from session.settle(self.name)
         end = (yield from session.until(self.name, 120, self._is_safe)) or (
             yield from self.change.change(self._wanted)
         )

@@ -8,6 +8,10 @@ import zlib
 import pytest
 from lxml import etree
 
+from pcmk_restart.decide import rollover
+from pcmk_restart.system.machine import Machine
+from pcmk_restart.system.scheduler import Scheduler
+from pcmk_restart.system.tools import Tools
 from tests.engine.test_kills import sweep
 from tests.engine.test_rolls import colocation
 from tests.file_cluster import EACH_ONCE, NODES
@@ -281,6 +285,40 @@ def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
     filed.settle()
     assert (ran.verdict, filed.ours("hold")) == ((3, "would-exceed-unavailable"), [])
     assert set(filed.roles("single")) - {home}
+
+
+def rejoin(filed, node, running):
+    """Its history is gone, and for ten seconds Pacemaker does not get round to the probes."""
+    with filed.editing(configuration=False) as root:
+        root.find(f"status/node_state[@uname='{node}']//lrm_resources").clear()
+    filed._found.add((running, node))
+    filed.frozen_until = filed.time + 10
+
+
+@pytest.mark.parametrize("command", ["apply", "update", "restart"])
+def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed, command):
+    path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
+    for node in ("node-0", "node-2"):
+        assert filed.run("apply", path, on=node).nodes == [node]
+    (replica,) = filed.run("status").json["resources"][0]["replicas"][1:2]
+    assert (replica["node"], replica["outdated"]) == ("node-1", True)
+    rejoin(filed, "node-1", replica["container"])
+    arguments = {
+        "apply": [path],
+        "update": ["proxy-bundle", "--container-options=-t"],
+        "restart": ["proxy-bundle", "--outdated"],
+    }
+
+    assert filed.run(command, *arguments[command], on="node-1").nodes == ["node-1"]
+
+
+def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
+    path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
+    filed.run("apply", path)
+    rejoin(filed, "node-1", "proxy-bundle-podman-1")
+    snapshot = Scheduler(Tools(Machine(), print)).look(filed.root)
+
+    assert not rollover.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
 
 
 def test_a_hold_that_must_stay_is_said_first_and_last(filed):
