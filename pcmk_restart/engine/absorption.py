@@ -55,7 +55,8 @@ class Absorption:
         if rest := self._unwritten():
             return writing(rest)
         actions = consequences(self.session, hold.lift(name))
-        if forecast.hosts(actions, name, "probe"):
+        # A guest that is not connected is probed only once the hold is gone.
+        if forecast.hosts((each for each in actions if self._is_up(each.node)), name, "probe"):
             return _ABSORBING
         victims = hold.victims(snapshot, name, actions, self._spare)
         return self._hide(victims) if victims else writing(hold.lift(name))
@@ -90,9 +91,11 @@ class Absorption:
         return _ABSORBING
 
     def _is_probing(self, unit: str, node: str) -> bool:
+        return self._is_up(node) and self._last_key(unit, node) in (None, self._probed[unit, node])
+
+    def _is_up(self, node: str) -> bool:
         found = self.session.snapshot.nodes.get(node)
-        is_up = found is not None and found.state != "offline"
-        return is_up and self._last_key(unit, node) in (None, self._probed[unit, node])
+        return found is not None and found.state != "offline"
 
     def _last_key(self, unit: str, node: str) -> str | None:
         last = self.session.snapshot.history(unit).get(node)

@@ -312,6 +312,21 @@ def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed
     assert filed.run(command, *arguments[command], on="node-1").nodes == ["node-1"]
 
 
+def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecting(filed):
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=3)
+    assert filed.ours("hold")
+    assert filed.ours("mount")
+    rejoin(filed, "node-1", "mq-bundle-podman-1")
+    with filed.editing(configuration=False) as root:
+        root.find("status").remove(root.find("status/node_state[@uname='mq-bundle-1']"))
+    filed.sleep(10)
+    filed.settle()
+
+    assert (filed.run("recover").code, filed.leftovers()) == (0, [])
+    assert filed.starts("mq-bundle").keys() == set(NODES)
+    assert not outdated(filed, "mq-bundle")
+
+
 def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
     filed.run("apply", path)
