@@ -27,6 +27,15 @@ class Ran(subprocess.CompletedProcess):
         return only
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in (each for each in items if each.get_closest_marker("sampled")):
+        if item.function in seen:
+            item.add_marker(pytest.mark.long)
+        seen.add(item.function)
+
+
 @pytest.fixture(scope="session")
 def tools_path():
     """A PATH with crm_mon and crm_simulate: the lab's, or else this machine's."""

@@ -109,6 +109,7 @@ def test_the_examples_are_valid_tasks(source):
             assert not source["misuse"]({name: value for name, value in given.items() if value is not None})
 
 
+@pytest.mark.long
 def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
     common = {"executable": COMMAND, **saved()}
     service = {"name": "proxy", "resource": "proxy-bundle", "bundle": {"image": "localhost/ha:v2"}}
@@ -158,6 +159,7 @@ def test_every_option_of_restart_is_understood_by_the_command(module, tools):
     assert [step["mechanism"] for step in result["outcomes"][0]["steps"]] == ["ban"] * 3
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("options", "mechanisms"),
     [
@@ -223,6 +225,7 @@ def test_history_returns_the_runs(module, filed):
     assert [(each["resource"], each["comment"]) for each in result["runs"]] == [("single", "new kernel")]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("fault", "last"), [("drain", 1), ("patch", 2), ("reboot", 3), ("undrain", 4), ("", 8)]
 )

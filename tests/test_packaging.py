@@ -60,6 +60,7 @@ def test_the_sdist_holds_the_source_with_its_tests_and_no_strays(built):
     assert members["lab/lab"].mode & 0o111
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git_url"])
 def test_it_runs_once_installed_outside_the_checkout(built, tmp_path, source):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
@@ -92,6 +93,7 @@ COMPLETIONS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shell", SHELLS)
 def test_completion_works_as_the_manual_sets_it_up(shell, tmp_path):
     if not shutil.which(shell):

@@ -61,6 +61,7 @@ def test_each_resource_gets_a_result_and_the_worst_decides_the_exit_code(cli, to
     assert "mq means mq-bundle" in ran.stderr
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("fixture", "arguments", "code", "reason"),
     [
@@ -87,6 +88,7 @@ def stand_in(folder, script):
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("version", "code"), [("2.0.2", 3), ("1.1.23", 3), ("2.0.3", 0), ("2.0.10", 0)])
 def test_a_live_cluster_before_2_0_3_is_refused(cli, tools, tmp_path, version, code):
     text = (FIXTURES / "healthy.cib.xml").read_text().replace('value="2.1.5-', f'value="{version}-')

@@ -58,6 +58,7 @@ def test_among_equals_the_local_replica_is_first(plan, monkeypatch):
     assert order(plan("healthy", "galera-bundle")) == ["2", "0", "1"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("fixture", ["container-start-failed", "inner-start-failed", "container-exits-late"])
 def test_a_broken_replica_is_first_and_until_then_uses_the_budget(plan, fixture):
     assert order(plan(fixture, "mq-bundle")) == ["1", "0", "2"]
@@ -131,6 +132,7 @@ def test_rabbitmq_gets_a_warning_about_its_messages(plan):
     assert any("loses its queued messages" in note for note in result.notes)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("agent", "guarded"),
     [

@@ -210,6 +210,7 @@ def test_two_parts_of_a_group_are_one_step(saved, names):
     )
 
 
+@pytest.mark.sampled
 @variants("barely-sticky", "glued")
 def test_every_move_of_an_address_is_in_the_plan(saved, playing, variant):
     cib = saved("addresses-follow-proxy", variant)

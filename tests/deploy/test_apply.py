@@ -43,6 +43,7 @@ def test_only_a_real_change_restarts_and_the_hook_follows_once(filed, config, na
     assert (filed.starts(name), hooked.read_text()) == ({"node-0": 1}, "\n")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["web-clone", "multi-clone"])
 @pytest.mark.parametrize(
     "between", [("restart", "--local"), ("reload", "--cmd", "true")], ids=lambda each: each[0]

@@ -49,6 +49,7 @@ def editing(filed, xml):
     return ["env", f"CIB_file={filed.path}", "cibadmin", "--modify", "--allow-create", "--xml-text", xml]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", UNITS)
 @pytest.mark.parametrize(
     ("old", "new"), [("1", "2"), (None, "2"), ("1", None)], ids=["changed", "added", "removed"]
@@ -102,6 +103,7 @@ def test_a_roll_that_would_be_refused_changes_no_definition(filed):
     assert not filed.writes
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["web-clone", "mq-bundle", "single"])
 def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_never_touched(filed, name):
     before, roles = with_edition(filed, name).configuration(), filed.roles(name)
@@ -163,6 +165,7 @@ def test_the_operators_comments_stay(filed):
     assert "<!--ask before changing-->" in filed.path.read_text()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["proxy-bundle", "kv-bundle"])
 def test_a_mount_is_rolled_and_an_address_moves_only_when_its_turn_comes(filed, name):
     filed.add(name, "single", colocation("single", name)).set(
@@ -202,12 +205,13 @@ def test_a_bundle_that_fails_on_its_new_options_gets_the_old_ones_back(filed):
     assert (len(filed.roles("proxy-bundle")), filed.configuration()) == (3, before)
 
 
+@long
 @pytest.mark.parametrize(
     ("name", "change"),
     [
         ("web-clone", ["edition=2"]),
-        pytest.param("proxy-bundle", MOUNT, marks=long),
-        pytest.param("mq-bundle", ["edition=2", *MOUNT], marks=long),
+        ("proxy-bundle", MOUNT),
+        ("mq-bundle", ["edition=2", *MOUNT]),
     ],
 )
 def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas(
@@ -223,11 +227,12 @@ def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas
         assert (filed.most_down(name) <= 1, outdated(filed, name), filed.leftovers()) == (True, set(), [])
 
 
+@long
 @pytest.mark.parametrize(
     ("name", "unit", "change"),
     [
         ("web-clone", "web", "edition=bad"),
-        pytest.param("proxy-bundle", "proxy-bundle-podman-0", "--container-options=bad", marks=long),
+        ("proxy-bundle", "proxy-bundle-podman-0", "--container-options=bad"),
     ],
 )
 def test_a_kill_at_any_write_while_going_back_is_survived(tools, tmp_path, name, unit, change):
@@ -295,6 +300,7 @@ def rejoin(filed, node, running):
     filed.frozen_until = filed.time + 10
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["apply", "update", "restart"])
 def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed, command):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
@@ -362,6 +368,7 @@ def test_a_node_in_maintenance_forbids_a_change(filed, away):
     assert not filed.writes
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("by", ["manifest", "init"])
 def test_apply_brings_a_parameter_to_each_node_in_its_turn(filed, by):
     with_edition(filed, "web-clone")

@@ -34,10 +34,7 @@ def is_whole(filed, name, count=3):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        each if each in ("kv-bundle", "app-group") else pytest.param(each, marks=long)
-        for each in MANY + SINGLE
-    ],
+    [each if each == "app-group" else pytest.param(each, marks=long) for each in MANY + SINGLE],
 )
 def test_after_a_kill_at_any_write_all_returns_by_itself_and_recover_does_only_the_rest(
     tools, tmp_path, name
@@ -72,7 +69,9 @@ def test_recover_at_once_after_a_kill_at_any_write_restarts_nothing_twice(tools,
         assert (filed.configuration(), filed.most_down(name) <= 1) == (before, True)
 
 
-@pytest.mark.parametrize("name", ["kv-bundle", pytest.param("store-clone", marks=long), "app-group"])
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(each, marks=long) for each in ("kv-bundle", "store-clone")), "app-group"]
+)
 def test_an_expired_edit_changes_no_decision_of_the_scheduler(tools, tmp_path, name):
     def prepare(filed):
         return filed.add(name, "single", *[colocation("single", name, "Promoted")] * (name != "app-group"))
@@ -171,6 +170,7 @@ def test_a_holder_that_lost_its_lease_stops_acting(filed):
     assert filed.starts("web-clone") == {"node-0": 1, "node-2": 1}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["web-clone", "multi-clone", "kv-bundle"])
 @pytest.mark.parametrize("scope", [["--local"], []], ids=["own-replica", "every-replica"])
 def test_when_all_nodes_ask_at_once_each_replica_restarts_once(filed, name, scope):

@@ -46,6 +46,7 @@ def test_a_single_instance_restarts_in_place_even_if_it_would_rather_be_elsewher
     assert filed.configuration() == before
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
 def test_the_primary_goes_last_after_one_switchover(filed, name):
     old = filed.add(name).primary(name)
@@ -58,6 +59,7 @@ def test_the_primary_goes_last_after_one_switchover(filed, name):
     assert filed.primary(name) == promotion.host != old
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["kv-bundle", "store-clone"])
 def test_in_place_no_peer_is_promoted_while_the_primary_is_down(filed, name):
     old = filed.add(name).primary(name)
@@ -150,6 +152,7 @@ def test_a_dependent_that_restarts_in_the_wake_of_its_leader_is_not_restarted_ag
     assert filed.starts("app-clone") == filed.starts("web-clone") == EACH_ONCE
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "unit"), [("web-clone", "web"), ("mq-bundle", "mq"), ("proxy-bundle", "proxy-bundle-podman-0")]
 )
@@ -186,6 +189,7 @@ def test_a_step_that_takes_too_long_times_out_and_lets_the_replica_return(filed)
     assert not filed.leftovers()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["kv-bundle", "web-clone"])
 @pytest.mark.parametrize(("monitored", "code"), [("21:dc", 0), ("18:dc", 4), ("21:another", 4)])
 def test_an_action_whose_result_was_lost_is_over_once_a_later_transition_has_monitored(
@@ -239,6 +243,7 @@ def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, 
     assert writes(6) == writes(1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "named", [pytest.param(("volume",), marks=pytest.mark.long), ("volume", "single", "app-group")]
 )

@@ -109,6 +109,7 @@ def count_readable(seeds, folder, choose):
     return readable
 
 
+@pytest.mark.long
 def test_damage_to_either_file_gives_a_result_or_our_own_error(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
 

@@ -124,6 +124,7 @@ def brief(resources):
     return {name: (r["kind"], r["mode"], r["state"], places(r)) for name, r in resources.items()}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_cib_alone_reads_as_its_own_cluster_read_it_with_any_release_s_tools(each_release_s_tools, release):
     for state in ("node-down", "broken"):

@@ -129,6 +129,7 @@ def script(tools, hiera, tmp_path, monkeypatch, capsys):
     return call
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("call", "rename"), REAL_CALLS, ids=[call for call, _ in REAL_CALLS])
 def test_each_real_call_in_each_kind_of_update(script, call, rename):
     minor = script(f"restart-bundle {call}", MINOR, on="controller-1", rename=rename)

@@ -165,6 +165,7 @@ PLACES = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "where", "xml", "reason", "words"), PLACES, ids=[f"{each[0]}: {each[4]}" for each in PLACES]
 )
@@ -244,6 +245,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("limit", LIMITS)
 def test_instances_that_constraints_leave_no_node_for_are_not_down(cib, limit):
     for node in SPARE:
