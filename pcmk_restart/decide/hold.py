@@ -98,14 +98,17 @@ def probe(snapshot: Snapshot, action: Action) -> Call:
     return Call("refresh", action.node, action.unit + number)
 
 
-def with_running(snapshot: Snapshot, name: str, probed: list[Action]) -> Rollover:
-    """After the probes Pacemaker cannot tell which replicas are outdated. This record can."""
+def with_running(snapshot: Snapshot, name: str) -> Rollover:
+    """After a probe Pacemaker cannot tell that a replica is outdated. This record can.
+
+    It has them all: a node that leaves under the hold keeps its container, and is probed when it returns.
+    """
     record, resource = snapshot.rollover(name), snapshot.resources[name]
     running = {
         **{node.name: record.before for node in resource.absent},
         **record.running,
-    }  # one may still run
-    for replica in resource.on([each.host for each in probed]):
+    }
+    for replica in resource.replicas:
         if replica.host and (replica.host not in running or started_since_probe(snapshot.cib, replica)):
             running[replica.host] = record.before
     return replace(record, running=running)

@@ -31,7 +31,7 @@ def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
         snapshot.resources[name],
         [n.name for n in snapshot.hosts if n.state in ("offline", "unclean")],
     )
-    busy = (*lost, *(resource.hosts if resource.is_bundle else ()))
+    busy = (*lost, *snapshot.unprobed(name), *(resource.hosts if resource.is_bundle else ()))
     kept = [ids.of(kind, name, host) for kind in ids.MARKS for host in busy]
     kept += [ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes]
     own, spared = tuple(ids.of(kind, name) for kind in ids.MARKS), tuple(kept)
@@ -40,6 +40,17 @@ def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
         for m in (snapshot.cib.marks if snapshot.cib else ())
         if m.startswith(own) and not m.startswith(spared)
     ]
+
+
+def has_only_needless_marks(snapshot: Snapshot, name: str) -> bool:
+    """Whether it has marks, and no replica needs them. One that cannot be seen may, as across a partition."""
+    assert snapshot.cib
+    replicas = snapshot.resources[name].replicas
+    sets = (each.get("id", "") for each in snapshot.cib.element(name).iter("instance_attributes"))
+    marks = {each for each in sets if each.startswith((ids.of(ids.OLD), ids.of(ids.NEW)))}
+    doubtful = {each for each in snapshot.cib.marks if each.startswith(ids.of(ids.OLD, name))}
+    may_hide = not all(each.host for each in replicas) and doubtful - {*idle_marks(snapshot, name)}
+    return bool(marks) and not may_hide and not any(each.outdated for each in replicas)
 
 
 def ownerless(snapshot: Snapshot) -> tuple[str, ...]:

@@ -65,15 +65,12 @@ class Foresight:
 
     def is_being_probed(self, snapshot: Snapshot, name: str) -> bool:
         """Whether a replica that looks stopped may yet be found running."""
-        replicas = snapshot.resources[name].replicas if name in snapshot.resources else ()
-        if not (units := [unit for each in replicas if not each.host for unit in each.units]):
+        if name not in snapshot.resources or not (hosts := snapshot.unprobed(name)):
             return False
-        lasts = (last for unit in units for last in snapshot.history(unit).values())
-        if any(last.pending and last.name == "monitor" for last in lasts) and snapshot.in_flight(name):
-            return True
-        # Not the probes inside a guest, which has nothing to find when it starts.
-        probed = {a.node for a in self.planned(snapshot) if (a.resource, a.operation) == (name, "probe")}
-        return any(node.name in probed for node in snapshot.hosts)
+        online = {host for host in hosts if snapshot.nodes[host].state != "offline"}
+        return bool(online) and (
+            snapshot.in_flight(name) or bool(online & forecast.hosts(self.planned(snapshot), name, "probe"))
+        )
 
     def focused(self, snapshot: Snapshot, resource: str, *, all_of_them: bool = False) -> Snapshot:
         root = focus.without_bystanders(snapshot, resource, all_of_them=all_of_them)

@@ -76,10 +76,7 @@ def passed(snapshot: Snapshot, name: str, hosts: Collection[str]) -> Change:
     }
     waiting |= {node.name for node in resource.absent if not resource.single}
     waiting |= {each.site for each in resource.replicas if not each.ready}
-    # A node that has just joined shows no replica until it has been probed.
-    for unit in (each.units[0] for each in resource.replicas if not each.host):
-        empty = {node for node, last in snapshot.history(unit).items() if last.left_it_stopped}
-        waiting |= {node.name for node in snapshot.hosts} - empty - set(resource.hosts)
+    waiting |= snapshot.unprobed(name)
     running = {host: digest for host, digest in record.running.items() if host in waiting}
     untried = [host for host in record.untried if host in waiting]
     if (running, untried) == (record.running, record.untried):

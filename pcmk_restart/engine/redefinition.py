@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..decide import forecast, gate, hold, rollover
+from ..decide import forecast, gate, hold, leftovers, rollover
 from ..formats import definition, ids, values
 from ..model.edits import Change
 from ..model.records import Rollover
@@ -197,9 +197,9 @@ def passed(session: Session, name: str, hosts: Collection[str]) -> Task[End | No
         snapshot, cib = session.snapshot, session.snapshot.cib
         if not cib or name not in cib.resources or name not in snapshot.resources or snapshot.holder(name):
             return Change()
-        sets = (each.get("id", "") for each in cib.element(name).iter("instance_attributes"))
-        has_marks = any(each.startswith((ids.of(ids.OLD), ids.of(ids.NEW))) for each in sets)
-        if has_marks and not any(replica.outdated for replica in snapshot.resources[name].replicas):
+        if not snapshot.quorum:
+            return Change()
+        if leftovers.has_only_needless_marks(snapshot, name):
             return Change(
                 replace=definition.grafted(current(session, name), session.pacemaker.verbatim(name))
             )

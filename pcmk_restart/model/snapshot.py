@@ -189,6 +189,17 @@ class Snapshot:
     def history(self, unit: str) -> Mapping[str, Operation]:
         return history(self.cib, unit)
 
+    def unprobed(self, name: str) -> set[str]:
+        """The hosts on which a replica that looks stopped may yet be found, as just after a join."""
+        resource = self.resources[name]
+        histories = [self.history(unit) for each in resource.replicas if not each.host for unit in each.units]
+
+        def is_unknown(host: str) -> bool:
+            lasts = [each[host] for each in histories if host in each]
+            return not lasts or any(last.pending and last.name == "monitor" for last in lasts)
+
+        return {node.name for node in self.hosts if histories and is_unknown(node.name)} - {*resource.hosts}
+
     def in_flight(self, resource: str) -> bool:
         """Whether an action on it is under way. crm_mon shows no probes, so ask the history too."""
         parts = self.resources[resource].parts

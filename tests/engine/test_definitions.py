@@ -8,7 +8,7 @@ import zlib
 import pytest
 from lxml import etree
 
-from pcmk_restart.decide import rollover
+from pcmk_restart.decide import leftovers, rollover
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.scheduler import Scheduler
 from pcmk_restart.system.tools import Tools
@@ -331,6 +331,38 @@ def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecti
     assert (filed.run("recover").code, filed.leftovers()) == (0, [])
     assert filed.starts("mq-bundle").keys() == set(NODES)
     assert not outdated(filed, "mq-bundle")
+
+
+def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed):
+    def shut_down(done):
+        if done == 2:
+            with filed.editing(configuration=False) as root:
+                state = root.find("status/node_state[@uname='node-1']")
+                pair = '<nvpair id="bye" name="shutdown" value="1"/>'
+                inner = f'<instance_attributes id="status-2">{pair}</instance_attributes>'
+                state.append(etree.XML(f'<transient_attributes id="2">{inner}</transient_attributes>'))
+
+    filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=shut_down)
+
+    (record,) = filed.root.xpath("//nvpair[starts-with(@name,'pcmk-restart-rollover')]/@value")
+    assert set(json.loads(record)["running"]) == set(NODES)
+
+
+@pytest.mark.parametrize("how", ["lost", "unprobed"])
+def test_the_marks_of_replicas_that_cannot_be_seen_stay(filed, how):
+    """As in a partition, or just after one. Without their marks they would restart together."""
+    with_edition(filed, "web-clone")
+    filed.run("apply", path := manifest(filed, resource="web-clone", parameters={"edition": 2}))
+    marks = filed.ours("old")
+    for node in NODES[1:]:
+        filed.lose(node) if how == "lost" else rejoin(filed, node, "web")
+    snapshot = Scheduler(Tools(Machine(), print)).look(filed.root)
+
+    if how == "lost":
+        filed.run("apply", path)
+
+    assert (leftovers.idle_marks(snapshot, "web-clone"), filed.ours("old")) == ([], marks)
+    assert marks
 
 
 def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
