@@ -39,6 +39,7 @@ class Performance:
         self.session, self.lease, self.checks, self.step = lease.session, lease, checks, step
         self.request, self.before = checks.request, lease.session.snapshot
         self.has_written = False
+        self.stage = step.stages[0]  # the one that it has come to
         self._progress, self._records, self._on_write = progress, records, on_write
         self._began = self.session.machine.monotonic()
         self._stillness = Stillness(self.session)
@@ -66,6 +67,7 @@ class Performance:
             stack.callback(setattr, self.lease, "period", self.lease.period)
             self.lease.period = RENEW_IN_STEP
             for stage in self.step.stages:
+                self.stage = stage
                 if end := (yield from self._stage(stage, stack)):
                     self.checks.forget(*((BEFORE, FIT) if end is STALE else ()))
                     return self._with_log(end)

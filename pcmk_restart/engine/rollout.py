@@ -144,7 +144,7 @@ class Rollout:
             self.lease.note(hosts=journal.hosts)
             return end
         if end:
-            return (yield from self._failed(step, before, end))
+            return (yield from self._failed(step, performance.stage, before, end))
         arrived = stages.arrived(performance.scene)
         self._progress = plan.after(self.progress, self.request, step, arrived)
         self._journal([host for host in self.progress.suspects if host not in self.progress.done])
@@ -192,13 +192,16 @@ class Rollout:
         self.result.changed = True
         account.announce(self.session, self.result, performance.step, stage)
 
-    def _failed(self, step: Step, before: Snapshot, end: End) -> Task[End]:
+    def _failed(self, step: Step, stage: Stage, before: Snapshot, end: End) -> Task[End]:
         session, name = self.session, self.request.resource
         self.lease.note(hosts=[])
         if end.reason == "unhealthy":
             # Pacemaker sees nothing wrong, so without a record the next run would take down another replica.
             yield from session.ensure(name, lambda: self._rejected(step))
-        if step.mechanism == SWITCHOVER:
+        resource = session.snapshot.resources.get(name)
+        has_failed = resource and any(each.failed or each.failures for each in resource.on(step.hosts))
+        # Until its start, a replica fails on the definition that it had.
+        if step.mechanism == SWITCHOVER or (has_failed and stage in (stages.MOVE_AWAY, stages.STOP)):
             return end
         return (yield from self._gone_back_if_due(before, step.hosts, end))
 

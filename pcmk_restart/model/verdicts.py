@@ -17,6 +17,12 @@ class End:
     reason: str | None
     message: str
 
+    @property
+    def is_setback(self) -> bool:
+        """The cluster stood in the way, and nobody has called the work off, so `recover` may try again."""
+        is_called_off = self.reason in ("cancelled", "disabled", "orphaned")
+        return (self.outcome == "refused" and not is_called_off) or self.reason == "node-unavailable"
+
 
 @dataclass(frozen=True)
 class Wait:

@@ -99,11 +99,7 @@ class _Recovery:
         end = self._lacking()
         if end is None and (resumed := self._resumed()):
             end = yield from Rollout(session, resumed[0], self.result, resumed[1], lease=lease).run()
-        is_kept = (
-            end is not None
-            and end.outcome == "refused"
-            and end.reason not in ("cancelled", "disabled", "orphaned")
-        )
+        is_kept = end is not None and end.is_setback
         if not lease.mine and not lease.lost():
             yield from session.until(name, _PATIENCE, lease.claim)
         end = end or End("ready", None, f"Tidied up after the run on {name} that was cut short.")

@@ -147,7 +147,9 @@ class _Update:
             if end.outcome == "unchanged":
                 end = End("ready", None, f"The definition of {self.name} has changed, and needed no restart.")
         end = end or self._unchanged
-        yield from self.lease.release(end if self.result.changed else None)
+        may_resume = end.is_setback or end.reason == "replica-failed"  # and the definition was not to blame
+        is_kept = self.result.changed and may_resume and self._is_unfinished
+        yield from self.lease.release(end if self.result.changed else None, keep=is_kept)
         session.conclude(self.result, end)
 
     @property

@@ -365,6 +365,31 @@ def test_the_marks_of_replicas_that_cannot_be_seen_stay(filed, how):
     assert marks
 
 
+def test_recover_finishes_an_update_that_a_lost_node_had_held_up(filed):
+    def put_away(done):
+        if done == 2:
+            filed.set("node-2", "instance_attributes", standby="on")
+
+    ran = with_edition(filed, "web-clone").run("update", "web-clone", "edition=2", on_write=put_away)
+    assert (ran.verdict, "2" in value(filed)) == ((3, "would-exceed-unavailable"), True)
+    filed.set("node-2", "instance_attributes", standby=None)
+    filed.settle()
+
+    assert (filed.run("recover").code, outdated(filed, "web-clone"), filed.leftovers()) == (0, set(), [])
+
+
+def test_a_replica_that_fails_on_its_old_definition_is_not_held_against_the_new(filed):
+    primary = with_edition(filed, "store-clone").primary("store-clone")
+    filed.fail("store", "demote", primary)
+
+    assert filed.run("update", "store-clone", "edition=2").verdict == (1, "replica-failed")
+    assert values(filed, "store-clone", "start")[:2] == ["2", "2"]
+    assert filed.root.xpath("//nvpair[@name='edition' and not(starts-with(@id,'pcmk'))]/@value") == ["2"]
+    filed.faults.clear()
+    filed.settle()
+    assert (filed.run("recover").code, outdated(filed, "store-clone"), filed.leftovers()) == (0, set(), [])
+
+
 def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
     filed.run("apply", path)
