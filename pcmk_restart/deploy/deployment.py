@@ -90,7 +90,9 @@ class Deployment:
             except containers.NoAnswer as error:
                 session.note(self.result, f"The image was not checked: {error}.")
         is_pending = set(self.hooks) & set(self.note.hooks) or any(replica.owed for replica in replicas)
-        if because or is_unrecorded or is_pending or self._is_new() or self.restarted_by_init:
+        # One that went down meanwhile comes back on the new definition by itself, and has yet to prove it.
+        is_untried = self.node in snapshot.rollover(self.name).untried and not any(r.ready for r in replicas)
+        if because or is_unrecorded or is_pending or is_untried or self._is_new() or self.restarted_by_init:
             request = replace(
                 self.request,
                 reload=self.service.reload if because == ["config"] else None,

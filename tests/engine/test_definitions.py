@@ -390,6 +390,21 @@ def test_a_replica_that_fails_on_its_old_definition_is_not_held_against_the_new(
     assert (filed.run("recover").code, outdated(filed, "store-clone"), filed.leftovers()) == (0, set(), [])
 
 
+def test_apply_waits_for_a_replica_that_pacemaker_is_bringing_back_on_the_new_definition(filed):
+    path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
+    filed.run("apply", path)
+    with filed.editing(configuration=False) as root:  # the probe under the hold found it dead
+        (history,) = root.xpath("status/*[@uname='node-1']//lrm_resource[@id='proxy-bundle-podman-1']")
+        history[:] = history.xpath("*[@id='proxy-bundle-podman-1_last_0']")
+        history[0].attrib.update(
+            {"rc-code": "7", "transition-magic": f"0:7;{history[0].get('transition-key')}"}
+        )
+    filed.frozen_until = filed.time + 10
+
+    assert filed.run("apply", path, on="node-1").code == 0
+    assert filed.starts("proxy-bundle") == {"node-0": 1, "node-1": 1}
+
+
 def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
     filed.run("apply", path)
