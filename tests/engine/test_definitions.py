@@ -333,14 +333,16 @@ def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecti
     assert not outdated(filed, "mq-bundle")
 
 
-def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed):
+@pytest.mark.parametrize("leaving", [["node-1"], NODES])
+def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed, leaving):
     def shut_down(done):
-        if done == 2:
+        for node in leaving if done == 2 else ():
             with filed.editing(configuration=False) as root:
-                state = root.find("status/node_state[@uname='node-1']")
-                pair = '<nvpair id="bye" name="shutdown" value="1"/>'
-                inner = f'<instance_attributes id="status-2">{pair}</instance_attributes>'
-                state.append(etree.XML(f'<transient_attributes id="2">{inner}</transient_attributes>'))
+                pair = f'<nvpair id="bye-{node}" name="shutdown" value="1"/>'
+                inner = f'<instance_attributes id="status-{node}">{pair}</instance_attributes>'
+                root.find(f"status/node_state[@uname='{node}']").append(
+                    etree.XML(f'<transient_attributes id="{node}">{inner}</transient_attributes>')
+                )
 
     filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=shut_down)
 
