@@ -192,6 +192,7 @@ def test_check_mode_asks_a_live_cluster_for_a_dry_run(module):
     assert said == ["update --json --dry-run -- web a= b=true c=0\n", "update --json -- web a= b=true c=0\n"]
 
 
+@pytest.mark.long
 def test_update_shows_its_diff_and_no_secret(ansible, tools):
     common = {"command": "update", "resource": "galera-bundle", **saved()}
     parameters = {"check_passwd": "sesame", "open_files_limit": 1, "datadir": "x://me:mellon@there"}
@@ -312,6 +313,7 @@ def test_a_name_reaches_the_command_as_written(module, name):
     assert repr(name) in result["msg"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [

@@ -19,7 +19,7 @@ MOST_REFUSED = {
     "would-not-return": 0.03,  # what has to be with the primary may run on no other node
 }
 # In the last four, traffic drags its replica along, replicas swap hosts twice, and a refusal is right.
-FEW = (0, 1, 30, 36, 40)
+FEW = (0, 30, 36)
 MANY = [seed for seed in range(110) if seed not in FEW]
 
 

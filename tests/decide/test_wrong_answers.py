@@ -103,6 +103,7 @@ def test_the_secondary_under_a_group_restarts_alone(saved):
     assert [(step["node"], step["collateral"]) for step in result["steps"]] == [("node-1", [])]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("agent", ["SAPHana", "SAPHanaController", "pgsql"])
 def test_the_guard_of_a_dependent_holds(saved, agent):
     file = saved("guarded-primary-depends").rename("SAPHana", agent).option
@@ -331,6 +332,7 @@ def galera(name):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("xml", "size", "lost", "advice", "least"),
     [
@@ -366,6 +368,7 @@ def test_in_place_is_advised_where_a_good_copy_stays(filed):
     assert (filed.most_down("store-clone"), filed.primary("store-clone")) == (1, "node-0")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("dependent", "advice"),
     [

@@ -336,6 +336,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.long
 @seeded
 @given(KEYS, VALUES)
 def test_any_value_under_any_key_gives_services_or_our_own_error(tmp_path_factory, key, value):

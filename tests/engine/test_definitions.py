@@ -333,6 +333,7 @@ def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecti
     assert not outdated(filed, "mq-bundle")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("leaving", [["node-1"], NODES])
 def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed, leaving):
     def shut_down(done):

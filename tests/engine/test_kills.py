@@ -119,6 +119,7 @@ def test_taking_the_lease_never_revives_a_dead_runs_ban(filed, tmp_path):
     assert not filed.actions("web-clone", "stop")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["switchover", "restart"])
 def test_no_renewal_interrupts_a_short_handover_and_a_long_one_keeps_its_lease(filed, command):
     """A write aborts the transition, and Pacemaker repeats its notifications while there is no primary."""

@@ -55,6 +55,7 @@ def hosts(resource, field):
     return sorted(replica["node"] for replica in resource["replicas"] if replica[field])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["rolled", "applied"])
 def test_tokens_and_notes_leave_resources_ready_and_free_to_roll(stored, name):
     files = stored(name)

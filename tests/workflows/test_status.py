@@ -293,6 +293,7 @@ def test_replicas_on_a_remote_node_are_planned_like_the_others(tools):
     assert plan(pair("bookworm-healthy"), "web-clone", "--node", "remote-0")["nodes"] == ["remote-0"]
 
 
+@pytest.mark.long
 def test_docker_bundles_are_read_and_planned_like_podman_s(cib):
     before = status(*cib.option)
     for each in cib.find("//podman"):
