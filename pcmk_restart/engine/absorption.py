@@ -58,20 +58,22 @@ class Absorption:
         # A guest that is not connected is probed only once the hold is gone.
         if forecast.hosts((each for each in actions if self._is_up(each.node)), name, "probe"):
             return _ABSORBING
-        victims = hold.victims(snapshot, name, actions, self._spare)
+        return self._hide_or_lift(hold.victims(snapshot, name, actions, self._spare))
+
+    def _hide_or_lift(self, victims: list[Action]) -> Verdict | Task[Verdict]:
+        snapshot, name = self.session.snapshot, self.name
         resource = snapshot.resources[name]
+        is_hopeless = any((a.unit, a.node) in self._probed or a.unit in snapshot.guests for a in victims)
+        if victims and (is_hopeless or not resource.is_bundle):
+            return failed("cannot-absorb", all_at_once(name))
         # With no replica on a node that stays, the scheduler cannot tell whether the change needs a restart.
         is_unseen = resource.is_bundle and not any(snapshot.nodes[host].available for host in resource.hosts)
-        record = rollover.store(snapshot, name, hold.with_running(snapshot, name)) if is_unseen else Change()
-        return self._hide(victims) if victims else writing(record or hold.lift(name))
-
-    def _hide(self, victims: list[Action]) -> Verdict | Task[Verdict]:
-        snapshot, name = self.session.snapshot, self.name
-        is_hopeless = any((a.unit, a.node) in self._probed or a.unit in snapshot.guests for a in victims)
-        if is_hopeless or not snapshot.resources[name].is_bundle:
-            return failed("cannot-absorb", all_at_once(name))
-        if change := rollover.store(snapshot, name, hold.with_running(snapshot, name)):
+        if (victims or is_unseen) and (
+            change := rollover.store(snapshot, name, hold.with_running(snapshot, name))
+        ):
             return writing(change)
+        if not victims:
+            return writing(hold.lift(name))
         self._probed |= {(each.unit, each.node): self._last_key(each.unit, each.node) for each in victims}
         return self._probe([hold.probe(snapshot, each) for each in victims])
 

@@ -18,7 +18,7 @@ MOST_REFUSED = {
     "would-exceed-unavailable": 0.03,  # such a preference, on the resource itself
     "would-not-return": 0.03,  # what has to be with the primary may run on no other node
 }
-# In the last four, traffic drags its replica along, replicas swap hosts twice, and a refusal is right.
+# In the last two, traffic drags its replica along, and replicas swap hosts.
 FEW = (0, 30, 36)
 MANY = [seed for seed in range(110) if seed not in FEW]
 

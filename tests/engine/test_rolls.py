@@ -244,9 +244,7 @@ def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "named", [pytest.param(("volume",), marks=pytest.mark.long), ("volume", "single", "app-group")]
-)
+@pytest.mark.parametrize("named", [("volume",), ("volume", "single", "app-group")])
 def test_at_stickiness_0_steps_side_by_side_move_nothing_either(filed, named):
     names = ["proxy-bundle", "web-clone", "multi-clone", *named]
     for name in ("proxy-bundle", "volume", "web-clone", "multi-clone", "app-group", "single"):
