@@ -65,9 +65,7 @@ class Foresight:
 
     def is_being_probed(self, snapshot: Snapshot, name: str) -> bool:
         """Whether a replica that looks stopped may yet be found running."""
-        if name not in snapshot.resources or not (hosts := snapshot.unprobed(name)):
-            return False
-        online = {host for host in hosts if snapshot.nodes[host].state != "offline"}
+        online = snapshot.unprobed(name) & snapshot.up if name in snapshot.resources else set()
         return bool(online) and (
             snapshot.in_flight(name) or bool(online & forecast.hosts(self.planned(snapshot), name, "probe"))
         )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 _ABSORBING = Wait("absorbing its definition")
+_LOST_AFTER = 10.0  # seconds; Pacemaker drops a refresh for a node that is cut off, and does not say so
 
 
 class Absorption:
@@ -30,6 +31,7 @@ class Absorption:
         """The replicas on `spare` hosts have failed, and may restart at once."""
         self.session, self.lease, self.name, self._spare = lease.session, lease, lease.resource, spare
         self._probed: dict[tuple[str, str], str | None] = {}  # the operation that each probe is to replace
+        self._asked = 0.0
 
     def run(self) -> Task[End | None]:
         """After an End, the hold is still there."""
@@ -50,13 +52,15 @@ class Absorption:
             return _ABSORBING
         if calls := hold.unprobed(snapshot, name):
             return self._probe(calls[:1])
+        if self.session.machine.monotonic() > self._asked + _LOST_AFTER:
+            self._probed = {at: key for at, key in self._probed.items() if self._last_key(*at) != key}
         if any(self._is_probing(*place) for place in self._probed):
             return _ABSORBING
         if rest := self._unwritten():
             return writing(rest)
         actions = consequences(self.session, hold.lift(name))
         # A guest that is not connected is probed only once the hold is gone.
-        if forecast.hosts((each for each in actions if self._is_up(each.node)), name, "probe"):
+        if forecast.hosts((each for each in actions if each.node in snapshot.up), name, "probe"):
             return _ABSORBING
         return self._hide_or_lift(hold.victims(snapshot, name, actions, self._spare))
 
@@ -94,14 +98,12 @@ class Absorption:
     def _probe(self, calls: list[Call]) -> Task[Verdict]:
         for call in calls:
             yield from self.session.call(call)
+        self._asked = self.session.machine.monotonic()
         return _ABSORBING
 
     def _is_probing(self, unit: str, node: str) -> bool:
-        return self._is_up(node) and self._last_key(unit, node) in (None, self._probed[unit, node])
-
-    def _is_up(self, node: str) -> bool:
-        found = self.session.snapshot.nodes.get(node)
-        return found is not None and found.state != "offline"
+        unanswered = (None, self._probed[unit, node])
+        return node in self.session.snapshot.up and self._last_key(unit, node) in unanswered
 
     def _last_key(self, unit: str, node: str) -> str | None:
         last = self.session.snapshot.history(unit).get(node)

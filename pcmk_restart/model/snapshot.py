@@ -165,6 +165,11 @@ class Snapshot:
         return [node for node in self.nodes.values() if node.name not in self.guests]
 
     @cached_property
+    def up(self) -> set[str]:
+        """The nodes, guests too, from which a result may still come."""
+        return {node.name for node in self.nodes.values() if node.state != "offline"}
+
+    @cached_property
     def guests(self) -> dict[str, str | None]:
         """The host of each bundle's guest node."""
         return {r.guest: r.host for each in self.resources.values() for r in each.replicas if r.guest}
@@ -204,8 +209,7 @@ class Snapshot:
         """Whether an action on it is under way. crm_mon shows no probes, so ask the history too."""
         parts = self.resources[resource].parts
         pending = (node for part in parts for node, last in self.history(part.id).items() if last.pending)
-        lost = {node.name for node in self.nodes.values() if node.state == "offline"}
-        return any(part.busy for part in parts) or any(node not in lost for node in pending)
+        return any(part.busy for part in parts) or not self.up.isdisjoint(pending)
 
     def edits(self, owner: str, *kinds: str) -> set[str]:
         prefixes = tuple(ids.of(kind, owner) for kind in kinds)

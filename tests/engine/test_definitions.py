@@ -334,6 +334,19 @@ def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecti
 
 
 @pytest.mark.sampled
+@pytest.mark.parametrize("name", ["proxy-bundle", "kv-bundle"])
+def test_a_refresh_that_a_partition_swallows_is_asked_for_again(filed, name):
+    def swallow(node, arguments):
+        del filed.programs["crm_resource"]
+        return 0, ""
+
+    filed.add(name).programs["crm_resource"] = swallow
+
+    assert (filed.run("update", name, *MOUNT).code, filed.leftovers()) == (0, [])
+    assert (filed.starts(name), filed.most_down(name), filed.programs) == (EACH_ONCE, 1, {})
+
+
+@pytest.mark.sampled
 @pytest.mark.parametrize("leaving", [["node-1"], NODES])
 def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed, leaving):
     def shut_down(done):
