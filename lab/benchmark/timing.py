@@ -12,7 +12,7 @@ from lab.cluster import Cluster
 from lab.host import LabError
 
 STOPWATCH = ("python3", "-I", "-S", "/opt/checkout/lab/benchmark/stopwatch.py")
-DEADLINE = 600
+DEADLINE = 900  # seconds; on two slow cores, a roll of RabbitMQ takes up to 500
 
 
 @dataclass(frozen=True)
