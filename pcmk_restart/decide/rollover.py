@@ -91,11 +91,15 @@ def passed(snapshot: Snapshot, name: str, hosts: Collection[str]) -> Change:
     return store(snapshot, name, record)
 
 
-def is_to_blame(before: Snapshot, now: Snapshot, name: str, hosts: Collection[str], end: End) -> bool:
+def is_to_blame(
+    before: Snapshot, now: Snapshot, name: str, hosts: Collection[str], end: End, *, has_stopped: bool
+) -> bool:
     """Whether a step that was the first proof of a new definition on its host has ended badly for it."""
     resource, record = now.resources.get(name), before.rollover(name)
     if resource is None or end.reason not in ("replica-failed", "unhealthy", "timeout", "stopped"):
         return False
+    if not has_stopped and any(each.failed or each.failures for each in resource.on(hosts)):
+        return False  # it has failed on the definition that it had
     if end.outcome == "timeout" and (now.unsettled or any(replica.busy for replica in resource.on(hosts))):
         return False
     good = past(now, name).good if {*hosts} & {*record.running, *record.untried} else None

@@ -198,12 +198,10 @@ class Rollout:
         if end.reason == "unhealthy":
             # Pacemaker sees nothing wrong, so without a record the next run would take down another replica.
             yield from session.ensure(name, lambda: self._rejected(step))
-        resource = session.snapshot.resources.get(name)
-        has_failed = resource and any(each.failed or each.failures for each in resource.on(step.hosts))
-        # Until its start, a replica fails on the definition that it had.
-        if step.mechanism == SWITCHOVER or (has_failed and stage in (stages.MOVE_AWAY, stages.STOP)):
+        if step.mechanism == SWITCHOVER:
             return end
-        return (yield from self._gone_back_if_due(before, step.hosts, end))
+        has_stopped = stage not in (stages.MOVE_AWAY, stages.STOP)
+        return (yield from self._gone_back_if_due(before, step.hosts, end, has_stopped=has_stopped))
 
     def _rejected(self, step: Step) -> Change:
         snapshot = self.session.snapshot
@@ -217,10 +215,12 @@ class Rollout:
             snapshot, self.request.resource, keys, lambda note, host: replace(note, rejected=keys[host])
         )
 
-    def _gone_back_if_due(self, before: Snapshot, hosts: Sequence[str], end: End) -> Task[End]:
+    def _gone_back_if_due(
+        self, before: Snapshot, hosts: Sequence[str], end: End, *, has_stopped: bool = True
+    ) -> Task[End]:
         """If the replica has failed on a new definition, put the old one back, and the replica with it."""
         session, name = self.session, self.request.resource
-        if not rollover.is_to_blame(before, session.snapshot, name, hosts, end):
+        if not rollover.is_to_blame(before, session.snapshot, name, hosts, end, has_stopped=has_stopped):
             return end
         failures = (each.key for each in session.snapshot.resources[name].failures)
         self._progress = replace(self.progress, known=self.progress.known.union(failures))
