@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import agents
 from .decide import forecast, gate
 from .decide.forecast import Forecast
-from .formats.crm_mon import Failure
+from .formats.crm_mon import UNNAMED, Failure
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 from .model.request import Request
 from .model.snapshot import CHECK, Replica, Resource, Snapshot
@@ -96,7 +96,7 @@ def failure(resource: Resource, host: str | None, each: Failure) -> End:
     where = host or each.node
     what = (
         f"{resource.id} failed"
-        if each.operation == CHECK
+        if each.operation in (CHECK, UNNAMED)
         else f"The {each.operation} of {each.resource} failed"
     )
     return failed(
@@ -109,6 +109,7 @@ def failure(resource: Resource, host: str | None, each: Failure) -> End:
 def why_stopped(resource: Resource) -> str:
     causes = [f"{node.name} is {node.condition}" for node in resource.absent]
     causes += [f"the constraint {ban.id} bans it from {ban.node}" for ban in resource.bans]
+    causes += [f"a fail count bars it from {f.node}" for f in resource.failures if f.operation == UNNAMED]
     known = f"Note that {', '.join(causes[:4])}. " if causes else ""
     return f"{known}Ask Pacemaker with: crm_resource --why --resource {resource.id}"
 
@@ -118,10 +119,9 @@ def _new_failure(
 ) -> End | None:
     """Of these replicas, or of a peer that was to take over from them."""
     resource = snapshot.resources[request.resource]
-    known = {each.key for each in before.resources.get(resource.id, resource).failures}
     watched = (*replicas, *(r for r in resource.replicas if any(r.site == each.site for each in replicas)))
     sites = {name: r.site for r in watched for name in (r.site, r.guest, r.container) if name}
-    news = [each for each in resource.failures if each.key not in known]
+    news = resource.failures_since(before.resources.get(resource.id, resource))
     # A failed start or promote says more than the monitor or stop that fails in its wake.
     for each in sorted(news, key=lambda each: each.operation not in ("start", "promote")):
         is_heir = resource.has_primary and each.operation == "promote"

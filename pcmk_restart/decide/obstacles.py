@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ..cib import Cib, Configured, Setting
 from ..formats import ids, values
-from ..formats.crm_mon import CONTAINER, Failure, Listed, Node, Part, Status
+from ..formats.crm_mon import CONTAINER, UNNAMED, Failure, Listed, Node, Part, Status
 from ..model.snapshot import Obstacle
 
 
@@ -93,7 +93,7 @@ class _Finder:
         return [Obstacle("maintenance" if part.maintenance else "unmanaged", message, member=member)]
 
     def blocked(self, part: Part, failures: Iterable[Failure]) -> list[Obstacle]:
-        own = [each for each in failures if each.concerns(part) and each.node in part.nodes]
+        own = [f for f in failures if f.concerns(part) and f.node in part.nodes and f.operation != UNNAMED]
         operations = {each.operation for each in own} if part.failed else set()
         # A failed start or promote left no service running, so replacing the replica is safe. After any
         # other failure, the service might be killed with its container, or run twice.

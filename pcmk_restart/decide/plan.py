@@ -10,7 +10,7 @@ from .. import agents, wait
 from ..formats.values import PROMOTED
 from ..model.edits import Edit
 from ..model.request import Progress, Request
-from ..model.snapshot import Replica, Resource, Snapshot
+from ..model.snapshot import Replica, Resource, Snapshot, news
 from ..model.verdicts import End, Verdict, Wait, failed, refused
 from . import forecast, gate, moves, stages
 from .rehearsal import Foresight, Rehearsal
@@ -35,13 +35,13 @@ def decide(
     resource = snapshot.resources[request.resource]
 
     # What fails while we work or wait may be failing of the very change that we are about to spread.
-    news = [(r, f) for r in resource.on(request.hosts) for f in r.failures if f.key not in progress.known]
-    for replica, failure in news:
+    fresh = [(r, f) for r in resource.on(request.hosts) for f in news(r.failures, progress.known)]
+    for replica, failure in fresh:
         if failure.operation != "monitor":
             return wait.failure(resource, replica.site, failure)
     if moving := unrest(snapshot, resource, foresight):
         return moving
-    for replica, failure in news:
+    for replica, failure in fresh:
         return wait.failure(resource, replica.site, failure)
 
     step = next_step(snapshot, request, progress)

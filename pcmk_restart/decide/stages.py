@@ -266,8 +266,8 @@ def _not_back(scene: Scene, names: Iterable[str]) -> Verdict:
     for name in sorted(names):
         now, earlier = scene.now.resources.get(name), scene.before.resources.get(name)
         if now and earlier and not now.obstacles and gate.is_worse(now, earlier, scene.step.vacated):
-            for each in now.failures:
-                if each not in earlier.failures and each.operation != "monitor":
+            for each in now.failures_since(earlier):
+                if each.operation != "monitor":
                     return wait.failure(now, scene.now.guests.get(each.node), each)
             return Wait(f"waiting for {name}, which depends on it", idle=True)
     return None

@@ -35,7 +35,7 @@ class Standby(Stage):
     def verdict(self, scene: Scene) -> Verdict:
         node = scene.step.hosts[0]
         for each in scene.now.resources.values():
-            for failure in set(each.failures) - set(scene.before.resources.get(each.id, each).failures):
+            for failure in each.failures_since(scene.before.resources.get(each.id, each)):
                 if failure.operation != "monitor":
                     return wait.failure(each, scene.now.guests.get(failure.node), failure)
         left = occupants(scene.now, node)
@@ -140,7 +140,7 @@ def _lacking(resource: Resource, earlier: Resource, node: str) -> Verdict:
     """What was down for reasons elsewhere is not this node's to bring back."""
     down = [replica for replica in resource.replicas if not replica.ready]
     for replica in down:
-        is_ours = replica.site == node or set(replica.failures) - set(earlier.failures)
+        is_ours = replica.site == node or set(replica.failures) & set(resource.failures_since(earlier))
         if replica.failed and replica.failures and is_ours:
             return wait.failure(resource, replica.site, replica.failures[0])
         if replica.host == node:

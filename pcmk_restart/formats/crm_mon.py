@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..cib import Configured
 
 CONTAINER = re.compile(r"(.+)-(podman|docker|rkt)-([0-9]+)")
+UNNAMED = "an operation"  # in a failure whose action crm_mon does not list
 _ADDRESS = re.compile(r"(.+)-ip-[0-9a-fA-F._]+")
 _OPERATION = re.compile(r"_(migrate_to|migrate_from|[a-z-]+)_[0-9]+$")
 _OCTAL = re.compile(rb"\\(37777777[67][0-7]{2}|[23][0-7]{2})")  # the long form where char is signed
@@ -212,23 +213,28 @@ def _listed(element: Element) -> Listed:
 
 def _failures(root: Element) -> Iterable[Failure]:
     exhausted = {
-        (base_name(entry.get("id", "")), node.get("name"))
+        (base_name(entry.get("id", "")), node.get("name", "")): entry.get("id", "")
         for node in root.iterfind("node_history/node")
         for entry in node
         if 0 < values.score(entry.get("migration-threshold")) <= values.score(entry.get("fail-count"))
     }
+    unexplained = dict(exhausted)
     for each in root.iterfind("failures/failure"):
         resource = _OPERATION.sub("", each.get("op_key") or each.get("id", ""))
         node, status = each.get("node", ""), each.get("status", "complete")
+        unexplained.pop((base_name(resource), node), None)
         yield Failure(
             resource=resource,
             node=node,
-            operation=each.get("task", "an operation"),
+            operation=each.get("task", UNNAMED),
             cause=_exit_reason(each.get("exitreason", ""))
             or (each.get("exitstatus", "") if status.lower() in ("complete", "done") else status),
             key=f"{resource} {node} {each.get('call')}",
             fatal=(base_name(resource), node) in exhausted,
         )
+    for (_, node), resource in unexplained.items():
+        cause = "its fail count has reached migration-threshold, and Pacemaker no longer says why"
+        yield Failure(resource, node, UNNAMED, cause, f"{resource} {node}", fatal=True)
 
 
 def _exit_reason(text: str) -> str:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from ..cib import Cib, Operation
 from ..formats import ids
-from ..formats.crm_mon import Ban, Failure, Node, Part, base_name
+from ..formats.crm_mon import UNNAMED, Ban, Failure, Node, Part, base_name
 from ..formats.values import PROMOTED
 from . import records
 
 CHECK = "check"  # the operation in a failure that we found, and Pacemaker knows nothing of
+
+
+def news(failures: Iterable[Failure], known: Collection[str]) -> list[Failure]:
+    """`known` holds keys. A fail count alone is never news: it is what is left of an earlier failure."""
+    return [each for each in failures if each.key not in known and each.operation != UNNAMED]
 
 
 class Obstacle(NamedTuple):
@@ -113,6 +118,9 @@ class Resource:
             return "stopped"
         leaderless = (self.promotions or self.promoted_max is None) and not self.primaries
         return "degraded" if self.serving < len(self.replicas) or leaderless or self.obstacles else "ready"
+
+    def failures_since(self, earlier: Resource) -> list[Failure]:
+        return news(self.failures, {each.key for each in earlier.failures})
 
     def on(self, hosts: Collection[str]) -> list[Replica]:
         """The replicas that run on these hosts or failed there; all of them if no host is given."""

@@ -121,10 +121,12 @@ class Scheduler:
     def _status(self, parsed: cib.Cib | None) -> Element:
         assert parsed
         with self._copy(parsed.root) as (source, _):
-            for style in ("--output-as=xml", "--as-xml"):  # the second for Pacemaker before 2.0.3
+            # Beside operations, crm_mon omits the fail count of what has only been probed.
+            # The second style is for a Pacemaker that knows no better.
+            for style in (("--output-as=xml", "--exclude=operations"), ("--as-xml",)):
                 done = self._tools.run(
                     "crm_mon",
-                    style,
+                    *style,
                     "--inactive",
                     ok=(USAGE,),
                     timeout=_PATIENCE,

@@ -8,7 +8,7 @@ from typing import Any
 from ..cib import Cib
 from ..decide import gate
 from ..formats import ids
-from ..formats.crm_mon import Failure
+from ..formats.crm_mon import UNNAMED, Failure
 from ..formats.values import UNPROMOTED
 from ..model import names, records
 from ..model.request import Request
@@ -94,7 +94,7 @@ def _resource(
 def _replica(snapshot: Snapshot, resource: Resource, replica: Replica, old_image: bool) -> dict[str, Any]:
     failure = replica.failures[0] if replica.failures else None
     if replica.failed and not failure:
-        failure = Failure(resource.id, "", "an operation", "crm_mon does not say why", "", fatal=False)
+        failure = Failure(resource.id, "", UNNAMED, "crm_mon does not say why", "", fatal=False)
     unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
     return {
         "node": snapshot.guests.get(replica.host or "", replica.host),

@@ -174,6 +174,51 @@ def test_a_failed_start_ends_the_roll_and_the_next_run_recovers_it_first(filed, 
     assert (mended.code, mended.nodes[0], filed.starts(name)) == (0, "node-0", EACH_ONCE)
 
 
+def keep_only_the_fail_count(filed):
+    with filed.editing(configuration=False) as root:
+        for entry in root.xpath("//lrm_rsc_op[@operation='start' and @rc-code!='0']"):
+            entry.getparent().remove(entry)
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"), [("web-clone", "web"), ("store-clone", "store"), ("mq-bundle", "mq")]
+)
+def test_a_replica_that_only_its_fail_count_keeps_stopped_is_recovered(filed, name, unit):
+    filed.add(name).fail(unit, "start", "node-0")
+    assert filed.run("restart", name).code == 1
+    filed.settle()
+    keep_only_the_fail_count(filed)
+    filed.faults.clear()
+    filed.log.clear()
+
+    shown = filed.run("status", name).json["resources"][0]
+    mended = filed.run("restart", name, on="node-2")
+
+    (failure,) = filter(None, (each["failure"] for each in shown["replicas"]))
+    assert (shown["state"], failure["node"]) == ("failed", "node-0")
+    assert "fail count" in failure["cause"]
+    assert (mended.code, mended.nodes[0], filed.starts(name)) == (0, "node-0", EACH_ONCE)
+
+
+@pytest.mark.parametrize(("lost", "code"), [(1, 0), (2, 1)])
+def test_a_cleanup_that_swallows_the_start_it_caused_is_made_once_more(filed, lost, code):
+    filed.add("web-clone").fail("web", "start", "node-0")
+    assert filed.run("restart", "web-clone").code == 1
+    filed.settle()
+    filed.log.clear()
+
+    def swallow():
+        keep_only_the_fail_count(filed)
+        if filed.starts("web-clone").get("node-0") == lost:
+            filed.faults.clear()
+
+    filed.after_transition = swallow
+    run = filed.run("restart", "web-clone")
+
+    assert (run.code, filed.starts("web-clone")["node-0"]) == (code, 2)
+    assert ("a fail count bars it from node-0" in run.result["message"]) == bool(code)
+
+
 def test_a_node_that_is_lost_in_mid_step_ends_the_run(filed):
     filed.add("web-clone")
     filed.after_transition = lambda: filed.lose("node-1")

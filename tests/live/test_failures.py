@@ -73,6 +73,20 @@ def test_a_failure_stops_the_roll_and_the_next_run_recovers_it_first(cluster, na
     assert status(cluster, name)["state"] == "ready"
 
 
+@pytest.mark.parametrize(("name", "unit"), [("web-clone", "web"), ("proxy-bundle", "proxy-bundle-podman-0")])
+def test_a_replica_that_only_its_fail_count_keeps_stopped_is_recovered(cluster, name, unit):
+    cluster.add(name)
+    count = ("--type=status", "--node=node-0", f"--name=fail-count-{unit}#start_0", "--update=INFINITY")
+    cluster.run("node-0", "crm_attribute", *count)
+    cluster.until(lambda: len(cluster.journal().serving(name)) == 2, 60, "the replica's stop")
+    cluster.settle()
+    assert status(cluster, name)["state"] == "failed"
+
+    run = Run(cluster, "restart", name, "--min-healthy", "0", on="node-1").ends()
+
+    assert (run.starts(name), run.nodes[0]) == (EACH_ONCE, "node-0")
+
+
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
