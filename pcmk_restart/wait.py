@@ -106,6 +106,14 @@ def failure(resource: Resource, host: str | None, each: Failure) -> End:
     )
 
 
+def failed_action(snapshot: Snapshot, before: Snapshot, name: str) -> End | None:
+    """The first new one. A failed monitor does not count, since Pacemaker recovers from that."""
+    resource = snapshot.resources[name]
+    news = resource.failures_since(before.resources.get(name, resource))
+    each = next((each for each in news if each.operation != "monitor"), None)
+    return each and failure(resource, snapshot.guests.get(each.node), each)
+
+
 def why_stopped(resource: Resource) -> str:
     causes = [f"{node.name} is {node.condition}" for node in resource.absent]
     causes += [f"the constraint {ban.id} bans it from {ban.node}" for ban in resource.bans]

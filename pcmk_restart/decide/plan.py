@@ -194,7 +194,7 @@ def _restart(snapshot: Snapshot, request: Request, progress: Progress, replicas:
         return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
 
     if not any(replica.host for replica in replicas):
-        return step(CLEANUP, stages.START)
+        return step(CLEANUP, stages.FORGET, stages.START)
     if request.reload and is_current and all(replica.ready for replica in replicas):
         return step(RELOAD, stages.REREADING)
     proven = progress.done or {each.host or "" for each in resource.replicas if not each.outdated}
@@ -209,7 +209,8 @@ def _restart(snapshot: Snapshot, request: Request, progress: Progress, replicas:
             and len(resource.members) == 1
         ):
             return step(SWITCHOVER, stages.MOVE_AWAY, leaving=leaving)
-    return step(BAN, stages.MOVE_AWAY, stages.STOP, stages.START, leaving=leaving)
+    forget = [stages.FORGET] * (resource.is_bundle and any(replica.failures for replica in replicas))
+    return step(BAN, stages.MOVE_AWAY, stages.STOP, *forget, stages.START, leaving=leaving)
 
 
 def _hosts(replicas: Iterable[Replica]) -> tuple[str, ...]:

@@ -97,15 +97,22 @@ class Stop(Stage):
         )
 
 
+class Forget(Stage):
+    """Under the ban, since a start that races with a cleanup fails unrun, and leaves no reason."""
+
+    def edits(self, scene: Scene) -> Sequence[Edit]:
+        return STOP.edits(scene)
+
+    def cleaned(self, scene: Scene) -> Sequence[Failure]:
+        return _failures(scene)
+
+
 class Start(Stage):
     def edits(self, scene: Scene) -> Sequence[Edit]:
         return _staying(scene)
 
     def unmarked(self, scene: Scene) -> Sequence[str]:
         return leftovers.idle_marks(scene.now, scene.request.resource)
-
-    def cleaned(self, scene: Scene) -> Sequence[Failure]:
-        return _failures(scene) if scene.earlier.is_bundle or STOP not in scene.step.stages else ()
 
     def pretend(self, scene: Scene, root: Element) -> None:
         """A guest forgets its failures when it stops."""
@@ -192,6 +199,9 @@ class Reload(Start):
     def edits(self, scene: Scene) -> Sequence[Edit]:
         return ()
 
+    def cleaned(self, scene: Scene) -> Sequence[Failure]:
+        return _failures(scene)
+
     def unmarked(self, scene: Scene) -> Sequence[str]:
         own = tuple(ids.of(ids.OLD, scene.request.resource, host) for host in scene.step.hosts)
         return [mark for mark in scene.now.cib.marks if mark.startswith(own)] if scene.now.cib else ()
@@ -210,7 +220,7 @@ class Reread(Stage):
 
 
 CHECKING, MOVE_AWAY, STOP, START, PROVING, LET_GO = Check(), MoveAway(), Stop(), Start(), Prove(), LetGo()
-RELOADING, REREADING = Reload(), Reread()
+FORGET, RELOADING, REREADING = Forget(), Reload(), Reread()
 
 
 def arrived(scene: Scene) -> list[Replica]:
@@ -266,10 +276,8 @@ def _not_back(scene: Scene, names: Iterable[str]) -> Verdict:
     for name in sorted(names):
         now, earlier = scene.now.resources.get(name), scene.before.resources.get(name)
         if now and earlier and not now.obstacles and gate.is_worse(now, earlier, scene.step.vacated):
-            for each in now.failures_since(earlier):
-                if each.operation != "monitor":
-                    return wait.failure(now, scene.now.guests.get(each.node), each)
-            return Wait(f"waiting for {name}, which depends on it", idle=True)
+            failure = wait.failed_action(scene.now, scene.before, name)
+            return failure or Wait(f"waiting for {name}, which depends on it", idle=True)
     return None
 
 

@@ -34,10 +34,9 @@ class Standby(Stage):
 
     def verdict(self, scene: Scene) -> Verdict:
         node = scene.step.hosts[0]
-        for each in scene.now.resources.values():
-            for failure in each.failures_since(scene.before.resources.get(each.id, each)):
-                if failure.operation != "monitor":
-                    return wait.failure(each, scene.now.guests.get(failure.node), failure)
+        for name in scene.now.resources:
+            if failure := wait.failed_action(scene.now, scene.before, name):
+                return failure
         left = occupants(scene.now, node)
         if not left and is_in_standby(scene.now, node):
             return None

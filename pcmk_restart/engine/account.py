@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import agents
 from ..decide import stages
-from ..decide.step import PROVE, RELOAD, Stage, Step
+from ..decide.step import CLEANUP, PROVE, RELOAD, Stage, Step
 from ..formats.values import PROMOTED
 from ..model.records import Run
 from ..model.request import Request
@@ -66,9 +66,7 @@ def announce(session: Session, result: Result, step: Step, stage: Stage) -> None
     if stage is stages.MOVE_AWAY and step.moves:
         names = ("the primary" if e.target == result.resource else e.target for e in step.moves)
         session.say(result.resource, f"first moving {', '.join(names)} away", where)
-    elif stage in (stages.STOP, stages.RELOADING) or (
-        stage is stages.START and stages.STOP not in step.stages
-    ):
+    elif stage in (stages.STOP, stages.RELOADING) or (stage, step.mechanism) == (stages.FORGET, CLEANUP):
         verb = "recovering" if any(replica.failures for replica in step.replicas) else "restarting"
         verb = "reloading" if step.mechanism == RELOAD else f"{verb} by {step.mechanism}"
         session.say(result.resource, verb + "".join(f"; will also {each}" for each in step.collateral), where)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from .. import wait
 from ..decide import rehearsal, stages
 from ..decide.step import BEFORE, FIT, Scene, Stage, Step
-from ..formats.crm_mon import UNNAMED
 from ..model.edits import Change
 from ..model.records import RENEW_IN_STEP
 from ..model.request import Progress
@@ -46,7 +45,6 @@ class Performance:
         self._stillness = Stillness(self.session)
         self._log: Job | None = None
         self._is_sent: Stage | None = None
-        self._has_cleaned_again = False
 
     @property
     def scene(self) -> Scene:
@@ -132,17 +130,7 @@ class Performance:
         self.checks.forget(BEFORE, FIT)
         if isinstance(verdict, End) or verdict.idle or not self._stillness.is_complete():
             return verdict
-        return verdict if self._clean_again(stage, scene) else self._stuck(stage, scene, verdict)
-
-    def _clean_again(self, stage: Stage, scene: Scene) -> bool:
-        """A cleanup can race with the start that it allows, which then fails unrun and unrecorded."""
-        if self._has_cleaned_again or not stage.cleaned(scene):
-            return False
-        if not any(each.operation == UNNAMED for each in scene.resource.failures):
-            return False
-        self._has_cleaned_again, self._stillness = True, Stillness(self.session)
-        self.session.writer.call(stage.calls(scene))
-        return True
+        return self._stuck(stage, scene, verdict)
 
     def _stuck(self, stage: Stage, scene: Scene, waiting: Wait) -> End:
         name = self.request.resource

@@ -226,7 +226,7 @@ def _failures(root: Element) -> Iterable[Failure]:
         yield Failure(
             resource=resource,
             node=node,
-            operation=each.get("task", UNNAMED),
+            operation=each.get("task", "action"),
             cause=_exit_reason(each.get("exitreason", ""))
             or (each.get("exitstatus", "") if status.lower() in ("complete", "done") else status),
             key=f"{resource} {node} {each.get('call')}",

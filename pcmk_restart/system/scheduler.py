@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _PATIENCE = 600.0  # the scheduler needs minutes for thousands of resources
 _INVALID_TRANSITION = 1  # the graph and the CIB are there all the same
+# Beside operations, crm_mon omits the fail count of what has only been probed. Older ones need the second.
+_STYLES = ("--output-as=xml", "--exclude=operations"), ("--as-xml",)
 
 
 class Scheduler:
@@ -31,6 +33,7 @@ class Scheduler:
         """`restate` is for saved files, which can be planned without Pacemaker installed."""
         self._tools, self._restate = tools, restate
         self._native: set[str | None] = set()  # schemas that the tools have accepted, and did not upgrade
+        self._style: tuple[str, ...] = _STYLES[0]  # the first that crm_mon has not refused
         self._whole: Snapshot | None = None  # the last look in which nothing was missing
         self._followed: tuple[cib.Cib, Element] | None = None  # the last live CIB, and crm_mon's XML for it
         self._expected: dict[int, Mapping[str, Expected] | None] = {}
@@ -121,9 +124,7 @@ class Scheduler:
     def _status(self, parsed: cib.Cib | None) -> Element:
         assert parsed
         with self._copy(parsed.root) as (source, _):
-            # Beside operations, crm_mon omits the fail count of what has only been probed.
-            # The second style is for a Pacemaker that knows no better.
-            for style in (("--output-as=xml", "--exclude=operations"), ("--as-xml",)):
+            for style in _STYLES[_STYLES.index(self._style) :]:
                 done = self._tools.run(
                     "crm_mon",
                     *style,
@@ -134,6 +135,7 @@ class Scheduler:
                     CIB_shadow="",
                 )
                 if done.returncode == 0:
+                    self._style = style
                     break
         return parse_output(done.stdout, "crm_mon", "crm_mon")
 

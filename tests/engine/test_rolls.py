@@ -200,23 +200,43 @@ def test_a_replica_that_only_its_fail_count_keeps_stopped_is_recovered(filed, na
     assert (mended.code, mended.nodes[0], filed.starts(name)) == (0, "node-0", EACH_ONCE)
 
 
-@pytest.mark.parametrize(("lost", "code"), [(1, 0), (2, 1)])
-def test_a_cleanup_that_swallows_the_start_it_caused_is_made_once_more(filed, lost, code):
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        ("web-clone", "web"),
+        ("app-group", "app-fs"),
+        ("mq-bundle", "mq-bundle-podman-0"),
+        ("mq-bundle", "mq"),
+    ],
+)
+def test_no_start_can_race_with_a_cleanup(filed, name, unit):
+    filed.add(name)
+    for node in NODES[: 3 if name == "app-group" else 1]:
+        filed.fail(unit, "start", node)
+    assert filed.run("restart", name).code == 1
+    filed.settle()
+    filed.faults.clear()
+    filed.writes.clear()
+    bans = []
+
+    run = filed.run("restart", name, on_write=lambda _: bans.append(filed.ours("down")))
+
+    assert run.code == 0
+    assert all(ban for ban, write in zip(bans, filed.writes) if write == "--cleanup")
+    assert "--cleanup" in filed.writes or unit == "mq"  # a guest's failures go with it
+
+
+def test_a_start_that_leaves_only_a_fail_count_ends_the_run_with_that_cause(filed):
     filed.add("web-clone").fail("web", "start", "node-0")
     assert filed.run("restart", "web-clone").code == 1
     filed.settle()
     filed.log.clear()
+    filed.after_transition = lambda: keep_only_the_fail_count(filed)
 
-    def swallow():
-        keep_only_the_fail_count(filed)
-        if filed.starts("web-clone").get("node-0") == lost:
-            filed.faults.clear()
-
-    filed.after_transition = swallow
     run = filed.run("restart", "web-clone")
 
-    assert (run.code, filed.starts("web-clone")["node-0"]) == (code, 2)
-    assert ("a fail count bars it from node-0" in run.result["message"]) == bool(code)
+    assert (run.code, filed.starts("web-clone")) == (1, {"node-0": 1})
+    assert "a fail count bars it from node-0" in run.result["message"]
 
 
 def test_a_node_that_is_lost_in_mid_step_ends_the_run(filed):

@@ -38,3 +38,19 @@ def test_crm_mon_is_run_again_after_any_change_but_one_of_our_records(filed):
     assert pacemaker.look().dc == "node-2"
     filed.lose("node-0")
     assert pacemaker.look().nodes["node-0"].state == "offline"
+
+
+def test_a_crm_mon_that_knows_only_the_old_options_is_asked_in_the_new_way_once(filed):
+    class Old(OnFile):
+        def run(self, argv, timeout, data=b"", env=None):
+            if argv[0] == "crm_mon" and "--as-xml" not in argv:
+                argv = [*argv, "--no-such-option"]
+            return super().run(argv, timeout, data, env)
+
+    machine = Old(filed.add("web-clone"))
+    pacemaker = Pacemaker(Tools(machine, lambda line: None))
+    assert (pacemaker.look().resources["web-clone"].serving, machine.readings) == (3, 2)
+
+    filed.set("node-1", "instance_attributes", standby="on")
+
+    assert (pacemaker.look().nodes["node-1"].state, machine.readings) == ("standby", 3)
