@@ -192,7 +192,7 @@ def drain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
 @flags.changing
 @click.pass_obj
 def undrain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
-    """End a node's standby, and wait until all serves on it again."""
+    """End a node's standby, and wait until all serves again."""
     return _report(given, [node], as_json, lambda cluster: cluster.undrain(node, **flags.keywords(rest)))
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import wait
 from ..formats import values
 from ..model.edits import Call, Edit
-from ..model.snapshot import Resource, Snapshot
-from ..model.verdicts import End, Verdict, Wait, refused
+from ..model.snapshot import Replica, Resource, Snapshot
+from ..model.verdicts import End, Verdict, Wait, failed, refused
 from . import forecast, moves, stages, world
 from .step import READY, RESUME, STANDBY, Question, Scene, Stage, Step
 
@@ -54,16 +55,10 @@ class Resume(Stage):
         return [Call(each, node) for each in ("unstandby", "unstandby-until-reboot")]
 
     def verdict(self, scene: Scene) -> Verdict:
-        now, node = scene.now, scene.step.hosts[0]
-        if not now.nodes[node].available:
-            return Wait(f"{node} is {now.nodes[node].condition}", idle=True)
-        for each in (each for each in now.resources.values() if not each.obstacles):
-            planned = forecast.hosts(scene.planned(), each.id)
-            if planned or now.in_flight(each.id):
-                return Wait(f"waiting for {each.id} to settle")
-            if verdict := _lacking(each, scene.before.resources.get(each.id, each), node):
-                return verdict
-        return None
+        node = scene.now.nodes[scene.step.hosts[0]]
+        if not node.available:
+            return Wait(f"{node.name} is {node.condition}", idle=True)
+        return _once_settled(scene, _lacking_here)
 
     def questions(self, scene: Scene) -> Sequence[Question]:
         hosts = scene.step.hosts
@@ -72,6 +67,18 @@ class Resume(Stage):
             for each in scene.now.resources.values()
             if hosts[0] in each.hosts and not each.obstacles
         ]
+
+
+class Whole(Stage):
+    """Apart from Resume, so that a fault elsewhere does not keep the agents from their work on the node."""
+
+    def verdict(self, scene: Scene) -> Verdict:
+        verdict = _once_settled(scene, _lacking_elsewhere)
+        if isinstance(verdict, End):
+            return replace(
+                verdict, message=f"{scene.step.hosts[0]} is back, but not all serves. {verdict.message}"
+            )
+        return verdict
 
 
 def draining(snapshot: Snapshot, node: str) -> Step:
@@ -90,7 +97,7 @@ def draining(snapshot: Snapshot, node: str) -> Step:
 def resuming(snapshot: Snapshot, node: str) -> Step:
     return Step(
         RESUME,
-        (Resume(),),
+        (Resume(), Whole()),
         (),
         (node,),
         taken=dict.fromkeys(snapshot.resources, frozenset()),
@@ -135,23 +142,59 @@ def loses_quorum(snapshot: Snapshot, node: str) -> End | None:
     )
 
 
-def _lacking(resource: Resource, earlier: Resource, node: str) -> Verdict:
-    """What was down for reasons elsewhere is not this node's to bring back."""
+def _once_settled(scene: Scene, lacking: Callable[[Resource, Scene], Verdict]) -> Verdict:
+    now = scene.now
+    for each in (each for each in now.resources.values() if not each.obstacles):
+        if forecast.hosts(scene.planned(), each.id) or now.in_flight(each.id):
+            return Wait(f"waiting for {each.id} to settle")
+        if verdict := lacking(each, scene):
+            return verdict
+    return None
+
+
+def _lacking_here(resource: Resource, scene: Scene) -> Verdict:
+    node = scene.step.hosts[0]
+    news = set(resource.failures_since(scene.before.resources.get(resource.id, resource)))
     down = [replica for replica in resource.replicas if not replica.ready]
     for replica in down:
-        is_ours = replica.site == node or set(replica.failures) & set(resource.failures_since(earlier))
-        if replica.failed and replica.failures and is_ours:
-            return wait.failure(resource, replica.site, replica.failures[0])
-        if replica.host == node:
-            return (
-                wait.for_role(resource, replica)
-                if replica.role != values.STOPPED
-                else Wait(f"starting {resource.id}")
-            )
+        is_ours = replica.site == node or any(each.node == node for each in news & {*replica.failures})
+        if is_ours and (verdict := _unready(resource, replica)):
+            return verdict
     missing = sum(not replica.site for replica in down) - len(resource.absent)
-    is_worse = resource.serving < earlier.serving or (
-        resource.has_primary and earlier.primaries and not resource.primaries
-    )
-    if is_worse or (missing > 0 and resource.hosts and node not in resource.hosts):
-        return Wait(f"waiting for {resource.id}", idle=bool(is_worse))
+    if missing > 0 and resource.hosts and node not in resource.hosts:
+        return Wait(f"waiting for {resource.id}")
     return None
+
+
+def _lacking_elsewhere(resource: Resource, scene: Scene) -> Verdict:
+    """What the operator keeps down, by a standby or by constraints, is not lacking."""
+    if resource.is_fencing:
+        return None
+    down = [replica for replica in resource.replicas if not replica.ready]
+    if verdict := next(filter(None, (_unready(resource, replica) for replica in down)), None):
+        return verdict
+    lost = next((node for node in resource.absent if not is_in_standby(scene.now, node.name)), None)
+    if down and lost:
+        return failed(
+            "node-unavailable",
+            f"{resource.id} lacks a replica, and {lost.name} is {lost.condition}. Bring that node back, or "
+            "put it in standby if it is to stay away.",
+        )
+    earlier = scene.before.resources.get(resource.id, resource)
+    if resource.serving < earlier.serving or (
+        resource.has_primary and resource.hosts and not resource.primaries
+    ):
+        return Wait(f"waiting for {resource.id}", idle=True)
+    return None
+
+
+def _unready(resource: Resource, replica: Replica) -> Verdict:
+    if replica.failed and replica.failures:
+        return wait.failure(resource, replica.site, replica.failures[0])
+    if not replica.host:
+        return None
+    return (
+        Wait(f"starting {resource.id}")
+        if replica.role == values.STOPPED
+        else wait.for_role(resource, replica)
+    )

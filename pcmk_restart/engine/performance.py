@@ -75,7 +75,7 @@ class Performance:
         return None
 
     def _stage(self, stage: Stage, stack: contextlib.ExitStack) -> Task[End | None]:
-        session, name, where = self.session, self.request.resource, ", ".join(self.step.hosts)
+        session, name, where = self.session, self.checks.result.resource, ", ".join(self.step.hosts)
         timeout = self._timeout()
         if isinstance(trouble := self._trouble(), End):
             return trouble

@@ -49,7 +49,7 @@ def failed(reason: str, message: str) -> End:
 
 
 def timed_out(subject: str, timeout: float, why: str) -> End:
-    advice = f"See pcmk-restart status {subject}, or allow longer with --timeout."
+    advice = "See pcmk-restart status, or allow longer with --timeout."
     return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}. {advice}")
 
 

@@ -1,4 +1,4 @@
-"""`drain` and `undrain`: empty a node safely, and return only when all serves on it again."""
+"""`drain` and `undrain`: empty a node safely, and return only when all serves again."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def undrain(session: Session, name: str, options: Options, *, dry_run: bool) -> 
         return gate.of_cluster(session.snapshot) or standby.resuming(session.snapshot, node)
 
     def done() -> End:
-        return End("ready" if result.changed else "unchanged", None, f"{node} is back, and all serves on it.")
+        return End("ready" if result.changed else "unchanged", None, f"{node} is back, and all serves.")
 
-    would = f"Would end the standby of {node}, and wait until all serves on it."
+    would = f"Would end the standby of {node}, and wait until all serves."
     return Solo(session, request, result, choose, done).report(would, dry_run=dry_run)

@@ -138,6 +138,56 @@ def test_undrain_fails_if_a_service_does_not_come_back(filed):
     assert filed.run("undrain", "node-1").verdict == (1, "replica-failed")
 
 
+@pytest.mark.parametrize("name", ["web-clone", "kv-bundle"])
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_undrain_fails_if_another_node_is_lost(filed, name, when):
+    filed.add(name).run("drain", "node-1")
+    if when == "before":
+        filed.lose("node-2")
+
+    ran = filed.run("undrain", "node-1", on_write=lambda *_: filed.lose("node-2"))
+
+    assert (ran.verdict, "node-2 is offline" in ran.result["message"]) == ((1, "node-unavailable"), True)
+    assert "node-1" in filed.roles(name)
+
+
+def test_undrain_fails_if_a_service_has_failed_elsewhere_until_that_is_disabled(filed):
+    only = '<rsc_location id="only" rsc="single" node="node-1" score="-INFINITY"/>'
+    filed.add("web-clone").run("drain", "node-1")
+    for node in NODES:
+        filed.fail("single", "start", node)
+    filed.add("single", only)
+
+    assert filed.run("undrain", "node-1").verdict == (1, "replica-failed")
+    assert "node-1" in filed.roles("web-clone")
+    filed.set("single", "meta_attributes", target_role="Stopped")
+    assert filed.run("undrain", "node-1").verdict == (0, None)
+
+
+@pytest.mark.parametrize("is_rebooting", [False, True])
+def test_undrain_does_not_wait_for_what_the_operator_keeps_down(filed, is_rebooting):
+    filed.add("web-clone", "single", shape("single", "other"), colocation("other", "single"))
+    filed.set("single", "meta_attributes", target_role="Stopped")
+    for node in NODES[1:]:
+        filed.set(node, "instance_attributes", standby="on")
+    filed.settle()
+    if is_rebooting:
+        filed.lose("node-2")
+
+    assert filed.run("undrain", "node-1").verdict == (0, None)
+
+
+def test_a_drain_that_times_out_names_its_node_and_a_command_that_works(filed):
+    filed.add("web-clone").frozen_until = filed.time + 100
+
+    ran = filed.run("drain", "node-1", "--timeout", "5")
+
+    assert (ran.result["outcome"], "node-1: stopping web-clone" in ran.err) == ("timeout", True)
+    assert ran.result["message"].startswith("Gave up on node-1 after 5 s")
+    assert "the nodes" not in ran.err and "node-1 on node-1" not in ran.err
+    assert filed.run(*ran.result["message"].split("See pcmk-restart ")[1].split(",")[0].split()).code == 0
+
+
 def test_a_tag_names_its_resources_and_all_leaves_out_fencing(filed):
     fence = '<primitive id="fence" class="stonith" type="fence_lab"/>'
     with filed.add("single", shape("single", "other"), "web-clone", fence).editing() as root:

@@ -31,7 +31,7 @@ options:
       - C(reload) has this node's replica read its files again, without a restart.
       - C(update) changes a definition, and rolls it on all nodes. Other hosts then find nothing to do.
       - C(switchover) moves the primary to another replica.
-      - C(drain) empties a node and leaves it in standby. C(undrain) waits until all serves on it again.
+      - C(drain) empties a node and leaves it in standby. C(undrain) waits until all serves again.
       - C(history) lists the last runs.
       - C(apply) runs a manifest's init commands, then restarts on this node what has changed.
       - C(wait) waits until a resource is ready, and fails early if it cannot be.
