@@ -40,7 +40,9 @@ def join(status: Status, cib: Cib | None, expect: Expect = lambda: None) -> Snap
         name = base_name(ban.resource)
         bans.setdefault(owners.get(name, name), []).append(ban)
     listed = [
-        _resource(each, status, cib, failures.get(each.id, []), bans.get(each.id, []))
+        _resource(
+            replicas.with_actions(each, cib), status, cib, failures.get(each.id, []), bans.get(each.id, [])
+        )
         for each in status.resources
     ]
     hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .. import agents
 from ..cib import SCORE, Cib
 from ..formats import definition, ids, values
-from ..formats.crm_mon import CONTAINER, Failure, Listed, Part, Status
+from ..formats.crm_mon import CONTAINER, DURING, Failure, Listed, Part, Status
 from ..model import records
 from ..model.snapshot import CHECK, Replica, Resource, history, started_since_probe
 
@@ -27,6 +27,16 @@ def of(
         placed = [container] if container else parts
         for host in dict.fromkeys(node for part in placed for node in part.nodes) or [None]:
             yield _replica(listed, status, failures, parts, container, host)
+
+
+def with_actions(listed: Listed, cib: Cib | None) -> Listed:
+    """crm_mon shows the oldest pending action only, and a monitor whose first run failed stays pending."""
+
+    def corrected(part: Part) -> Part:
+        lasts = (last for node, last in history(cib, part.id).items() if node in part.nodes and last.pending)
+        return next((part._replace(role=DURING[last.name]) for last in lasts if last.name in DURING), part)
+
+    return listed._replace(instances=tuple(tuple(map(corrected, parts)) for parts in listed.instances))
 
 
 def with_sites(replicas: Sequence[Replica]) -> Iterator[Replica]:

@@ -20,7 +20,16 @@ _ADDRESS = re.compile(r"(.+)-ip-[0-9a-fA-F._]+")
 _OPERATION = re.compile(r"_(migrate_to|migrate_from|[a-z-]+)_[0-9]+$")
 _OCTAL = re.compile(rb"\\(37777777[67][0-7]{2}|[23][0-7]{2})")  # the long form where char is signed
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
-_IN_FLIGHT = ("Starting", "Stopping", "Promoting", "Demoting", "Migrating")
+# What crm_mon calls an instance while this operation is under way.
+DURING = {
+    "start": "Starting",
+    "stop": "Stopping",
+    "promote": "Promoting",
+    "demote": "Demoting",
+    "migrate_to": "Migrating",
+    "migrate_from": "Migrating",
+}
+_IN_FLIGHT = frozenset(DURING.values())
 
 
 class Node(NamedTuple):

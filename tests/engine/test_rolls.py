@@ -277,6 +277,30 @@ def test_an_action_whose_result_was_lost_is_over_once_a_later_transition_has_mon
     assert filed.run("wait", name, "--timeout", "5").code == code
 
 
+@pytest.mark.parametrize(
+    ("name", "unit", "operation", "role"),
+    [
+        ("web-clone", "web", "start", "Starting"),
+        ("store-clone", "store", "promote", "Promoting"),
+        ("kv-bundle", "kv-bundle-1", "start", "Starting"),
+    ],
+)
+def test_a_monitor_that_stays_pending_hides_no_later_action(filed, name, unit, operation, role):
+    """A monitor whose first run fails stays pending, and crm_mon shows only one pending action."""
+    with filed.add(name).editing(configuration=False) as root:
+        (last,) = root.xpath(f"status/*[@uname='node-1']//lrm_rsc_op[@id='{unit}_last_0']")
+        last.attrib.update({"operation": operation, "operation_key": f"{unit}_{operation}_0"})
+        for number, entry in enumerate([*last.xpath("../*[@interval!='0']"), last], 90):
+            key = f"1:{number}:0:dc"
+            entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+            entry.attrib.update({"transition-key": key, "transition-magic": f"-1:193;{key}"})
+    filed.frozen_until = filed.time + 100
+
+    replicas = filed.run("status", name).json["resources"][0]["replicas"]
+
+    assert [(each["node"], each["role"]) for each in replicas if not each["ready"]] == [("node-1", role)]
+
+
 def test_a_ban_that_someone_has_removed_is_noticed(filed):
     filed.add("web-clone").frozen_until = filed.time + 3
     caller = filed.spawn("restart", "web-clone")
