@@ -103,6 +103,10 @@ class Forget(Stage):
     def edits(self, scene: Scene) -> Sequence[Edit]:
         return STOP.edits(scene)
 
+    def unmarked(self, scene: Scene) -> Sequence[str]:
+        """After the cleanup, nothing shows that the replica is stopped until it has been probed."""
+        return START.unmarked(scene)
+
     def cleaned(self, scene: Scene) -> Sequence[Failure]:
         return _failures(scene)
 
