@@ -59,8 +59,10 @@ class Absorption:
         if rest := self._unwritten():
             return writing(rest)
         actions = consequences(self.session, hold.lift(name))
-        # A guest that is not connected is probed only once the hold is gone.
-        if forecast.hosts((each for each in actions if each.node in snapshot.up), name, "probe"):
+        # Some probes follow a start, and so come only once the hold is gone.
+        if forecast.hosts(actions, name, "probe") and forecast.hosts(
+            consequences(self.session, Change()), name, "probe"
+        ):
             return _ABSORBING
         return self._hide_or_lift(hold.victims(snapshot, name, actions, self._spare))
 

@@ -318,6 +318,20 @@ def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed
     assert filed.run(command, *arguments[command], on="node-1").nodes == ["node-1"]
 
 
+def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stopped(filed):
+    """Pacemaker probes a connection on a node that has rejoined only once the container has started."""
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=3)
+    state = dict(filed.root.find("status/node_state[@uname='node-1']").attrib)
+    filed.lose("node-1")
+    with filed.editing(configuration=False) as root:
+        root.find("status/node_state[@uname='node-1']").attrib.update(state)
+        root.find("status/node_state[@uname='node-1']").append(etree.XML("<lrm><lrm_resources/></lrm>"))
+        root.find("status/node_state[@uname='mq-bundle-1']").set("in_ccm", "false")
+    filed.settle()
+
+    assert (filed.run("recover").code, outdated(filed, "mq-bundle"), filed.leftovers()) == (0, set(), [])
+
+
 def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecting(filed):
     filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=3)
     assert filed.ours("hold")
