@@ -18,7 +18,7 @@ from .tools import NOT_FOUND, PATIENCE, Tools, parse_output
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_NEW_MEMBERSHIP = 2.0  # seconds: Corosync needs longer to form one, and the CIB less to learn of it
+
 _CALLS = {
     "cleanup": ("crm_resource", "--cleanup"),
     "refresh": ("crm_resource", "--refresh", "--force"),  # without --force, the whole bundle is probed
@@ -99,12 +99,12 @@ class Pacemaker:
         return None
 
     def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
-        # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition
-        # just before the CIB learns that quorum is gone. So let a change of nothing take that wait instead.
-        began = self.machine.monotonic()
+        # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition.
+        # So let a change of nothing take that wait. The CIB then shows quorum for another second or more.
         self.tools.run("cibadmin", "--delete", "--xpath", "/cib/nothing", ok=(NOT_FOUND,), timeout=timeout)
-        if self.machine.monotonic() - began > _NEW_MEMBERSHIP:
-            self.machine.sleep(_NEW_MEMBERSHIP)
+        with contextlib.suppress(ClusterError):
+            if self.tools.run("crm_node", "--quorum", timeout=min(timeout, 5)).stdout.strip() == b"0":
+                return False
         data = b"" if xml is None else etree.tostring(xml)
         return not self.tools.run(
             "cibadmin", *arguments, data=data, ok=(NOT_FOUND,), timeout=timeout

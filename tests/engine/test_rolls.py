@@ -301,6 +301,13 @@ def test_a_monitor_that_stays_pending_hides_no_later_action(filed, name, unit, o
     assert [(each["node"], each["role"]) for each in replicas if not each["ready"]] == [("node-1", role)]
 
 
+def test_nothing_is_written_once_the_controller_has_lost_quorum_though_the_cib_still_shows_it(filed):
+    """The CIB of a node that is cut off learns of it only after the node has elected itself."""
+    filed.add("web-clone").programs["crm_node"] = lambda node, arguments: (0, "0\n")
+
+    assert (filed.run("restart", "web-clone", "--timeout", "5").code, filed.writes) == (4, [])
+
+
 def test_a_ban_that_someone_has_removed_is_noticed(filed):
     filed.add("web-clone").frozen_until = filed.time + 3
     caller = filed.spawn("restart", "web-clone")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import signal
 import time
 from dataclasses import replace
@@ -169,7 +170,9 @@ def test_a_run_that_has_lost_the_lock_restarts_nothing(cluster):
     rival = Run(cluster, "restart", "kv-bundle", "--local", on=slow)
     rival.reaches("kv-bundle", "stop")
     run = on_host(cluster, f"mutex-restart-bundle --lock {KV}", STRICT, on=waiting)
-    cluster.until(lambda: lock(cluster), 60, "the lock")
+    # Until the run has seen the lock to be its own, it would only wait for the new holder.
+    assert select.select([run.process.stderr], [], [], 60)[0]
+    assert ("waiting" in run.process.stderr.readline(), lock(cluster).split(":")[0]) == (True, waiting)
 
     cluster.ask("cibadmin", "--modify", "--xml-text", f'<nvpair id="{LOCK}-pair" value="node-9:9999999999"/>')
 
