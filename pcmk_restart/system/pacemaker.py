@@ -13,7 +13,7 @@ from ..errors import ClusterError, InputError
 from ..model.edits import Call
 from ..model.snapshot import Snapshot
 from .scheduler import Scheduler
-from .tools import NOT_FOUND, PATIENCE, Tools, parse_output
+from .tools import NOT_FOUND, NOT_QUORATE, PATIENCE, Tools, parse_output
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -100,10 +100,11 @@ class Pacemaker:
 
     def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
         # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition.
-        # So let a change of nothing take that wait. The CIB then shows quorum for another second or more.
+        # So let a change of nothing take that wait. The CIB can show quorum for another second or more.
         self.tools.run("cibadmin", "--delete", "--xpath", "/cib/nothing", ok=(NOT_FOUND,), timeout=timeout)
         with contextlib.suppress(ClusterError):
-            if self.tools.run("crm_node", "--quorum", timeout=min(timeout, 5)).stdout.strip() == b"0":
+            asked = self.tools.run("crm_node", "--quorum", ok=(NOT_QUORATE,), timeout=min(timeout, 5))
+            if asked.returncode or asked.stdout.strip() == b"0":
                 return False
         data = b"" if xml is None else etree.tostring(xml)
         return not self.tools.run(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 PATIENCE = 30.0  # seconds for one call to the cluster
 PASSING = ("no-cluster", "tool-failed")  # what a DC election or a restarting daemon looks like
-USAGE, NOT_CONNECTED, NOT_FOUND = 64, 102, 105
+USAGE, NOT_CONNECTED, NOT_FOUND, NOT_QUORATE = 64, 102, 105, 106
 _TROUBLE = {
     4: ("no-privileges", "Pacemaker denied access. Run this as root, or as a member of the group haclient."),
     76: (

@@ -301,9 +301,10 @@ def test_a_monitor_that_stays_pending_hides_no_later_action(filed, name, unit, o
     assert [(each["node"], each["role"]) for each in replicas if not each["ready"]] == [("node-1", role)]
 
 
-def test_nothing_is_written_once_the_controller_has_lost_quorum_though_the_cib_still_shows_it(filed):
+@pytest.mark.parametrize("code", [0, 106], ids=["3.0", "2.1"])
+def test_nothing_is_written_once_the_controller_has_lost_quorum_though_the_cib_still_shows_it(filed, code):
     """The CIB of a node that is cut off learns of it only after the node has elected itself."""
-    filed.add("web-clone").programs["crm_node"] = lambda node, arguments: (0, "0\n")
+    filed.add("web-clone").programs["crm_node"] = lambda node, arguments: (code, "0\n")
 
     assert (filed.run("restart", "web-clone", "--timeout", "5").code, filed.writes) == (4, [])
 
