@@ -80,9 +80,8 @@ def victims(snapshot: Snapshot, name: str, actions: Forecast, spare: Collection[
         if action.resource == name and any(r.host == action.host for r in replicas)
     ]
     starts = {(action.unit, action.node) for action in own if action.operation == "start"}
-    restarts = [
-        a for a in own if a.operation == "reload" or (a.operation == "stop" and (a.unit, a.node) in starts)
-    ]
+    reloads = [a for a in own if a.operation == "reload" and a.unit not in snapshot.guests]  # else a no-op
+    restarts = [a for a in own if a in reloads or (a.operation == "stop" and (a.unit, a.node) in starts)]
     # Even if only the service inside has changed: a container's probe is what marks a replica as outdated.
     containers = [
         Action(name, "stop", r.host or "", r.container, r.host or "")
