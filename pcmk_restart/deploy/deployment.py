@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..decide import gate, rollover
+from ..decide import forecast, gate, rollover
 from ..engine import redefinition
 from ..engine.rollout import Rollout
 from ..engine.session import Session, Task
@@ -90,8 +90,7 @@ class Deployment:
             except containers.NoAnswer as error:
                 session.note(self.result, f"The image was not checked: {error}.")
         is_pending = set(self.hooks) & set(self.note.hooks) or any(replica.owed for replica in replicas)
-        # One that went down meanwhile comes back on the new definition by itself, and has yet to prove it.
-        is_untried = self.node in snapshot.rollover(self.name).untried and not any(r.ready for r in replicas)
+        is_untried = self._is_untried(replicas)
         if because or is_unrecorded or is_pending or is_untried or self._is_new() or self.restarted_by_init:
             request = replace(
                 self.request,
@@ -156,6 +155,14 @@ class Deployment:
 
     def _is_new(self) -> bool:
         return self.before_init is not None and self.name not in self.before_init.resources
+
+    def _is_untried(self, replicas: list[Replica]) -> bool:
+        """Whether Pacemaker is bringing it to the new definition by itself, which it has yet to prove."""
+        snapshot = self.session.snapshot
+        return self.node in snapshot.rollover(self.name).untried and (
+            not any(replica.ready for replica in replicas)
+            or self.node in forecast.hosts(self.session.foresight.planned(snapshot), self.name)
+        )
 
     def _is_unrecorded(self) -> bool:
         assert self.config

@@ -435,6 +435,23 @@ def test_apply_waits_for_a_replica_that_pacemaker_is_bringing_back_on_the_new_de
     assert filed.starts("proxy-bundle") == {"node-0": 1, "node-1": 1}
 
 
+@pytest.mark.parametrize("name", ["proxy-bundle", "db-bundle"])
+def test_apply_waits_for_a_replica_that_pacemaker_is_about_to_restart(filed, name):
+    """A node that is cut off under the hold misses its probe, so Pacemaker restarts its replica itself."""
+    path = manifest(filed.add(name), resource=name, bundle={"options": "-t"})
+    unprobed = filed.root.find("status/node_state[@uname='node-2']/lrm")
+    assert filed.run("apply", path).nodes == ["node-0"]
+    with filed.editing(configuration=False) as root:
+        state = root.find("status/node_state[@uname='node-2']")
+        state.replace(state.find("lrm"), unprobed)
+    filed.frozen_until = filed.time + 5
+
+    assert filed.run("apply", path, on="node-2").verdict == (0, None)
+
+    assert [each.host for each in filed.actions(name, "stop")] == ["node-0", "node-2"]
+    assert "node-2" in filed.roles(name)
+
+
 def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
     filed.run("apply", path)
