@@ -274,7 +274,7 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
             return refused(
                 "node-unavailable",
                 f"{name} was not restarted on {node.name}, which is {node.condition}. "
-                "Its replica starts anew when the node is back.",
+                "Its replica starts anew with the node. If the node was only cut off, run this again.",
             )
     if vacancy and (lost := sorted(progress.wanted - progress.done - {replica.host for replica in scope})):
         return _stopped(resource, f"{name} has stopped on {lost[0]}.", progress)

@@ -408,6 +408,24 @@ def test_recover_finishes_an_update_that_a_lost_node_had_held_up(filed):
     assert (filed.run("recover").code, outdated(filed, "web-clone"), filed.leftovers()) == (0, set(), [])
 
 
+@pytest.mark.sampled
+def test_recover_finishes_an_update_on_a_node_that_was_cut_off_before_its_turn(filed):
+    states = []
+
+    def cut_off():
+        if len(filed.starts("proxy-bundle")) == 2 and not states:
+            states.append(filed.root.find("status/node_state[@uname='node-2']"))
+            filed.lose("node-2")
+
+    filed.add("proxy-bundle").after_transition = cut_off
+    assert filed.run("update", "proxy-bundle", *MOUNT).verdict == (3, "node-unavailable")
+    with filed.editing(configuration=False) as root:
+        root.find("status").replace(root.find("status/node_state[@uname='node-2']"), states[0])
+    assert outdated(filed, "proxy-bundle") == {"node-2"}
+
+    assert (filed.run("recover").code, outdated(filed, "proxy-bundle"), filed.leftovers()) == (0, set(), [])
+
+
 def test_a_replica_that_fails_on_its_old_definition_is_not_held_against_the_new(filed):
     primary = with_edition(filed, "store-clone").primary("store-clone")
     filed.fail("store", "demote", primary)
