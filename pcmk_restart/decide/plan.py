@@ -292,6 +292,10 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
             return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
         return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
+    old = [replica.host for replica in scope if replica.outdated and replica.host in progress.done]
+    if old and request.outdated and not request.member:
+        advice = f"Try again: pcmk-restart restart {name} --outdated"
+        return failed("no-effect", f"{name} came back on {old[0]} with its old definition. {advice}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]
     if left and not progress.done & (progress.wanted or progress.done):
         return End(

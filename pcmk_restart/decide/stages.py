@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .. import wait
 from ..formats import ids
-from ..formats.crm_mon import Failure
+from ..formats.crm_mon import Failure, base_name
 from ..formats.values import PROMOTED, STOPPED, UNPROMOTED
 from ..model.edits import Edit
 from ..model.snapshot import CHECK, Replica, Resource
@@ -83,8 +83,11 @@ class Stop(Stage):
         # Just after the write, Pacemaker still shows the old replica as healthy. Only history counts.
         # A lost node records no stop, and our edit must not keep its resource from starting elsewhere.
         lost = {node.name for node in scene.now.hosts if node.state == "offline" and scene.earlier.single}
-        running = (replica for replica in scene.step.replicas if replica.host and replica.host not in lost)
-        if all(scene.progress.is_fresh(scene.request, replica) for replica in running):
+        running = [replica for replica in scene.step.replicas if replica.host and replica.host not in lost]
+        # One that Pacemaker has recovered since the step began is fresh, and has yet to obey the ban.
+        places = {(base_name(unit), each.host) for each in running for unit in scene.request.units(each)}
+        is_up = any((part.name, node) in places for part in scene.resource.parts for node in part.nodes)
+        if not is_up and all(scene.progress.is_fresh(scene.request, replica) for replica in running):
             return None
         roles = {replica.role for replica in scene.resource.on(scene.step.hosts)}
         return Wait("demoting" if roles & {PROMOTED, "Demoting"} else "stopping")

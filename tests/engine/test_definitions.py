@@ -426,6 +426,20 @@ def test_recover_finishes_an_update_on_a_node_that_was_cut_off_before_its_turn(f
     assert (filed.run("recover").code, outdated(filed, "proxy-bundle"), filed.leftovers()) == (0, set(), [])
 
 
+def test_a_primary_that_pacemaker_restarts_during_its_switchover_still_gets_the_new_value(filed):
+    primary = with_edition(filed, "store-clone").primary("store-clone")
+
+    def recover_it():
+        with filed.editing(configuration=False) as root:
+            for last in root.xpath("status/*[@uname=$n]//lrm_rsc_op[@operation='demote']", n=primary):
+                last.attrib.update({"operation": "start", "operation_key": "store_start_0"})
+
+    filed.after_transition = recover_it
+
+    assert filed.run("update", "store-clone", "edition=2").verdict == (0, None)
+    assert (values(filed, "store-clone", "start"), filed.leftovers()) == (["2"] * 3, [])
+
+
 def test_a_replica_that_fails_on_its_old_definition_is_not_held_against_the_new(filed):
     primary = with_edition(filed, "store-clone").primary("store-clone")
     filed.fail("store", "demote", primary)
