@@ -87,7 +87,8 @@ class Stop(Stage):
         # One that Pacemaker has recovered since the step began is fresh, and has yet to obey the ban.
         places = {(base_name(unit), each.host) for each in running for unit in scene.request.units(each)}
         is_up = any((part.name, node) in places for part in scene.resource.parts for node in part.nodes)
-        if not is_up and all(scene.progress.is_fresh(scene.request, replica) for replica in running):
+        is_due = is_up and scene.resource.edited  # unless the ban has expired
+        if not is_due and all(scene.progress.is_fresh(scene.request, replica) for replica in running):
             return None
         roles = {replica.role for replica in scene.resource.on(scene.step.hosts)}
         return Wait("demoting" if roles & {PROMOTED, "Demoting"} else "stopping")
