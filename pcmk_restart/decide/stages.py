@@ -124,8 +124,7 @@ class Start(Stage):
 
     def pretend(self, scene: Scene, root: Element) -> None:
         """A guest forgets its failures when it stops."""
-        inside = (f for replica in scene.step.replicas for f in replica.failures if f.node == replica.guest)
-        world.forget(root, (*self.cleaned(scene), *inside))
+        world.forget(root, (f for each in scene.step.replicas for f in each.failures if f.node == each.guest))
 
     def verdict(self, scene: Scene) -> Verdict:
         found = arrived(scene)
@@ -201,11 +200,8 @@ class LetGo(Stage):
         return [*_about_new_primaries(scene), *(Question(AFTER, name, (host,)) for host in hosts)]
 
 
-class Reload(Start):
+class Reload(Stage):
     """Taking a running replica's marks off gives it the new parameters, which its agent reloads."""
-
-    def edits(self, scene: Scene) -> Sequence[Edit]:
-        return ()
 
     def cleaned(self, scene: Scene) -> Sequence[Failure]:
         return _failures(scene)

@@ -11,7 +11,7 @@ from ..formats import values
 from ..model.edits import Call, Edit
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, Verdict, Wait, failed, refused
-from . import forecast, moves, stages, world
+from . import forecast, gate, moves, stages, world
 from .step import READY, RESUME, STANDBY, Question, Scene, Stage, Step
 
 if TYPE_CHECKING:
@@ -181,9 +181,8 @@ def _lacking_elsewhere(resource: Resource, scene: Scene) -> Verdict:
             "put it in standby if it is to stay away.",
         )
     earlier = scene.before.resources.get(resource.id, resource)
-    if resource.serving < earlier.serving or (
-        resource.has_primary and resource.hosts and not resource.primaries
-    ):
+    is_headless = resource.has_primary and resource.hosts and not resource.primaries
+    if is_headless or gate.is_worse(resource, earlier):
         return Wait(f"waiting for {resource.id}", idle=True)
     return None
 

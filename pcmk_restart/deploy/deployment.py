@@ -90,8 +90,8 @@ class Deployment:
             except containers.NoAnswer as error:
                 session.note(self.result, f"The image was not checked: {error}.")
         is_pending = set(self.hooks) & set(self.note.hooks) or any(replica.owed for replica in replicas)
-        is_untried = self._is_untried(replicas)
-        if because or is_unrecorded or is_pending or is_untried or self._is_new() or self.restarted_by_init:
+        is_inits = self._is_new() or self.restarted_by_init
+        if because or is_unrecorded or is_pending or is_inits or self._is_untried(replicas):
             request = replace(
                 self.request,
                 reload=self.service.reload if because == ["config"] else None,

@@ -32,6 +32,7 @@ class Absorption:
         self.session, self.lease, self.name, self._spare = lease.session, lease, lease.resource, spare
         self._probed: dict[tuple[str, str], str | None] = {}  # the operation that each probe is to replace
         self._asked = 0.0
+        self._probe_due_in: int | None = None  # the state of the CIB in which Pacemaker had one to run
 
     def run(self) -> Task[End | None]:
         """After an End, the hold is still there."""
@@ -58,13 +59,19 @@ class Absorption:
             return _ABSORBING
         if rest := self._unwritten():
             return writing(rest)
-        actions = consequences(self.session, hold.lift(name))
-        # Some probes follow a start, and so come only once the hold is gone.
-        if forecast.hosts(actions, name, "probe") and forecast.hosts(
-            consequences(self.session, Change()), name, "probe"
-        ):
-            return _ABSORBING
-        return self._hide_or_lift(hold.victims(snapshot, name, actions, self._spare))
+        if snapshot.cib.state != self._probe_due_in:
+            actions = consequences(self.session, hold.lift(name))
+            if not self._is_probe_due(actions):
+                return self._hide_or_lift(hold.victims(snapshot, name, actions, self._spare))
+        self._probe_due_in = snapshot.cib.state
+        return _ABSORBING
+
+    def _is_probe_due(self, after_lift: Forecast) -> bool:
+        """Some probes follow a start, and so come only once the hold is gone."""
+        return bool(
+            forecast.hosts(after_lift, self.name, "probe")
+            and forecast.hosts(consequences(self.session, Change()), self.name, "probe")
+        )
 
     def _hide_or_lift(self, victims: list[Action]) -> Verdict | Task[Verdict]:
         snapshot, name = self.session.snapshot, self.name

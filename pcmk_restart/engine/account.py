@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import agents
 from ..decide import stages
-from ..decide.step import CLEANUP, PROVE, RELOAD, Stage, Step
+from ..decide.step import CLEANUP, PROVE, RELOAD, RESUME, STANDBY, Stage, Step
 from ..formats.values import PROMOTED
 from ..model.records import Run
 from ..model.request import Request
@@ -59,8 +59,13 @@ def planned(
     return End("planned", None, f"Would {verb} {count} replica{'s' * (count != 1)} of {request.resource}.")
 
 
+def place(step: Step) -> str | None:
+    """Where the step is, unless the node itself is what is spoken of."""
+    return None if step.mechanism in (STANDBY, RESUME) else ", ".join(step.hosts)
+
+
 def announce(session: Session, result: Result, step: Step, stage: Stage) -> None:
-    where = ", ".join(step.hosts)
+    where = place(step)
     for text in step.notes:
         session.note(result, text)
     if stage is stages.MOVE_AWAY and step.moves:
@@ -75,7 +80,7 @@ def announce(session: Session, result: Result, step: Step, stage: Stage) -> None
 def proven(session: Session, result: Result, step: Step, arrived: Sequence[Replica], seconds: float) -> None:
     if step.mechanism == PROVE:
         return
-    where, moved = ", ".join(step.hosts), [each.host or "" for each in arrived if each.host not in step.hosts]
+    where, moved = place(step), [each.host or "" for each in arrived if each.host not in step.hosts]
     session.say(
         result.resource, f"ready{' on ' * bool(moved)}{', '.join(moved)} after {seconds:.1f} s", where
     )

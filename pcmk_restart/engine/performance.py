@@ -15,6 +15,7 @@ from ..model.request import Progress
 from ..model.verdicts import LEFT_ALONE, End, Verdict, Wait, failed
 from ..system import containers
 from ..system.jobs import Job
+from . import account
 from .checks import Checks
 from .lease import Lease
 from .session import Task
@@ -75,7 +76,7 @@ class Performance:
         return None
 
     def _stage(self, stage: Stage, stack: contextlib.ExitStack) -> Task[End | None]:
-        session, name, where = self.session, self.checks.result.resource, ", ".join(self.step.hosts)
+        session, name, where = self.session, self.checks.result.resource, account.place(self.step)
         timeout = self._timeout()
         if isinstance(trouble := self._trouble(), End):
             return trouble

@@ -18,7 +18,6 @@ class Reporter:
         self._last: dict[str, Event] = {}
 
     def say(self, resource: str, text: str, node: str | None = None, kind: str = "info") -> None:
-        node = None if node == resource else node  # a drain is about its node
         event = Event(resource, text, node, kind)
         if kind == "phase" and self._last.get(resource) == event:
             return

@@ -148,7 +148,7 @@ class _Update:
                 end = End("ready", None, f"The definition of {self.name} has changed, and needed no restart.")
         end = end or self._unchanged
         may_resume = end.is_setback or end.reason == "replica-failed"  # and the definition was not to blame
-        is_owed = self._is_unfinished or end.reason == "node-unavailable"  # it may return as it left
+        is_owed = self._is_unfinished or bool(session.snapshot.rollover(self.name).untried)
         is_kept = self.result.changed and may_resume and is_owed
         yield from self.lease.release(end if self.result.changed else None, keep=is_kept)
         session.conclude(self.result, end)
