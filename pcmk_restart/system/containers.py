@@ -86,10 +86,13 @@ def send_signal(machine: Machine, container: str, name: str) -> None:
 
 
 def following(container: str) -> list[str]:
-    """A command that prints its log once it exists. Pacemaker removes one that has died, log and all."""
+    """A command that prints its log. Pacemaker removes a container that has died, log and all.
+
+    It waits for the start, since `logs --follow` ends at once on a container that is only created.
+    """
     script = (
-        'command -v "$0" >/dev/null && until "$0" container inspect "$1" >/dev/null 2>&1; do sleep 0.1; '
-        'done && exec "$0" logs --follow "$1"'
+        'command -v "$0" >/dev/null && until "$0" container inspect --format "{{.State.Status}}" "$1" 2>&1 | '
+        'grep -qxE "running|stopped|exited"; do sleep 0.1; done && exec "$0" logs --follow "$1"'
     )
     return ["/bin/sh", "-c", script, engine_of(container), container]
 
