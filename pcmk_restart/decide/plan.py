@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .. import agents, wait
+from ..formats import ids
+from ..formats.crm_mon import base_name
 from ..formats.values import PROMOTED
 from ..model.edits import Edit
 from ..model.request import Progress, Request
@@ -292,8 +294,8 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
             return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
         return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
-    old = [replica.host for replica in scope if replica.outdated and replica.host in progress.done]
-    if old and request.outdated and not request.member:
+    old = [each.host for each in scope if each.host in progress.done and _is_old(snapshot, request, each)]
+    if old and request.outdated:
         advice = f"Try again: pcmk-restart restart {name} --outdated"
         return failed("no-effect", f"{name} came back on {old[0]} with its old definition. {advice}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]
@@ -312,6 +314,15 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
     return End(
         "skipped", "not-here", f"{name} has no replica on {', '.join(request.hosts)}; it runs on {elsewhere}."
     )
+
+
+def _is_old(snapshot: Snapshot, request: Request, replica: Replica) -> bool:
+    """In a group, the members before the one that is named are no part of the request."""
+    if not (request.member and snapshot.cib):
+        return replica.outdated
+    units = map(base_name, request.units(replica))
+    own = tuple(ids.of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
+    return any(mark.startswith(own) for mark in snapshot.cib.marks)
 
 
 def _stopped(resource: Resource, what: str, progress: Progress) -> Wait | End:

@@ -1,8 +1,11 @@
 """What the end of a run makes of a replica that was ready, and is no longer."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from pcmk_restart.decide.plan import _conclusion
+from pcmk_restart.formats import ids
 from pcmk_restart.model.request import Progress, Request
 from pcmk_restart.model.snapshot import Replica, Resource, Snapshot
 from pcmk_restart.model.verdicts import Wait
@@ -36,3 +39,13 @@ def test_otherwise_the_end_is_at_once(second, verdict):
     end = concluded(second)
 
     assert (end.outcome, end.reason) == verdict
+
+
+@pytest.mark.parametrize(("old", "reason"), [("first", None), ("middle", "no-effect"), ("last", "no-effect")])
+def test_of_a_group_only_the_members_that_were_restarted_must_have_the_new_definition(old, reason):
+    replica = Replica("a", "Started", True, ("first", "middle", "last"), outdated=True)
+    cib = SimpleNamespace(marks=[ids.of(ids.OLD, "app", "a", old)])
+    snapshot = Snapshot({"app": Resource("app", "group", "plain", (replica,))}, {}, "a", True, cib=cib)
+    progress = Progress({}, frozenset(), frozenset("a"), frozenset("a"))
+
+    assert _conclusion(snapshot, Request("app", member="middle", outdated=True), progress).reason == reason
