@@ -49,9 +49,9 @@ def failed(reason: str, message: str) -> End:
 
 
 def timed_out(subject: str, timeout: float, why: str) -> End:
-    advice = "See pcmk-restart status, or allow longer with --timeout."
-    return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}. {advice}")
+    return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}.{ALLOW_LONGER}")
 
 
 NO_QUORUM = refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
+ALLOW_LONGER = " See pcmk-restart status, or allow longer with --timeout."
 LEFT_ALONE = " The other replicas were left alone."  # what follows it in a message is advice

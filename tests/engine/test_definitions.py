@@ -507,6 +507,17 @@ def test_a_hold_that_must_stay_is_said_first_and_last(filed):
     assert (filed.run("recover").code, filed.starts("proxy-bundle"), filed.leftovers()) == (0, EACH_ONCE, [])
 
 
+def test_a_timeout_under_the_hold_advises_recover_and_no_longer_timeout(filed):
+    def freeze(done):
+        if done == 2:
+            filed.frozen_until = filed.time + 3000
+
+    ran = filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=freeze)
+
+    assert (ran.result["reason"], bool(filed.ours("hold"))) == ("timeout", True)
+    assert ("--timeout" in ran.result["message"], "recover" in ran.result["message"]) == (False, True)
+
+
 @pytest.mark.parametrize("away", [False, True], ids=["present", "detached"])
 def test_a_node_in_maintenance_forbids_a_change(filed, away):
     filed.add("proxy-bundle").set("node-2", "instance_attributes", maintenance="true")
