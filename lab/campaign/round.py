@@ -166,6 +166,16 @@ class Round:
         time.sleep(self.draw.hold)
         self.cluster.start_node(node)
 
+    def _forget_killed_start(self) -> None:
+        """A kill inside the agent's start makes that start fail, which Pacemaker never tries again."""
+        if self.draw.fault != "kill-container":
+            return
+        path = f"status/node_state[@uname='{self.victim}']//lrm_rsc_op[@operation='start'][@rc-code='1']"
+        if any(
+            int(each.attrib["last-rc-change"]) <= self.struck for each in self.cluster.cib().iterfind(path)
+        ):
+            self.cluster.ask("crm_resource", "--cleanup")
+
     def _cut_off(self, node: str) -> None:
         cluster = self.cluster
         self.victim = node
@@ -198,6 +208,7 @@ class Round:
             return serving == {wanted} and primaries == self.resource.promoted
 
         with contextlib.suppress(LabError):
+            self._forget_killed_start()
             if all_serve():
                 self.cluster.settle(5)
                 return all_serve()
