@@ -13,7 +13,7 @@ from ..agents.base import left_serving
 from ..formats import values
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, refused
+from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, failed, refused
 from .step import Scene
 
 NO_STATUS = "This CIB holds no status, so nothing is known of what runs. Save all of it: cibadmin --query"
@@ -116,6 +116,15 @@ def is_worse(now: Resource, earlier: Resource, vacated: Collection[str] = ()) ->
     lost = lost if lost < earlier.serving or earlier.is_fencing else 0
     primaries = len(earlier.primaries) - (0 if earlier.has_primary else lost)
     return now.serving < earlier.serving - lost or len(now.primaries) < primaries
+
+
+def lapsed(now: Snapshot, judged: Snapshot, names: Collection[str]) -> End | None:
+    """Whether a success still holds, which was judged on an earlier look."""
+    for name in sorted({*names} & {*now.resources} & {*judged.resources}):
+        if is_worse(now.resources[name], judged.resources[name]):
+            advice = f"See: pcmk-restart status {name}"
+            return failed("replica-lost", f"The work was done, but then {name} lost a replica. {advice}")
+    return None
 
 
 def worse_off(scene: Scene) -> list[Resource]:

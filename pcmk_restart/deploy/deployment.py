@@ -107,8 +107,7 @@ class Deployment:
             yield from redefinition.passed(self.session, self.name, [self.node])
             return self._nothing_owed()
         known = self.config is not None and self.config.key in self.note.config
-        end = yield from rollout.run()
-        yield from rollout.release(end)
+        end = yield from rollout.complete()
         if end.reason not in (None, "not-here"):
             return end
         yield from self._record(hooks_due=end.reason is None and (known or bool(because)))

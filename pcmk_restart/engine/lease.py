@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..decide import leftovers
+from ..decide import gate, leftovers
 from ..formats import ids
 from ..model import edits, records
 from ..model.edits import Change
@@ -109,10 +109,14 @@ class Lease:
             change = replace(change, put=(*change.put, self._record()))
         return writing(replace(change, lease=self._condition))
 
-    def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:
-        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven."""
+    def release(self, end: End | None = None, *, keep: bool = False) -> Task[End | None]:
+        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven.
+
+        The write can take long, so this returns the failure that a success has turned into meanwhile.
+        """
         if self not in self.session.writer.held:
-            return
+            return None
+        judged, names = self.session.snapshot, (self.resource, *self.run.covers)
         keep |= bool(self.run.hosts or self.session.snapshot.edits(self.resource, ids.HOLD))
         self.edits.clear()
 
@@ -133,8 +137,10 @@ class Lease:
         self._is_leaving = True
         yield from self.session.ensure(self.resource, rest)
         self.session.writer.held.remove(self)
+        is_to_hold = end and not end.reason and not self.rival(names)  # the next in turn may have begun
         self.displaced = None
         self._reset()
+        return gate.lapsed(self.session.snapshot, judged, names) if is_to_hold else None
 
     def renewal(self, *, alone: bool) -> Sequence[Element]:
         cib = self.session.snapshot.cib

@@ -64,7 +64,7 @@ class Rollout:
         return account.planned(session, self.request, self.result, whole.steps, self.lease.rival())
 
     def run(self) -> Task[End]:
-        """Then call `release`."""
+        """It keeps the lease."""
         session, name = self.session, self.request.resource
         timeout = (
             self.request.timeout(session.snapshot.resources[name])
@@ -85,8 +85,10 @@ class Rollout:
             return replace(end, message=f"{name} has reloaded and is ready.")
         return end
 
-    def release(self, end: End) -> Task[None]:
-        return self.lease.release(end if self.result.changed else None)
+    def complete(self) -> Task[End]:
+        """`run`, and give up the lease."""
+        end = yield from self.run()
+        return (yield from self.lease.release(end if self.result.changed else None)) or end
 
     def _observe(self) -> None:
         """The request dates from the first look that can be trusted."""

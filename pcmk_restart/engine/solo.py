@@ -79,8 +79,8 @@ class Solo:
             if not (end := (yield from performance.run())) and self.result.changed:
                 account.proven(session, self.result, self._step, (), performance.seconds)
         end = end or self._done()
-        yield from self.lease.release(end if self.result.changed else None)
-        session.conclude(self.result, end)
+        lapse = yield from self.lease.release(end if self.result.changed else None)
+        session.conclude(self.result, lapse or end)
 
     def _announce(self, stage: Stage) -> None:
         assert self._step

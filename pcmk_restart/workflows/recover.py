@@ -108,7 +108,8 @@ class _Recovery:
             yield from redefinition.passed(
                 session, name, resource.hosts if end.outcome in ("restarted", "unchanged") else ()
             )
-        yield from lease.release(end, keep=is_kept)  # after a refusal the journal stays, for another try
+        # After a refusal the journal stays, for another try.
+        end = (yield from lease.release(end, keep=is_kept)) or end
         resource = session.snapshot.resources.get(name)
         if (
             outdated := [replica.host or "" for replica in resource.replicas if replica.outdated]

@@ -85,9 +85,7 @@ def restart(
 
     def one_after_another(lane: list[Rollout]) -> Task[None]:
         for rollout in lane:
-            end = yield from rollout.run()
-            yield from rollout.release(end)
-            session.conclude(rollout.result, end)
+            session.conclude(rollout.result, (yield from rollout.complete()))
             if ends_the_run(rollout.result):
                 return
 

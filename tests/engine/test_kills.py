@@ -301,3 +301,43 @@ def test_what_the_last_release_left_is_recovered_and_one_roll_clears_its_tokens(
         filed.settle()
         assert set(filed.starts(name).values()) == {1}
     assert not filed.ours("token")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("restart", "store-clone"),
+        ("update", "store-clone", "edition=2"),
+        ("switchover", "store-clone", "--to", "node-1"),
+        ("undrain", "node-1"),
+    ],
+)
+def test_a_replica_that_is_lost_while_the_lease_is_given_up_fails_the_run(tools, tmp_path, command):
+    def run(name, **options):
+        (tmp_path / name).mkdir()
+        clusters.append(FileCluster(tmp_path / name).add("store-clone"))
+        if command[0] == "undrain":
+            clusters[-1].run("drain", "node-1")
+            clusters[-1].writes.clear()
+        return clusters[-1].run(*command, **options)
+
+    clusters = []
+    assert run("whole").code == 0
+    last = len(clusters[0].writes) - 1
+
+    ran = run("hit", on_write=lambda done: clusters[1].lose("node-2") if done == last else None)
+
+    assert (ran.verdict, clusters[1].leftovers()) == ((1, "replica-lost"), [])
+
+
+def test_a_partition_in_which_the_lease_cannot_be_given_up_fails_the_run(filed):
+    def cut_off(_):
+        if filed.starts("web-clone") != EACH_ONCE:
+            return 0
+        for node in NODES[1:]:
+            filed.lose(node)
+        with filed.editing(configuration=False) as root:
+            root.set("have-quorum", "0")
+        return 1
+
+    assert filed.add("web-clone").run("restart", "web-clone", on_write=cut_off).verdict == (1, "replica-lost")
