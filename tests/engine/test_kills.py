@@ -341,3 +341,21 @@ def test_a_partition_in_which_the_lease_cannot_be_given_up_fails_the_run(filed):
         return 1
 
     assert filed.add("web-clone").run("restart", "web-clone", on_write=cut_off).verdict == (1, "replica-lost")
+
+
+def test_recover_does_not_take_the_move_that_follows_its_tidying_for_a_loss(filed):
+    filed.add("store-clone")
+    home = filed.primary("store-clone")
+    filed.run("switchover", "store-clone", killed_after=2)
+    filed.add(f'<rsc_location id="home" rsc="store-clone" role="Promoted" node="{home}" score="5000"/>')
+    assert filed.primary("store-clone") != home
+
+    def demote(_):  # the first half of the way back, which the simulator plays as one transition
+        if not filed.ours("demote"):
+            with filed.editing(configuration=False) as root:
+                for each in root.xpath("status//lrm_rsc_op[@operation='promote']"):
+                    each.attrib.update({"operation": "demote", "operation_key": "store_demote_0"})
+                for each in root.xpath("status//lrm_rsc_op[@rc-code='8']"):
+                    each.getparent().remove(each)
+
+    assert filed.run("recover", on_write=demote).verdict == (0, None)
