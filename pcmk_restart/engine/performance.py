@@ -84,6 +84,8 @@ class Performance:
         if self.lease.mine and (
             stage.change(self.scene, "") or stage.calls(self.scene) or stage is stages.REREADING
         ):
+            if not self.has_written:  # deciding takes time, and a write's condition does not cover the status
+                yield from session.call()
             if end := (yield from session.until(name, timeout, lambda: self._write(stage), node=where)):
                 return end
             self.has_written = True

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pcmk_restart.decide import plan
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
 
 MANY = ["proxy-bundle", "mq-bundle", "kv-bundle", "db-bundle", "web-clone", "store-clone", "multi-clone"]
@@ -317,6 +318,20 @@ def test_a_ban_that_someone_has_removed_is_noticed(filed):
         root.find("configuration/constraints")[:] = []
 
     assert caller.ends().verdict == (1, "no-effect")
+
+
+@pytest.mark.parametrize("host", NODES[:2], ids=["first", "later"])
+def test_a_step_is_not_begun_if_the_cluster_has_changed_while_it_was_decided(filed, monkeypatch, host):
+    def decide(*arguments, real=plan.decide):
+        step = real(*arguments)
+        if getattr(step, "hosts", None) == (host,) and filed.ours("run"):
+            filed.lose("node-2")
+        return step
+
+    monkeypatch.setattr(plan, "decide", decide)
+
+    assert filed.add("web-clone").run("restart", "web-clone").verdict == (3, "would-exceed-unavailable")
+    assert host not in filed.starts("web-clone")
 
 
 def test_the_write_that_lifts_a_ban_is_tried_again(filed):
