@@ -64,7 +64,7 @@ def test_a_write_that_redis_drops_and_a_pause_are_noticed(cluster: Cluster) -> N
     primary = next(node for node, role in cluster.roles("redis-bundle").items() if role == "Promoted")
     with RedisClient(cluster) as client:
         cluster.run(primary, "redis-cli", "spop", "probe")
-        cluster.run(primary, "redis-cli", "client", "pause", "2000", "write")
+        cluster.run(primary, "redis-cli", "client", "pause", "2000")
         time.sleep(2)
     assert client.report.lost == 1
     assert client.report.longest_gap >= 1.9
