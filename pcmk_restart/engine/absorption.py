@@ -14,7 +14,7 @@ from ..decide.forecast import Action, Forecast
 from ..formats import definition, ids, packing
 from ..model.edits import Call, Change
 from ..model.snapshot import Resource
-from ..model.verdicts import ALLOW_LONGER, End, Verdict, Wait, failed
+from ..model.verdicts import End, Verdict, Wait, failed
 from ..results import Result
 from .lease import Lease
 from .session import Session, Task, writing
@@ -144,8 +144,7 @@ def telling_of_hold(session: Session, name: str, end: End | None) -> End | None:
         return end
     stays = f"{name} and its dependents are still held unmanaged, or every replica would restart."
     way = "See docs/definitions.md for the way out." if end.reason == "cannot-absorb" else ""
-    what = end.message.removesuffix(ALLOW_LONGER)  # no option bounds the waits under a hold
-    return replace(end, message=f"{what} {stays} {way or f'Then: pcmk-restart recover {name}'}")
+    return replace(end, message=f"{end.message} {stays} {way or f'Then: pcmk-restart recover {name}'}")
 
 
 def current(session: Session, name: str) -> Element:

@@ -109,6 +109,10 @@ class Lease:
             change = replace(change, put=(*change.put, self._record()))
         return writing(replace(change, lease=self._condition))
 
+    def finish(self, end: End, *, changed: bool, keep: bool = False) -> Task[End]:
+        """Release it, and return how the run ends. One that changed nothing leaves no history."""
+        return (yield from self.release(end if changed else None, keep=keep)) or end
+
     def release(self, end: End | None = None, *, keep: bool = False) -> Task[End | None]:
         """`end` goes into the history. The journal stays if asked for, or if its replica is unproven.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from .. import wait
 from ..decide import rehearsal, stages
@@ -78,6 +79,7 @@ class Performance:
     def _stage(self, stage: Stage, stack: contextlib.ExitStack) -> Task[End | None]:
         session, name, where = self.session, self.checks.result.resource, account.place(self.step)
         timeout = self._timeout()
+        until = partial(session.until, name, timeout, node=where, by_option=True)
         if isinstance(trouble := self._trouble(), End):
             return trouble
         # Without the lease, a step only proves what others have restarted.
@@ -86,7 +88,7 @@ class Performance:
         ):
             if not self.has_written:  # deciding takes time, and a write's condition does not cover the status
                 yield from session.call()
-            if end := (yield from session.until(name, timeout, lambda: self._write(stage), node=where)):
+            if end := (yield from until(lambda: self._write(stage))):
                 return end
             self.has_written = True
             self._on_write(stage)
@@ -96,7 +98,7 @@ class Performance:
         # Checks before the step, and a watch that has run its course, take nothing from its time.
         since = session.machine.monotonic() if stage is stages.LET_GO else self._began
         self.checks.deadline = since + timeout
-        end = yield from session.until(name, timeout, lambda: self._judge(stage), since=since, node=where)
+        end = yield from until(lambda: self._judge(stage), since=since)
         self._began = self._began if self.has_written else session.machine.monotonic()
         return end
 

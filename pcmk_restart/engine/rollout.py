@@ -71,7 +71,7 @@ class Rollout:
             if name in session.snapshot.resources
             else 1
         )
-        while not (end := (yield from session.until(name, timeout, self._next))):
+        while not (end := (yield from session.until(name, timeout, self._next, by_option=True))):
             assert self._step
             if (end := (yield from self._perform(self._step))) and end is not STALE:
                 return end
@@ -88,7 +88,7 @@ class Rollout:
     def complete(self) -> Task[End]:
         """`run`, and give up the lease."""
         end = yield from self.run()
-        return (yield from self.lease.release(end if self.result.changed else None)) or end
+        return (yield from self.lease.finish(end, changed=self.result.changed))
 
     def _observe(self) -> None:
         """The request dates from the first look that can be trusted."""

@@ -94,8 +94,12 @@ class Session:
         *,
         since: float | None = None,
         node: str | None = None,
+        by_option: bool = False,
     ) -> Task[End | None]:
-        """The one wait: ask `judge` at each look, for as long as it says Wait."""
+        """The one wait: ask `judge` at each look, for as long as it says Wait.
+
+        `by_option` says that `--timeout` sets the bound.
+        """
         deadline = (self.machine.monotonic() if since is None else since) + timeout
         doubted: float | None = None
         has_tried = False
@@ -113,7 +117,7 @@ class Session:
                 why = (self.writer.failure if verdict.write else "") or verdict.why + f" on {node}" * bool(
                     node
                 )
-                return verdict.ending or timed_out(subject, timeout, why)
+                return verdict.ending or timed_out(subject, timeout, why, by_option=by_option)
             if verdict.write is not None:
                 self._changes.append(verdict.write)
             elif verdict.why:

@@ -68,7 +68,7 @@ class Solo:
         while end is STALE:
             if end := (
                 yield from session.until(
-                    self.result.resource, self.request.options.timeout or 600, self._next
+                    self.result.resource, self.request.options.timeout or 600, self._next, by_option=True
                 )
             ):
                 break
@@ -78,9 +78,8 @@ class Solo:
             )
             if not (end := (yield from performance.run())) and self.result.changed:
                 account.proven(session, self.result, self._step, (), performance.seconds)
-        end = end or self._done()
-        lapse = yield from self.lease.release(end if self.result.changed else None)
-        session.conclude(self.result, lapse or end)
+        end = yield from self.lease.finish(end or self._done(), changed=self.result.changed)
+        session.conclude(self.result, end)
 
     def _announce(self, stage: Stage) -> None:
         assert self._step

@@ -48,10 +48,10 @@ def failed(reason: str, message: str) -> End:
     return End("failed", reason, message)
 
 
-def timed_out(subject: str, timeout: float, why: str) -> End:
-    return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}.{ALLOW_LONGER}")
+def timed_out(subject: str, timeout: float, why: str, *, by_option: bool) -> End:
+    advice = "See pcmk-restart status" + ", or allow longer with --timeout" * by_option
+    return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}. {advice}.")
 
 
 NO_QUORUM = refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
-ALLOW_LONGER = " See pcmk-restart status, or allow longer with --timeout."
 LEFT_ALONE = " The other replicas were left alone."  # what follows it in a message is advice

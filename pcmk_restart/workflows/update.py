@@ -150,8 +150,8 @@ class _Update:
         may_resume = end.is_setback or end.reason == "replica-failed"  # and the definition was not to blame
         is_owed = self._is_unfinished or bool(session.snapshot.rollover(self.name).untried)
         is_kept = self.result.changed and may_resume and is_owed
-        lapse = yield from self.lease.release(end if self.result.changed else None, keep=is_kept)
-        session.conclude(self.result, lapse or end)
+        end = yield from self.lease.finish(end, changed=self.result.changed, keep=is_kept)
+        session.conclude(self.result, end)
 
     @property
     def _is_unfinished(self) -> bool:

@@ -29,7 +29,7 @@ def await_goal(session: Session, asked: Request, role: str | None, anywhere: str
         return found
 
     def task() -> Task[None]:
-        if end := (yield from session.until(resource.id, asked.timeout(resource), verdict)):
+        if end := (yield from session.until(resource.id, asked.timeout(resource), verdict, by_option=True)):
             session.conclude(result, end)
 
     return session.report([result], lambda: session.run([task()]))

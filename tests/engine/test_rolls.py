@@ -343,6 +343,15 @@ def test_the_write_that_lifts_a_ban_is_tried_again(filed):
     assert (ran.verdict, refusals, filed.starts("web-clone")) == ((0, None), [], EACH_ONCE)
 
 
+@pytest.mark.parametrize(("command", "is_advised"), [("restart", True), ("recover", False)])
+def test_a_longer_timeout_is_advised_only_where_that_option_bounds_the_wait(filed, command, is_advised):
+    filed.add("web-clone").run("restart", "web-clone", killed_after=1)
+
+    ran = filed.run(command, "web-clone", on_write=lambda done: 1)
+
+    assert (ran.verdict, "--timeout" in ran.result["message"]) == ((4, "timeout"), is_advised)
+
+
 def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, tmp_path):
     def writes(count):
         names = [f"c{number}-clone" for number in range(count)]
