@@ -91,6 +91,11 @@ class Cib:
         kinds = tuple(map(ids.of, ids.MARKS))
         return [name for name in self.facts.by_id if name.startswith(kinds)]
 
+    def marks_of(self, kind: str, *names: str) -> list[str]:
+        """`names` narrow it down: a resource, then a host, then a unit."""
+        own = ids.of(kind, *names)
+        return [mark for mark in self.marks if mark.startswith(own)]
+
     @cached_property
     def attributes(self) -> dict[str, dict[str, str]]:
         """By node. A transient one hides a permanent one."""

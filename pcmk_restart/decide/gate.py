@@ -118,23 +118,21 @@ def is_worse(now: Resource, earlier: Resource, vacated: Collection[str] = ()) ->
     return now.serving < earlier.serving - lost or len(now.primaries) < primaries
 
 
+def worse_off(now: Snapshot, before: Snapshot, vacated: Collection[str] = ()) -> list[str]:
+    both = (name for name in before.resources if name in now.resources)
+    return [name for name in both if is_worse(now.resources[name], before.resources[name], vacated)]
+
+
 def lapsed(now: Snapshot, judged: Snapshot, names: Collection[str]) -> End | None:
     """Whether a success still holds, which was judged on an earlier look."""
-    for name in sorted({*names} & {*now.resources} & {*judged.resources}):
-        if is_worse(now.resources[name], judged.resources[name]):
-            advice = f"See: pcmk-restart status {name}"
-            return failed("replica-lost", f"The work was done, but then {name} lost a replica. {advice}")
-    return None
-
-
-def worse_off(scene: Scene) -> list[Resource]:
-    """As they were before the step."""
-    pairs = ((scene.now.resources.get(name), each) for name, each in scene.before.resources.items())
-    return [earlier for now, earlier in pairs if now and is_worse(now, earlier, scene.step.vacated)]
+    if not (name := min({*names} & {*worse_off(now, judged)}, default=None)):
+        return None
+    advice = f"See: pcmk-restart status {name}"
+    return failed("replica-lost", f"The work was done, but then {name} lost a replica. {advice}")
 
 
 def stranded(scene: Scene, advice: str = "") -> End | None:
-    names = [each.id for each in worse_off(scene)]
+    names = worse_off(scene.now, scene.before, scene.step.vacated)
     if not names:
         return None
     return refused(

@@ -48,7 +48,7 @@ def has_only_needless_marks(snapshot: Snapshot, name: str) -> bool:
     replicas = snapshot.resources[name].replicas
     sets = (each.get("id", "") for each in snapshot.cib.element(name).iter("instance_attributes"))
     marks = {each for each in sets if each.startswith((ids.of(ids.OLD), ids.of(ids.NEW)))}
-    doubtful = {each for each in snapshot.cib.marks if each.startswith(ids.of(ids.OLD, name))}
+    doubtful = set(snapshot.cib.marks_of(ids.OLD, name))
     may_hide = not all(each.host for each in replicas) and doubtful - {*idle_marks(snapshot, name)}
     return bool(marks) and not may_hide and not any(each.outdated for each in replicas)
 

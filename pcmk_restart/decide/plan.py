@@ -321,8 +321,7 @@ def _is_old(snapshot: Snapshot, request: Request, replica: Replica) -> bool:
     if not (request.member and snapshot.cib):
         return replica.outdated
     units = map(base_name, request.units(replica))
-    own = tuple(ids.of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
-    return any(mark.startswith(own) for mark in snapshot.cib.marks)
+    return any(snapshot.cib.marks_of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
 
 
 def _stopped(resource: Resource, what: str, progress: Progress) -> Wait | End:

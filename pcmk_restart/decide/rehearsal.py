@@ -176,7 +176,7 @@ def _remedy(scene: Scene, last: Rehearsal, tried: list[Rehearsal]) -> Step | Non
     candidates, roles = [], tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
     if last.problem and list(last.played)[-1] is stages.MOVE_AWAY:
         after = last.played[stages.MOVE_AWAY].snapshot
-        stuck = {each.id for each in gate.worse_off(replace(scene, now=after))}
+        stuck = set(gate.worse_off(after, before, step.vacated))
         partners = moves.partners(before, step, stuck)
         candidates.append(replace(step, moves=(*step.moves, *partners)))
         # What cannot run elsewhere has to stop with its replica.

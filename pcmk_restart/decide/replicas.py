@@ -66,7 +66,7 @@ def with_records(resource: Resource, replica: Replica, cib: Cib) -> Replica:
             cause = "Pacemaker shows it as running, but it did not pass our checks after its last start"
             failure = Failure(name, host, CHECK, cause, note.rejected, fatal=True)
             replica = replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
-    is_old = any(mark.startswith(ids.of(ids.OLD, name, host)) for mark in cib.marks)
+    is_old = bool(cib.marks_of(ids.OLD, name, host))
     running = records.load(records.Rollover, cib.properties.get(records.rollover_id(name))).running
     if replica.container and host in running and not started_since_probe(cib, replica):
         is_old |= running[host] != definition.digest(definition.of(cib.element(name)))

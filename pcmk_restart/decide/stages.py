@@ -207,8 +207,8 @@ class Reload(Stage):
         return _failures(scene)
 
     def unmarked(self, scene: Scene) -> Sequence[str]:
-        own = tuple(ids.of(ids.OLD, scene.request.resource, host) for host in scene.step.hosts)
-        return [mark for mark in scene.now.cib.marks if mark.startswith(own)] if scene.now.cib else ()
+        cib, name, hosts = scene.now.cib, scene.request.resource, scene.step.hosts
+        return [mark for host in hosts for mark in cib.marks_of(ids.OLD, name, host)] if cib else ()
 
     def verdict(self, scene: Scene) -> Verdict:
         name = scene.request.resource

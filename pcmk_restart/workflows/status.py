@@ -111,7 +111,7 @@ def _replica(snapshot: Snapshot, resource: Resource, replica: Replica, old_image
 
 def _tokens(cib: Cib, bundle: str) -> list[str]:
     """The hosts for which release 0.1 left one."""
-    own = (cib.element(mark) for mark in cib.marks if mark.startswith(ids.of(ids.TOKEN, bundle)))
+    own = map(cib.element, cib.marks_of(ids.TOKEN, bundle))
     return sorted(each.get("value", "") for each in own if each.tag == "expression")
 
 
