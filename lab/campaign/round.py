@@ -117,8 +117,15 @@ class Round:
         return self.cluster.ask("cibadmin", "--query", "--scope", "configuration")
 
     def _comes_to_rest(self) -> bool:
+        def has_healed() -> bool:
+            if self._is_whole():
+                return True
+            with contextlib.suppress(LabError):
+                self._forget_killed_start()
+            return False
+
         try:
-            return until(self._is_whole, PATIENCE[self.draw.fault], every=0.5)
+            return until(has_healed, PATIENCE[self.draw.fault], every=0.5)
         except LabError:
             return False
 
@@ -208,7 +215,6 @@ class Round:
             return serving == {wanted} and primaries == self.resource.promoted
 
         with contextlib.suppress(LabError):
-            self._forget_killed_start()
             if all_serve():
                 self.cluster.settle(5)
                 return all_serve()
