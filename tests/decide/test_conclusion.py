@@ -1,9 +1,9 @@
 """What the end of a run makes of a replica that was ready, and is no longer."""
 
-from types import SimpleNamespace
-
 import pytest
+from lxml import etree
 
+from pcmk_restart.cib import parse
 from pcmk_restart.decide.plan import _conclusion
 from pcmk_restart.formats import ids
 from pcmk_restart.model.request import Progress, Request
@@ -44,7 +44,9 @@ def test_otherwise_the_end_is_at_once(second, verdict):
 @pytest.mark.parametrize(("old", "reason"), [("first", None), ("middle", "no-effect"), ("last", "no-effect")])
 def test_of_a_group_only_the_members_that_were_restarted_must_have_the_new_definition(old, reason):
     replica = Replica("a", "Started", True, ("first", "middle", "last"), outdated=True)
-    cib = SimpleNamespace(marks=[ids.of(ids.OLD, "app", "a", old)])
+    mark = f'<instance_attributes id="{ids.of(ids.OLD, "app", "a", old)}"/>'
+    resources = f'<resources><group id="app"><primitive id="{old}">{mark}</primitive></group></resources>'
+    cib = parse(etree.fromstring(f"<cib><configuration>{resources}</configuration><status/></cib>"), 0)
     snapshot = Snapshot({"app": Resource("app", "group", "plain", (replica,))}, {}, "a", True, cib=cib)
     progress = Progress({}, frozenset(), frozenset("a"), frozenset("a"))
 
