@@ -59,6 +59,7 @@ class Session:
         # Only runs that change something appear in syslog.
         reporter = Reporter(listener, tag, comment, lambda: self.writer.has_written)
         self.say, self.note, self.conclude = reporter.say, reporter.note, reporter.conclude
+        self.timeout_setting = "--timeout"  # as this run's user knows it
         self.observers: list[Callable[[], None]] = []  # called at each look
         self.beats: dict[str, tuple[int, float]] = {}  # by rival: its last beat, and when we first saw that
         self._changes: list[Change] = []
@@ -98,7 +99,7 @@ class Session:
     ) -> Task[End | None]:
         """The one wait: ask `judge` at each look, for as long as it says Wait.
 
-        `by_option` says that `--timeout` sets the bound.
+        `by_option` says that the user's timeout sets the bound.
         """
         deadline = (self.machine.monotonic() if since is None else since) + timeout
         doubted: float | None = None
@@ -117,7 +118,8 @@ class Session:
                 why = (self.writer.failure if verdict.write else "") or verdict.why + f" on {node}" * bool(
                     node
                 )
-                return verdict.ending or timed_out(subject, timeout, why, by_option=by_option)
+                setting = self.timeout_setting if by_option else None
+                return verdict.ending or timed_out(subject, timeout, why, setting)
             if verdict.write is not None:
                 self._changes.append(verdict.write)
             elif verdict.why:

@@ -48,8 +48,8 @@ def failed(reason: str, message: str) -> End:
     return End("failed", reason, message)
 
 
-def timed_out(subject: str, timeout: float, why: str, *, by_option: bool) -> End:
-    advice = "See pcmk-restart status" + ", or allow longer with --timeout" * by_option
+def timed_out(subject: str, timeout: float, why: str, setting: str | None) -> End:
+    advice = "See pcmk-restart status" + (f", or allow longer with {setting}" if setting else "")
     return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}. {advice}.")
 
 

@@ -55,7 +55,7 @@ class ScriptLock:
                 return Wait(why, excused=not snapshot.unsettled)
             return writing(Change(put=(self._next(),)))
 
-        if end := (yield from session.until(subject, timeout, judge)):
+        if end := (yield from session.until(subject, timeout, judge, by_option=True)):
             raise Refusal(end.reason or "", f"Could not take {self.resource}. {end.message}")
         session.writer.held.append(self)
 

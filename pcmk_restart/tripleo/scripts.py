@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .hiera import Hiera
 
 SYSLOG_TAG = "pcmkrestart"
+_TIMEOUT = "PCMK_RESTART_TIMEOUT"
 _LEFT_ALONE = ("disabled", "unmanaged", "maintenance")
 _ROLES = (STARTED, UNPROMOTED, PROMOTED)  # each is further along than the one before
 
@@ -46,11 +47,11 @@ class Settings:
         exists = environ.get("TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS")
         strategy = environ.get("PCMK_RESTART_STACK_STRATEGY") or "all-at-once"
         strict = values.boolean(environ.get("PCMK_RESTART_STRICT_EXIT") or "false")
-        timeout = values.duration(environ.get("PCMK_RESTART_TIMEOUT") or "600")
+        timeout = values.duration(environ.get(_TIMEOUT) or "600")
         for is_wrong, name, wanted in (
             (strategy.lower() not in STRATEGIES, "PCMK_RESTART_STACK_STRATEGY", " or ".join(STRATEGIES)),
             (strict is None, "PCMK_RESTART_STRICT_EXIT", "true or false"),
-            (not timeout, "PCMK_RESTART_TIMEOUT", "a duration above zero, such as 600 or 10min"),
+            (not timeout, _TIMEOUT, "a duration above zero, such as 600 or 10min"),
         ):
             if is_wrong:
                 raise InputError("bad-usage", f"{name} is {environ[name]!r}. Set it to {wanted}.")
@@ -157,7 +158,7 @@ class Scripts:
         if seconds is None:
             raise InputError("bad-usage", f"TIMEOUT is {timeout!r}. Give a number of seconds.")
         try:
-            session = self._session("wait")
+            session = self._session("wait", "the argument TIMEOUT" if timeout else _TIMEOUT)
             where = [host or session.require_local()] if call.local_role else []
             request = self._request(session, call, *where)
             request = replace(request, options=Options(timeout=max(seconds, 0.01)))
@@ -224,8 +225,10 @@ class Scripts:
 
         return Hiera(self._settings.hiera_config)
 
-    def _session(self, command: str) -> Session:
-        return Session(self._cluster, self._listener, command, SYSLOG_TAG)
+    def _session(self, command: str, timeout_setting: str = _TIMEOUT) -> Session:
+        session = Session(self._cluster, self._listener, command, SYSLOG_TAG)
+        session.timeout_setting = timeout_setting
+        return session
 
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)

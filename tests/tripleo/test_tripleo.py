@@ -299,6 +299,20 @@ def test_a_broken_tool_fails_a_minor_update(minor, when):
     assert "cibadmin failed with exit code 1: out of order" in ran.err
 
 
+@pytest.mark.parametrize(
+    ("line", "setting"),
+    [
+        (MQ, "PCMK_RESTART_TIMEOUT"),
+        (MUTEX, "PCMK_RESTART_TIMEOUT"),
+        ("wait-bundle store store-clone Master _ node-2", "PCMK_RESTART_TIMEOUT"),
+        ("wait-bundle store store-clone Master _ node-2 5", "the argument TIMEOUT"),
+    ],
+)
+def test_a_timeout_names_the_scripts_own_setting(minor, line, setting):
+    ran = Tripleo(minor.add("store-clone"), line, lambda argv: int("--modify" in argv)).ends()
+    assert f"allow longer with {setting}." in ran.err
+
+
 def test_a_broken_replica_does_not_fail_a_minor_update(minor):
     minor.fail("mq", "start", "node-0")
     ran = Tripleo(minor, MQ).ends()
