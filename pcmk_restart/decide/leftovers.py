@@ -34,12 +34,9 @@ def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
     busy = (*lost, *snapshot.unprobed(name), *(resource.hosts if resource.is_bundle else ()))
     kept = [ids.of(kind, name, host) for kind in ids.MARKS for host in busy]
     kept += [ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes]
-    own, spared = tuple(ids.of(kind, name) for kind in ids.MARKS), tuple(kept)
-    return [
-        m
-        for m in (snapshot.cib.marks if snapshot.cib else ())
-        if m.startswith(own) and not m.startswith(spared)
-    ]
+    own = (mark for kind in ids.MARKS for mark in snapshot.cib.marks_of(kind, name)) if snapshot.cib else ()
+    spared = tuple(kept)
+    return [mark for mark in own if not mark.startswith(spared)]
 
 
 def has_only_needless_marks(snapshot: Snapshot, name: str) -> bool:

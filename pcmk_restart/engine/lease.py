@@ -69,10 +69,7 @@ class Lease:
 
     def rival(self, covers: Iterable[str] = ()) -> Run | None:
         """A live run that has a claim on the resource, or on one of these."""
-        wanted = {self.resource, *covers}
-        others = (run for run in self.session.snapshot.runs.values() if run.id != self.run.id)
-        alive = [run for run in others if wanted & {run.resource, *run.covers} and self._is_alive(run)]
-        return alive[0] if alive else None
+        return self._rival_of(self.run, covers)
 
     def turn(self, covers: Iterable[str] = ()) -> Verdict:
         """None if no live run is in the way. A holder has its own deadline, so waiting for it has none."""
@@ -110,17 +107,21 @@ class Lease:
         return writing(replace(change, lease=self._condition))
 
     def finish(self, end: End, *, changed: bool, keep: bool = False) -> Task[End]:
-        """Release it, and return how the run ends. One that changed nothing leaves no history."""
-        return (yield from self.release(end if changed else None, keep=keep)) or end
+        """Release it, and return how the run ends: the write can take long, and a success may not last.
 
-    def release(self, end: End | None = None, *, keep: bool = False) -> Task[End | None]:
-        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven.
-
-        The write can take long, so this returns the failure that a success has turned into meanwhile.
+        A run that changed nothing leaves no history.
         """
+        judged, run = self.session.snapshot, self.run
+        vouches = changed and not end.reason and self in self.session.writer.held
+        yield from self.release(end if changed else None, keep=keep)
+        if not vouches or self._rival_of(run, run.covers):  # the next in turn may have begun
+            return end
+        return gate.lapsed(self.session.snapshot, judged, (self.resource, *run.covers)) or end
+
+    def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:
+        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven."""
         if self not in self.session.writer.held:
-            return None
-        judged, names = self.session.snapshot, (self.resource, *self.run.covers)
+            return
         keep |= bool(self.run.hosts or self.session.snapshot.edits(self.resource, ids.HOLD))
         self.edits.clear()
 
@@ -141,10 +142,8 @@ class Lease:
         self._is_leaving = True
         yield from self.session.ensure(self.resource, rest)
         self.session.writer.held.remove(self)
-        is_to_hold = end and not end.reason and not self.rival(names)  # the next in turn may have begun
         self.displaced = None
         self._reset()
-        return gate.lapsed(self.session.snapshot, judged, names) if is_to_hold else None
 
     def renewal(self, *, alone: bool) -> Sequence[Element]:
         cib = self.session.snapshot.cib
@@ -163,6 +162,12 @@ class Lease:
         released = replace(self.run, released=True)
         dated = edits.lifted(ids.of(kind, self.resource) for kind in ids.DATED)
         return Change(put=(edits.lease(released),), remove=dated, lease=self._condition)
+
+    def _rival_of(self, ours: Run, covers: Iterable[str]) -> Run | None:
+        wanted = {self.resource, *covers}
+        others = (run for run in self.session.snapshot.runs.values() if run.id != ours.id)
+        alive = [run for run in others if wanted & {run.resource, *run.covers} and self._is_alive(run)]
+        return alive[0] if alive else None
 
     def _chronicle(self, end: End | None) -> tuple[Element, ...]:
         old = new = self.session.snapshot.past_runs(self.resource)

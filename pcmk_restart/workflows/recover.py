@@ -102,14 +102,15 @@ class _Recovery:
         is_kept = end is not None and end.is_setback
         if not lease.mine and not lease.lost():
             yield from session.until(name, _PATIENCE, lease.claim)
-        is_judged = end is not None  # tidying vouches for no replica, and may set Pacemaker moving
-        end = end or End("ready", None, f"Tidied up after the run on {name} that was cut short.")
         lease.note(hosts=lease.run.hosts * is_kept)
         if resource := session.snapshot.resources.get(name):
-            yield from redefinition.passed(
-                session, name, resource.hosts if end.outcome in ("restarted", "unchanged") else ()
-            )
-        lapse = yield from lease.release(end, keep=is_kept)  # after a refusal the journal stays
+            is_proven = end and end.outcome in ("restarted", "unchanged")
+            yield from redefinition.passed(session, name, resource.hosts if is_proven else ())
+        if end:  # after a refusal the journal stays
+            end = yield from lease.finish(end, changed=True, keep=is_kept)
+        else:  # tidying vouches for no replica, and may set Pacemaker moving
+            end = End("ready", None, f"Tidied up after the run on {name} that was cut short.")
+            yield from lease.release(end)
         resource = session.snapshot.resources.get(name)
         if (
             outdated := [replica.host or "" for replica in resource.replicas if replica.outdated]
@@ -118,7 +119,7 @@ class _Recovery:
         ):
             advice = f"Run apply there, or: pcmk-restart restart {name} --outdated"
             session.note(self.result, f"The old definition still runs on {', '.join(outdated)}. {advice}")
-        return lapse if lapse and is_judged else end
+        return end
 
     def _claim(self) -> Verdict:
         lease, name = self.lease, self.name
