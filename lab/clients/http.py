@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
 from lab.clients.load import PATIENCE, Client, Report, longest_gap
@@ -16,11 +17,31 @@ INTERVAL = 0.05
 AFTERWARDS = 1.0  # A signal or a constraint can take effect after the command that sent it has returned.
 
 
+@dataclass(frozen=True)
+class Failure:
+    began: float
+    ended: float
+    error: Exception
+
+    def is_inevitable(self, answers: Sequence[tuple[float, str]]) -> bool:
+        """Whether it was open while the address moved: the new node resets a connection it does not know."""
+        nodes = [(moment, body.split()[-1]) for moment, body in answers]
+        return isinstance(self.error, ConnectionResetError) and any(
+            old != new and self.began < first and last < self.ended
+            for (last, old), (first, new) in zip(nodes, nodes[1:])
+        )
+
+
 class HttpClient(Client):
     def __init__(self, cluster: Cluster, limit: float = 1800) -> None:
         super().__init__(cluster, limit)
-        self._errors: list[str] = []
-        self.answers: list[str] = []  # The bodies, in the order of their arrival.
+        self._failures: list[Failure] = []
+        self._answers: list[tuple[float, str]] = []
+
+    @property
+    def answers(self) -> list[str]:
+        """The bodies, in the order of their arrival."""
+        return [body for _, body in self._answers]
 
     def _load(self) -> list[Callable[[], None]]:
         return [self._keep_asking]
@@ -43,17 +64,17 @@ class HttpClient(Client):
             if response.status != 200 or took > PATIENCE:
                 raise HTTPException(f"status {response.status} after {took:.1f} s")
         except (OSError, HTTPException) as error:
-            self._errors.append(f"at {began - self._start:.1f} s: {error}")
+            self._failures.append(Failure(began, time.monotonic(), error))
         else:
-            self.answers.append(body)
+            self._answers.append((time.monotonic(), body))
             self._acknowledged[number] = time.monotonic()
 
     def _conclude(self) -> Report:
         time.sleep(AFTERWARDS)
         end = self._halt()
-        good, failed = len(self._acknowledged), len(self._errors)
-        losses = [
-            f"{failed} of {good + failed} requests failed, the first {each}" for each in self._errors[:1]
-        ]
+        good, failed = len(self._acknowledged), len(self._failures)
+        avoidable = [each for each in self._failures if not each.is_inevitable(self._answers)]
+        count = f"{failed} of {good + failed} requests failed"
+        losses = [f"{count}, one at {each.began - self._start:.1f} s: {each.error}" for each in avoidable[:1]]
         gap = longest_gap(self._acknowledged.values(), self._start, end)
         return Report(round(end - self._start, 2), good, gap, failed=failed, losses=tuple(losses))

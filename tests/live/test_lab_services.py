@@ -1,6 +1,7 @@
 """The lab's real services, and their clients: each sees no harm in careful steps, and sees it in others."""
 
 import time
+from http.client import HTTPConnection
 
 import pytest
 
@@ -35,6 +36,18 @@ def test_haproxy_fails_requests_under_pcs_and_none_by_hand(cluster: Cluster) -> 
     with HttpClient(cluster) as client:
         cluster.run("node-0", "pcs", "resource", "restart", "haproxy-bundle")
     assert client.report.failed and client.report.losses
+
+
+def test_a_connection_open_while_the_address_moves_fails_and_is_nobodys_fault(cluster, monkeypatch):
+    add(cluster, "haproxy-bundle")
+    connect = HTTPConnection.connect
+    monkeypatch.setattr(HTTPConnection, "connect", lambda self: (connect(self), time.sleep(0.3)))
+
+    with HttpClient(cluster) as client:
+        cluster.run("node-0", "pcmk-restart", "restart", "haproxy-bundle")
+
+    assert client.report.failed
+    assert client.report.losses == ()
 
 
 def test_rabbitmq_loses_messages_under_pcs_and_none_by_hand(cluster: Cluster) -> None:
