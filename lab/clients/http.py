@@ -17,18 +17,22 @@ INTERVAL = 0.05
 AFTERWARDS = 1.0  # A signal or a constraint can take effect after the command that sent it has returned.
 
 
+def moves_in(answers: Sequence[tuple[float, str]]) -> list[tuple[float, float]]:
+    """For each move of the address: when the old node last answered, and when the new one first did."""
+    nodes = [(moment, body.split()[-1]) for moment, body in answers]
+    return [(last, first) for (last, old), (first, new) in zip(nodes, nodes[1:]) if old != new]
+
+
 @dataclass(frozen=True)
 class Failure:
     began: float
     ended: float
     error: Exception
 
-    def is_inevitable(self, answers: Sequence[tuple[float, str]]) -> bool:
+    def is_inevitable(self, moves: Sequence[tuple[float, float]]) -> bool:
         """Whether it was open while the address moved: the new node resets a connection it does not know."""
-        nodes = [(moment, body.split()[-1]) for moment, body in answers]
         return isinstance(self.error, ConnectionResetError) and any(
-            old != new and self.began < first and last < self.ended
-            for (last, old), (first, new) in zip(nodes, nodes[1:])
+            self.began < first and last < self.ended for last, first in moves
         )
 
 
@@ -36,12 +40,15 @@ class HttpClient(Client):
     def __init__(self, cluster: Cluster, limit: float = 1800) -> None:
         super().__init__(cluster, limit)
         self._failures: list[Failure] = []
-        self._answers: list[tuple[float, str]] = []
+        self._bodies: dict[str, str] = {}
 
     @property
     def answers(self) -> list[str]:
         """The bodies, in the order of their arrival."""
-        return [body for _, body in self._answers]
+        return [body for _, body in self._arrivals()]
+
+    def _arrivals(self) -> list[tuple[float, str]]:
+        return sorted((moment, self._bodies[number]) for number, moment in self._acknowledged.copy().items())
 
     def _load(self) -> list[Callable[[], None]]:
         return [self._keep_asking]
@@ -66,14 +73,15 @@ class HttpClient(Client):
         except (OSError, HTTPException) as error:
             self._failures.append(Failure(began, time.monotonic(), error))
         else:
-            self._answers.append((time.monotonic(), body))
+            self._bodies[number] = body
             self._acknowledged[number] = time.monotonic()
 
     def _conclude(self) -> Report:
         time.sleep(AFTERWARDS)
         end = self._halt()
         good, failed = len(self._acknowledged), len(self._failures)
-        avoidable = [each for each in self._failures if not each.is_inevitable(self._answers)]
+        moves = moves_in(self._arrivals())
+        avoidable = [each for each in self._failures if not each.is_inevitable(moves)]
         count = f"{failed} of {good + failed} requests failed"
         losses = [f"{count}, one at {each.began - self._start:.1f} s: {each.error}" for each in avoidable[:1]]
         gap = longest_gap(self._acknowledged.values(), self._start, end)

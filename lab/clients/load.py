@@ -29,7 +29,7 @@ class Report:
     failed: int | None = None  # Requests without a good answer in time.
     lost: int | None = None  # Acknowledged writes that could not be read back.
     members: int | None = None  # Of the quorum queue, at the end of the `with`.
-    losses: tuple[str, ...] = ()  # All the harm, in words. Empty if there was none.
+    losses: tuple[str, ...] = ()  # The harm that could have been avoided, in words.
 
 
 def longest_gap(moments: Iterable[float], start: float, end: float) -> float:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.clients.http import Failure
+from lab.clients.http import Failure, moves_in
 
 MOVED = [(1, "v1 on node-0"), (2, "v1 on node-0"), (3, "v1 on node-1"), (4, "v1 on node-1")]
 RELOADED = [(2, "v1 on node-0"), (3, "v2 on node-0")]
@@ -20,4 +20,4 @@ RELOADED = [(2, "v1 on node-0"), (3, "v2 on node-0")]
     ],
 )
 def test_only_a_reset_across_the_addresss_move_is_excused(failure, answers, is_inevitable):
-    assert failure.is_inevitable(answers) == is_inevitable
+    assert failure.is_inevitable(moves_in(answers)) == is_inevitable
