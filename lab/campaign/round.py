@@ -19,7 +19,8 @@ from lab.cluster.status import Status
 from lab.host import LabError, until
 
 # Seconds for everything to serve again. A dated edit lasts 45, and a plain container is monitored every 60.
-PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0}
+# Pacemaker waits 120 for an action that died with its container: the action's timeout, and cluster-delay.
+PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0, "kill-container": 150.0}
 
 
 def furnish(cluster: Cluster, shape: Shape) -> None:
