@@ -92,6 +92,8 @@ class FileCluster:
         self.faults = {}  # by unit, operation and host: a test on the action's parameters
         self.scores = {}  # by host: the promotion score that an agent gives instead of its usual one
         self.programs = {}  # by name: a function from the node and the arguments to a code and an output
+        self.dc = NODES[0]  # by the controllers. The CIB names the first node, whatever this is
+        self.skews = {}  # by node: the seconds by which its daemons' clock is ahead
         self.frozen_until = 0.0  # Pacemaker does nothing before then
         self.after_transition = lambda: None
         self._found, self._settled = set(), None
@@ -232,11 +234,16 @@ class FileCluster:
             )
         output, code = b"", 0
         if tool == "cibadmin" and "--no-children" in options:
-            output = f'<cib cib-last-written="{time.ctime(self.time)}"/>'.encode()
+            stamp = time.ctime(self.time + self.skews.get(options["--node"], 0))
+            output = f'<cib cib-last-written="{stamp}"/>'.encode()
         elif tool == "cibadmin" and "--query" in options:
             output = self.path.read_bytes()
         elif "/cib/nothing" in options:
             code = 105
+        elif "--dc_lookup" in options:
+            output = f"Designated Controller is: {self.dc}\n".encode()
+        elif tool == "crmadmin" and options["--status"] != self.dc:
+            output = b"S_NOT_DC"
         elif tool == "crmadmin":
             output = b"S_IDLE" if self.time >= self.frozen_until else b"S_TRANSITION_ENGINE"
         elif "--show-metadata" in options:

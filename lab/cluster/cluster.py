@@ -185,15 +185,22 @@ class Cluster:
         return dict(self.status().roles(resource))
 
     def dc(self) -> str:
-        return self.until(lambda: self.status().dc, 60, "a DC with quorum")
+        return self.until(self._elected, 60, "a DC with quorum")
+
+    def _elected(self) -> str | None:
+        """By the controller, since after a partition crm_mon can go on naming the DC that lost."""
+        with contextlib.suppress(LabError):
+            if named := self.status().dc:
+                said = self.run(named, "crmadmin", "--dc_lookup", timeout=10).stdout
+                return next((node for node in self.nodes if node in said.split()), None)
+        return None
 
     def settle(self, deadline: float = 120) -> None:
         """Wait until Pacemaker has nothing left to do."""
 
         def idle() -> bool:
             with contextlib.suppress(LabError):
-                dc = self.status().dc
-                if dc:
+                if dc := self._elected():
                     state = self.run(dc, "crmadmin", "--status", dc, timeout=10)
                     return "S_IDLE" in state.stdout + state.stderr
             return False

@@ -77,8 +77,9 @@ class Pacemaker:
         named = [f"--resource={call.resource}"] if call.resource else []
         self.tools.run(*_CALLS[call.action], *named, f"--node={call.node}")
 
-    def last_written(self, node: str) -> str | None:
-        """When the configuration last changed, by that node's clock and in its time zone."""
+    def last_written(self, dc: str) -> str | None:
+        """When the configuration last changed, by the DC's clock and in its time zone."""
+        node = self._elected(dc)
         with contextlib.suppress(ClusterError, etree.XMLSyntaxError):
             done = self.tools.run(
                 "cibadmin", "--query", "--xpath=/cib", "--no-children", f"--node={node}", timeout=5
@@ -89,7 +90,7 @@ class Pacemaker:
     def is_idle(self, dc: str) -> bool:
         """Whether the DC has nothing left to do. False if it cannot be asked."""
         with contextlib.suppress(ClusterError):
-            done = self.tools.run("crmadmin", f"--status={dc}", timeout=3)
+            done = self.tools.run("crmadmin", f"--status={self._elected(dc)}", timeout=3)
             return b"S_IDLE" in done.stdout + done.stderr
         return False
 
@@ -97,6 +98,13 @@ class Pacemaker:
         with contextlib.suppress(ClusterError):
             return self.tools.run("crm_node", "--name", timeout=5).stdout.decode(errors="replace").strip()
         return None
+
+    def _elected(self, named: str) -> str:
+        """The DC, by the controller. After a partition, the CIB can go on naming the one that lost."""
+        with contextlib.suppress(ClusterError):
+            said = self.tools.run("crmadmin", "--dc_lookup", timeout=3).stdout.decode(errors="replace")
+            return said.partition("Controller is:")[2].strip() or named
+        return named
 
     def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
         # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition.

@@ -310,7 +310,9 @@ def test_nothing_is_written_once_the_controller_has_lost_quorum_though_the_cib_s
     assert (filed.run("restart", "web-clone", "--timeout", "5").code, filed.writes) == (4, [])
 
 
-def test_a_ban_that_someone_has_removed_is_noticed(filed):
+@pytest.mark.parametrize("dc", NODES[:2], ids=["dc-named", "dc-misnamed"])
+def test_a_ban_that_someone_has_removed_is_noticed(filed, dc):
+    filed.dc = dc
     filed.add("web-clone").frozen_until = filed.time + 3
     caller = filed.spawn("restart", "web-clone")
     filed.sleep(2)

@@ -12,6 +12,7 @@ from tests.live.support import (
     epoch,
     leftovers,
     other_than,
+    ours,
     set_meta,
     set_node,
     status,
@@ -307,3 +308,21 @@ def test_the_run_carries_on_when_the_cib_is_briefly_unreachable(cluster):
 
     assert "does not answer" in run.ends().stderr
     assert run.starts("web-clone") == EACH_ONCE
+
+
+def test_a_removed_ban_is_noticed_though_the_cib_names_the_wrong_dc(cluster):
+    """The DC of a partition can write its name just after it has lost the election."""
+    cluster.add("web-clone", "single")
+    loser = other_than(cluster, cluster.dc())
+    number = cluster.cib().find(f"configuration/nodes/node[@uname='{loser}']").get("id")
+    cluster.ask("cibadmin", "--modify", "--xml-text", f'<cib dc-uuid="{number}"/>')
+    cluster.settle(20)
+    cluster.fault("single", stop=8)  # Pacemaker begins nothing else meanwhile.
+    set_meta(cluster, "single", "target-role", "Stopped")
+    run = Run(cluster, "restart", "web-clone", "--timeout", "60")
+    ban, *_ = cluster.until(lambda: ours(cluster, "down"), 20, "a ban")
+
+    cluster.ask("cibadmin", "--delete", "--xpath", f"//rsc_location[@id='{ban}']")
+
+    assert run.ends(1).verdict == ("failed", "no-effect")
+    assert cluster.status().dc == loser != cluster.dc()
