@@ -79,7 +79,7 @@ class Cib:
     edits: frozenset[str]  # the ids of our constraints and meta attribute sets, expired or not
     history: Mapping[str, Mapping[str, Operation]]  # by resource, then node
     failure_keys: Mapping[tuple[str, str], str]  # by resource and node
-    rejoining: tuple[str, ...]  # members whose history is being rewritten
+    rejoining: tuple[str, ...]  # members that the DC has yet to admit, or whose history it is rewriting
 
     @cached_property
     def links(self) -> constraints.Links:
@@ -169,7 +169,9 @@ def parse(root: Element, now: float) -> Cib:
         rejoining=tuple(
             state.get("uname", "")
             for state in root.iterfind("status/node_state")
-            if state.get("crmd", "0") not in ("offline", "0") and state.find("lrm") is None
+            if state.get("crmd", "0") not in ("offline", "0")
+            # Without fencing, crm_mon shows such a node as offline, and what runs there as stopped.
+            and (state.get("join") in ("down", "pending") or state.find("lrm") is None)
         ),
     )
 

@@ -84,7 +84,8 @@ class Writer:
 
     def call(self, calls: Sequence[Call]) -> None:
         for each in calls:
-            self.retrying(self._pacemaker.call, each)
+            if not self.retrying(self._pacemaker.call, each):
+                return  # the next look tells
             self.has_written = True
 
     def abandon(self) -> None:

@@ -73,9 +73,13 @@ class Pacemaker:
         path = f"{_where(condition)}/resources/*[@id='{resource.get('id')}']"
         return self._change(PATIENCE, "--replace", "--xpath", path, "--xml-pipe", xml=resource)
 
-    def call(self, call: Call) -> None:
+    def call(self, call: Call) -> bool:
+        """False without quorum: like a write, each of these can raise the CIB's version."""
+        if not self._is_quorate(PATIENCE):
+            return False
         named = [f"--resource={call.resource}"] if call.resource else []
         self.tools.run(*_CALLS[call.action], *named, f"--node={call.node}")
+        return True
 
     def last_written(self, dc: str) -> str | None:
         """When the configuration last changed, by the DC's clock and in its time zone."""
@@ -107,17 +111,21 @@ class Pacemaker:
         return named
 
     def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
+        if not self._is_quorate(timeout):
+            return False
+        data = b"" if xml is None else etree.tostring(xml)
+        return not self.tools.run(
+            "cibadmin", *arguments, data=data, ok=(NOT_FOUND,), timeout=timeout
+        ).returncode
+
+    def _is_quorate(self, timeout: float) -> bool:
         # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition.
         # So let a change of nothing take that wait. The CIB can show quorum for another second or more.
         self.tools.run("cibadmin", "--delete", "--xpath", "/cib/nothing", ok=(NOT_FOUND,), timeout=timeout)
         with contextlib.suppress(ClusterError):
             asked = self.tools.run("crm_node", "--quorum", ok=(NOT_QUORATE,), timeout=min(timeout, 5))
-            if asked.returncode or asked.stdout.strip() == b"0":
-                return False
-        data = b"" if xml is None else etree.tostring(xml)
-        return not self.tools.run(
-            "cibadmin", *arguments, data=data, ok=(NOT_FOUND,), timeout=timeout
-        ).returncode
+            return not asked.returncode and asked.stdout.strip() != b"0"
+        return True
 
 
 def _where(condition: str) -> str:

@@ -298,7 +298,8 @@ def _left_alone(session: Session, request: Request) -> End | None:
 def _clean_up(session: Session, request: Request) -> list[str]:
     """Failures on a host that has no replica. Those of a replica are the engine's to clear."""
     resource, (host,) = session.snapshot.resources[request.resource], request.hosts
-    if resource.on([host]) or not any(each.node == host for each in resource.failures):
+    has_failed = any(each.node == host for each in resource.failures)
+    if resource.on([host]) or not has_failed or not session.snapshot.quorum:
         return []
     if not session.pacemaker.live:
         return [f"Would clear its failures on {host}."]

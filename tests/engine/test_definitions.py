@@ -292,6 +292,40 @@ def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
     assert set(filed.roles("single")) - {home}
 
 
+@pytest.mark.parametrize("join", ["down", "pending"])
+def test_a_hold_stays_while_the_other_nodes_are_joining(filed, join):
+    """Without fencing they look offline until they have joined, and their replicas look stopped."""
+
+    def set_join(value):
+        with filed.editing(configuration=False) as root:
+            for state in root.xpath("status/node_state[@uname!='node-0']"):
+                state.set("join", value)
+
+    caller = filed.add("proxy-bundle").spawn(
+        "update", "proxy-bundle", *MOUNT, on_write=lambda done: set_join(join) if done == 2 else None
+    )
+    filed.sleep(19)
+    assert filed.ours("hold")
+    set_join("member")
+
+    assert (caller.ends().code, filed.starts("proxy-bundle")) == (0, EACH_ONCE)
+    assert filed.most_down("proxy-bundle") == 1
+
+
+def test_no_probe_is_asked_for_once_the_controller_has_lost_quorum(filed):
+    """A refresh raises the CIB's version, so that this node's copy would replace the cluster's."""
+
+    def quorum(node, arguments):
+        return 0, "0" if len(filed.writes) >= 4 and filed.time < filed.born + 20 else "1"
+
+    filed.add("proxy-bundle").programs["crm_node"] = quorum
+    caller = filed.spawn("update", "proxy-bundle", *MOUNT)
+    filed.sleep(15)
+    assert filed.writes[4:] == []
+
+    assert (caller.ends().code, filed.writes.count("--refresh"), filed.most_down("proxy-bundle")) == (0, 3, 1)
+
+
 def rejoin(filed, node, running):
     """Its history is gone, and for ten seconds Pacemaker does not get round to the probes."""
     with filed.editing(configuration=False) as root:
