@@ -102,5 +102,6 @@ def started_since(
     if machine and replica.container:  # the same second; Pacemaker's history is no finer than that
         with contextlib.suppress(containers.NoAnswer):
             found = containers.inspect(machine, replica.container)
-            return found is not None and found.created >= config.changed_at
+            is_being_made = any(last and last.pending for last in starts)
+            return found.created >= config.changed_at if found else is_being_made
     return by_init
