@@ -27,22 +27,24 @@ _LOST_AFTER = 10.0  # seconds; Pacemaker drops a refresh for a node that is cut 
 
 
 class Absorption:
-    def __init__(self, lease: Lease, spare: Collection[str] = ()) -> None:
+    def __init__(self, lease: Lease, spare: Collection[str] = (), *, was_held: bool = False) -> None:
         """The replicas on `spare` hosts have failed, and may restart at once."""
         self.session, self.lease, self.name, self._spare = lease.session, lease, lease.resource, spare
+        self._needs_hold = was_held or self.session.snapshot.holder(self.name) == self.name
         self._probed: dict[tuple[str, str], str | None] = {}  # the operation that each probe is to replace
         self._asked = 0.0
         self._probe_due_in: int | None = None  # the state of the CIB in which Pacemaker had one to run
 
     def run(self) -> Task[End | None]:
-        """After an End, the hold is still there."""
+        """After an End, the hold is still there, unless someone else has ended it."""
         return self.session.until(self.name, timeout(self.session, self.name), self._judge)
 
     def _judge(self) -> Verdict | Task[Verdict]:
         snapshot, name = self.session.snapshot, self.name
         assert snapshot.cib
         if not snapshot.edits(name, ids.HOLD) and ids.of(ids.HOLD, name) not in snapshot.cib.facts.by_id:
-            return None
+            is_too_soon = self._needs_hold and name in snapshot.resources
+            return (self.lease.lost() or _hold_lost(name)) if is_too_soon else None
         if lost := self.lease.lost():
             return lost
         if snapshot.holder(name) != name:  # it was deleted or rebuilt, but its dependents are still held
@@ -75,7 +77,7 @@ class Absorption:
 
     def _hide_or_lift(self, victims: list[Action]) -> Verdict | Task[Verdict]:
         snapshot, name = self.session.snapshot, self.name
-        resource = snapshot.resources[name]
+        resource, self._needs_hold = snapshot.resources[name], bool(victims)
         is_hopeless = any((a.unit, a.node) in self._probed or a.unit in snapshot.guests for a in victims)
         if victims and (is_hopeless or not resource.is_bundle):
             return failed("cannot-absorb", all_at_once(name))
@@ -167,6 +169,15 @@ def consequences(session: Session, change: Change) -> Forecast:
 
 def timeout(session: Session, name: str) -> float:
     return session.snapshot.resources.get(name, Resource).timeout
+
+
+def _hold_lost(name: str) -> End:
+    """Our probes erase the history that would show it, so the restart is not looked for."""
+    return failed(
+        "hold-lost",
+        f"Someone ended the hold on {name} before that was safe, so Pacemaker may have restarted every "
+        f"replica at once. Check the service, and see: pcmk-restart status {name}",
+    )
 
 
 def all_at_once(name: str) -> str:

@@ -36,6 +36,7 @@ class Redefinition:
         self.session, self.lease, self.result, self.name = lease.session, lease, result, lease.resource
         self._force, self._has_warned = force, False
         self._prepared: dict[str, _Prepared | End] = {}  # by the digests before and after
+        self._was_held = False  # when we last wrote a definition
 
     def objection(self, old: Element, new: Element) -> End | None:
         """What is wrong with the new definition itself."""
@@ -118,15 +119,18 @@ class Redefinition:
                 now, good, lambda: _Prepared(rollover.reverting(snapshot, name), self.needs_hold(good, hosts))
             )
 
-        end = (yield from self._until(judge)) or (yield from Absorption(self.lease, hosts).run())
+        end = (yield from self._until(judge)) or (yield from self._absorb(hosts))
         return absorption.telling_of_hold(session, name, end)
 
     def _until(self, judge: Judge) -> Task[End | None]:
         return self.session.until(self.name, absorption.timeout(self.session, self.name), judge)
 
+    def _absorb(self, spare: Collection[str] = ()) -> Task[End | None]:
+        return Absorption(self.lease, spare, was_held=self._was_held).run()
+
     def _absorbed_or_undone(self, end: End | None) -> Task[End | None]:
         session, name = self.session, self.name
-        problem = (yield from Absorption(self.lease).run()) if self.lease.mine else None
+        problem = (yield from self._absorb()) if self.lease.mine else None
         if (
             problem
             and problem.reason == "cannot-absorb"
@@ -184,7 +188,7 @@ class Redefinition:
         change = rollover.store(snapshot, name, prepared.record)
         if prepared.needs_hold and not snapshot.edits(name, ids.HOLD):
             change += self._hold(for_init=False)
-        self.result.changed = True
+        self.result.changed, self._was_held = True, snapshot.holder(name) == name
         return writing(
             change or Change(replace=marked(self.session, name, new, hold.previous(snapshot, name)))
         )

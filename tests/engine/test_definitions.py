@@ -274,6 +274,65 @@ def test_what_the_operator_edits_under_our_hold_stays(filed):
     assert (filed.most_down("proxy-bundle"), filed.leftovers()) == (1, [])
 
 
+def end_hold(filed):
+    with filed.editing() as root:
+        for each in root.xpath("//meta_attributes[starts-with(@id, 'pcmk-restart-hold-')]"):
+            each.getparent().remove(each)
+
+
+@pytest.mark.parametrize("command", ["update", "apply", "recover"])
+def test_a_hold_that_the_operator_ends_too_soon_is_an_outage_and_no_success(filed, command):
+    filed.add("mq-bundle", "single", colocation("single", "mq-bundle"))
+    bundle = {"mounts": [{"source": "/etc/ssl", "target": "/etc/tls"}]}
+    arguments = {"update": ("mq-bundle", *MOUNT), "recover": ()}.get(
+        command, (manifest(filed, resource="mq-bundle", bundle=bundle),)
+    )
+    if command == "recover":
+        filed.run("update", "mq-bundle", *MOUNT, killed_after=3)
+
+    def first_probe(node, options):
+        del filed.programs["crm_resource"]
+        end_hold(filed)
+        filed.settle()
+        return 0, ""
+
+    filed.programs["crm_resource"] = first_probe
+    ran = filed.run(command, *arguments)
+
+    assert filed.most_down("mq-bundle") > 1
+    assert (ran.verdict, filed.leftovers()) == ((1, "hold-lost"), [])
+
+
+def test_a_hold_that_the_operator_ends_as_the_definition_is_written_is_no_success(filed, monkeypatch):
+    answer = filed.add("mq-bundle").answer
+
+    def answer_and_end_it(node, argv, data, env):
+        done = answer(node, argv, data, env)
+        if "--replace" in argv:
+            end_hold(filed)
+        return done
+
+    monkeypatch.setattr(filed, "answer", answer_and_end_it)
+
+    assert filed.run("update", "mq-bundle", *MOUNT).verdict == (1, "hold-lost")
+
+
+def test_a_hold_that_the_operator_ends_once_it_has_done_its_work_harms_nothing(filed, monkeypatch):
+    answer, ended = filed.add("mq-bundle").answer, []
+
+    def end_it_and_answer(node, argv, data, env):
+        if "--delete-all" in argv and any("pcmk-restart-hold" in each for each in argv) and not ended:
+            ended.extend(filed.ours("hold"))
+            end_hold(filed)
+        return answer(node, argv, data, env)
+
+    monkeypatch.setattr(filed, "answer", end_it_and_answer)
+    ran = filed.run("update", "mq-bundle", *MOUNT)
+
+    assert (ran.code, filed.most_down("mq-bundle"), filed.starts("mq-bundle")) == (0, 1, EACH_ONCE)
+    assert (bool(ended), filed.leftovers()) == (True, [])
+
+
 def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
     filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"))
     (home,) = filed.roles("single")

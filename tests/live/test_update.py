@@ -125,6 +125,34 @@ def test_an_image_is_rolled_and_a_missing_one_is_refused(cluster):
     ]
 
 
+def paused_before_its_probes(cluster, name, here):
+    """An update that goes on when /tmp/go exists."""
+    slow = cluster.path(here, "/usr/local/sbin/crm_resource")
+    slow.write_text(
+        "#!/bin/sh\ntouch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec "
+        '/usr/sbin/crm_resource "$@"\n'
+    )
+    slow.chmod(0o755)
+    run = Run(cluster, "update", name, *MOUNT, on=here)
+    cluster.until(cluster.path(here, "/tmp/probing").exists, 60, "the first probe")
+    return run
+
+
+@pytest.mark.parametrize("name", ["proxy-bundle", "mq-bundle"])
+def test_a_hold_that_pcs_ends_too_soon_is_reported_as_the_outage_that_it_is(cluster, name):
+    cluster.add(name)
+    run = paused_before_its_probes(cluster, name, "node-0")
+
+    cluster.run("node-1", "pcs", "resource", "manage", name)
+    cluster.until(lambda: len(run.starts(name)) == 3, 60, "Pacemaker to restart every replica")
+    cluster.path("node-0", "/tmp/go").touch()
+
+    assert run.ends(1).verdict == ("failed", "hold-lost")
+    Run(cluster, "wait", name).ends()
+    Run(cluster, "update", name, *MOUNT).ends()
+    assert not outdated(cluster, name)
+
+
 @pytest.mark.parametrize("victim", ["dc", "other"])
 def test_a_node_that_is_lost_under_the_hold_ends_it_and_its_address_fails_over(cluster, victim):
     sticky(cluster)
@@ -137,14 +165,7 @@ def test_a_node_that_is_lost_under_the_hold_ends_it_and_its_address_fails_over(c
     cluster.create('<rsc_colocation id="vip" rsc="single" with-rsc="proxy-bundle" score="INFINITY"/>')
     cluster.wait_serving("single")
     assert list(cluster.roles("single")) == [lost]
-    slow = cluster.path(here, "/usr/local/sbin/crm_resource")
-    slow.write_text(
-        "#!/bin/sh\ntouch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec "
-        '/usr/sbin/crm_resource "$@"\n'
-    )
-    slow.chmod(0o755)
-    run = Run(cluster, "update", "proxy-bundle", *MOUNT, on=here)
-    cluster.until(cluster.path(here, "/tmp/probing").exists, 60, "the first probe")
+    run = paused_before_its_probes(cluster, "proxy-bundle", here)
 
     cluster.kill_node(lost)
     cluster.path(here, "/tmp/go").touch()
