@@ -299,13 +299,13 @@ def _clean_up(session: Session, request: Request) -> list[str]:
     """Failures on a host that has no replica. Those of a replica are the engine's to clear."""
     resource, (host,) = session.snapshot.resources[request.resource], request.hosts
     has_failed = any(each.node == host for each in resource.failures)
-    if resource.on([host]) or not has_failed or not session.snapshot.quorum:
+    if resource.on([host]) or not has_failed:
         return []
     if not session.pacemaker.live:
         return [f"Would clear its failures on {host}."]
     session.say(resource.id, "clearing its failures", host)
     session.run([session.call(edits.Call("cleanup", host, resource.id))])
-    return [f"Cleared its failures on {host}."]
+    return [f"Cleared its failures on {host}."] * session.writer.has_written
 
 
 def _report(name: str, end: End) -> Report:

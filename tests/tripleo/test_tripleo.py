@@ -16,6 +16,7 @@ from pcmk_restart.cli.commands import run
 from pcmk_restart.engine import account
 from pcmk_restart.errors import InputError
 from pcmk_restart.system import ipc
+from pcmk_restart.system.tools import NOT_QUORATE
 from pcmk_restart.tripleo.hiera import Hiera
 from pcmk_restart.tripleo.scripts import Settings
 from tests.file_cluster import Caller
@@ -311,6 +312,21 @@ def test_a_broken_tool_fails_a_minor_update(minor, when):
 def test_a_timeout_names_the_scripts_own_setting(minor, line, setting):
     ran = Tripleo(minor.add("store-clone"), line, lambda argv: int("--modify" in argv)).ends()
     assert f"allow longer with {setting}." in ran.err
+
+
+@pytest.mark.parametrize("is_quorate", [True, False], ids=["quorate", "just-cut-off"])
+def test_a_minor_update_clears_failures_only_with_quorum(minor, is_quorate):
+    minor.fail("single", "start", "node-0")
+    minor.add("single", '<rsc_location id="home" rsc="single" node="node-0" score="10"/>')
+    minor.faults.clear()
+
+    def broken(argv):
+        return NOT_QUORATE * ("--quorum" in argv and not is_quorate)
+
+    ran = Tripleo(minor, "restart-bundle it single single Started", broken).ends()
+
+    has_failed = bool(minor.root.xpath("status//nvpair[starts-with(@name, 'fail-count-single')]"))
+    assert (ran.code, has_failed) == (0, not is_quorate)
 
 
 def test_a_broken_replica_does_not_fail_a_minor_update(minor):
