@@ -111,7 +111,7 @@ class Deployment:
         if end.reason not in (None, "not-here"):
             return end
         yield from self._record(hooks_due=end.reason is None and (known or bool(because)))
-        if self._is_new():
+        if self._is_new() and not self.result.steps:
             self.result.changed = True
             return End("ready" if end.reason is None else "unchanged", None, f"Init has created {self.name}.")
         if self.restarted_by_init and not self.result.steps:

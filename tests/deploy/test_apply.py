@@ -147,6 +147,17 @@ def test_what_init_has_just_created_is_not_restarted(filed, config):
     )
 
 
+def test_what_init_has_created_before_its_files_changed_is_restarted_and_the_result_says_so(filed, config):
+    create = shlex.join(editing(filed, f"<resources>{shape('web-clone')}</resources>"))
+    started = f"until grep -q web_start_0 {filed.path}; do sleep 0.05; done"
+    init = f"{create}; timeout 60 sh -c '{started}'; sleep 1.1; echo B >{config}"
+
+    ran = filed.run("apply", manifest(filed, resource="web", config=str(config), init=init))
+
+    assert (ran.code, filed.starts("web-clone")["node-0"]) == (0, 2)
+    assert (ran.result["outcome"], "restarted" in ran.result["message"]) == ("restarted", True)
+
+
 def test_an_init_without_roll_that_changes_the_definition_counts_as_the_restart(filed):
     change = editing(filed.add("proxy-bundle"), '<bundle id="proxy-bundle"><podman options="-t"/></bundle>')
 
