@@ -107,9 +107,9 @@ class Preparation:
         )
         if old is not None and name in session.snapshot.resources:
             new = rollover.current(session.snapshot, name)
-            if is_held and (self.result.diff or not definition.diff(old, new)):
+            if is_held:
                 deployment.adopted = definition.digest(new)
-            elif not end and (diff := definition.diff(old, new)):  # there was no hold, or init has removed it
+            elif not end and (diff := definition.diff(old, new)):
                 self.result.diff += diff
                 self.result.changed = True
                 planned = {

@@ -43,7 +43,7 @@ class Absorption:
         snapshot, name = self.session.snapshot, self.name
         assert snapshot.cib
         if not snapshot.edits(name, ids.HOLD) and ids.of(ids.HOLD, name) not in snapshot.cib.facts.by_id:
-            is_too_soon = self._needs_hold and name in snapshot.resources
+            is_too_soon = self._needs_hold and name in snapshot.cib.resources
             return (self.lease.lost() or _hold_lost(name)) if is_too_soon else None
         if lost := self.lease.lost():
             return lost

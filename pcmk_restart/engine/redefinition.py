@@ -36,7 +36,7 @@ class Redefinition:
         self.session, self.lease, self.result, self.name = lease.session, lease, result, lease.resource
         self._force, self._has_warned = force, False
         self._prepared: dict[str, _Prepared | End] = {}  # by the digests before and after
-        self._was_held = False  # when we last wrote a definition
+        self._was_held = False  # when the definition last changed
 
     def objection(self, old: Element, new: Element) -> End | None:
         """What is wrong with the new definition itself."""
@@ -92,13 +92,16 @@ class Redefinition:
             return end
         old, known = current(session, name), rollover.past(session.snapshot, name)
         end = yield from init()
+        assert session.snapshot.cib
         if (
-            session.snapshot.holder(name)
+            name in session.snapshot.cib.resources
             and self.lease.mine
             and (diff := definition.diff(old, new := current(session, name)))
         ):
             self.result.diff += diff
-            self.result.changed = True
+            self.result.changed = self._was_held = True
+            if not session.snapshot.holder(name):
+                return (yield from self._absorb())
             record = rollover.begun(session.snapshot, name, old, known, new)
             yield from session.ensure(name, lambda: rollover.store(session.snapshot, name, record))
             if problem := self.objection(old, new):

@@ -317,6 +317,21 @@ def test_a_hold_that_the_operator_ends_as_the_definition_is_written_is_no_succes
     assert filed.run("update", "mq-bundle", *MOUNT).verdict == (1, "hold-lost")
 
 
+@pytest.mark.parametrize(("options", "verdict"), [("-t", (1, "hold-lost")), (None, (0, None))])
+def test_an_init_that_ends_its_own_hold_fails_if_it_has_changed_the_definition(filed, options, verdict):
+    filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"))
+    rebuilt = filed.root.find(".//bundle")
+    rebuilt.find("podman").attrib.update({"options": options} if options else {})
+    xml = etree.tostring(rebuilt, encoding="unicode")
+    command = ["env", f"CIB_file={filed.path}", "cibadmin", "--replace", "--xml-text", xml]
+
+    ran = filed.run(
+        "apply", manifest(filed, resource="proxy-bundle", init={"command": command, "roll": True})
+    )
+
+    assert (ran.verdict, filed.leftovers()) == (verdict, [])
+
+
 def test_a_hold_that_the_operator_ends_once_it_has_done_its_work_harms_nothing(filed, monkeypatch):
     answer, ended = filed.add("mq-bundle").answer, []
 

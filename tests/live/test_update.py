@@ -214,6 +214,18 @@ def test_a_node_in_maintenance_forbids_a_change_also_when_it_is_detached(cluster
     assert definitions(cluster) == before
 
 
+def test_an_init_command_that_resets_the_bundle_and_its_hold_is_no_success(cluster):
+    cluster.add("proxy-bundle")
+    image = cluster.cib().find(".//podman").get("image")
+    reset = f"pcs resource bundle reset proxy-bundle container image={image} replicas=3"
+    manifest(cluster, {"name": "it", "resource": "proxy-bundle", "init": {"command": reset, "roll": True}})
+
+    run = apply(cluster).ends(1)
+
+    assert (run.verdict, leftovers(cluster)) == (("failed", "hold-lost"), [])
+    cluster.until(lambda: run.most_down("proxy-bundle") > 1, 60, "the outage")
+
+
 def test_an_init_command_that_lowers_the_replicas_is_undone_and_kills_nothing(cluster):
     cluster.add("mq-bundle")
     init = {"command": "pcs resource bundle update mq-bundle container replicas=2; sleep 3", "roll": True}
