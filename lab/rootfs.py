@@ -21,7 +21,10 @@ PACKAGES = (
     "pacemaker-resource-agents pcs podman procps psmisc python3 python3-pymysql python3-venv redis-server "
     "resource-agents rsync"
 )
-MORE_PACKAGES = {"bookworm": "crmsh faketime haproxy iputils-arping", "trixie": "crmsh"}
+MORE_PACKAGES = {
+    "bookworm": "corosync-qdevice corosync-qnetd crmsh curl faketime haproxy iputils-arping nginx",
+    "trixie": "crmsh",
+}
 # Large, and wanted only by long tests: these are in a root filesystem of their own.
 HEAVY_PACKAGES = {"bookworm": "postgresql-15 rabbitmq-server resource-agents-paf"}
 MINIMAL = (
