@@ -15,6 +15,7 @@ from .formats.definition import BundleSpec, Mount
 from .model.records import LONGEST_COMMENT
 from .options import Options, Reload, signal_name
 from .options import command as _command
+from .reasons import Reason
 from .results import Event, Report, Result, StepResult
 from .system.machine import Machine
 from .system.saved import source
@@ -66,7 +67,7 @@ class Cluster:
         """The document that `history --json` prints."""
         from .workflows import history
 
-        return history.document(self._pacemaker.look(), resources, self._pacemaker.machine.now())
+        return history.document(self._pacemaker.read(), resources, self._pacemaker.machine.now())
 
     def restart(
         self,
@@ -308,7 +309,7 @@ class Cluster:
 def _refuse_if(*faults: tuple[object, str]) -> None:
     for is_wrong, problem in faults:
         if is_wrong:
-            raise InputError("bad-usage", problem)
+            raise InputError(Reason.BAD_USAGE, problem)
 
 
 def _mount(text: str) -> Mount:

@@ -8,13 +8,15 @@ from dataclasses import replace
 from typing import Optional
 
 from . import agents
-from .cib import Cib, Configured
-from .decide import obstacles, replicas
-from .decide.expectation import Expected
+from .cib import Cib
+from .classify import replicas, settings
 from .formats import ids
+from .formats.configured import Configured
 from .formats.crm_mon import Ban, Failure, Listed, Node, Status, base_name
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 from .model.snapshot import Resource, Snapshot
+from .reasons import Reason
+from .simulate.placement import Expected
 
 _MARGIN = 30.0  # seconds on top of the operation timeouts, for probes and the scheduler
 _CONNECTION_TIMEOUT = 60.0  # what Pacemaker gives a bundle's connection to start
@@ -60,9 +62,9 @@ def _resource(
 ) -> Resource:
     """With a replica for every instance that crm_mon lists."""
     top = cib.resources.get(listed.id) if cib else None
-    found = obstacles.find(listed, status, cib, failures)
+    found = settings.find(listed, status, cib, failures)
     instances = tuple(
-        replicas.of(listed, status, failures, {o.member for o in found if o.reason == "disabled"})
+        replicas.of(listed, status, failures, {o.member for o in found if o.reason is Reason.DISABLED})
     )
     services = listed.services
     known = (part.agent for part in services if agents.of(part.agent) is not agents.ORDINARY)
@@ -76,7 +78,7 @@ def _resource(
         single=len(listed.instances) == 1,
         timeout=_timeout(top),
         monitor_interval=max(each.monitor_interval for each in top.walk()) if top else 0,
-        obstacles=found,
+        blockers=found,
         failures=tuple(failures),
         bans=tuple(ban for ban in bans if not ids.is_ours(ban.id)),
         edited=any(ids.is_ours(ban.id) and not ban.id.startswith(ids.of(ids.PIN)) for ban in bans)

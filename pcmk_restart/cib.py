@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from lxml import etree
 
 from .formats import constraints, ids, rules, values
+from .formats.configured import Configured, Setting
 from .formats.definition import ENGINES, RESOURCES
 from .formats.rules import Facts
 
@@ -23,35 +24,6 @@ _DEFAULT_TIMEOUT = 20.0
 _ONE_OFF = re.compile(r"(.+)_(last|last_failure|migrate_to|migrate_from)_0")
 SCORE = "master-"  # with a primitive's id, the node attribute that holds its promotion score
 _INCIDENTAL = (SCORE, "standby", "last-lrm-refresh", "dc-version")
-
-
-class Setting(NamedTuple):
-    value: str
-    where: str  # the id of the resource or template that holds it, or DEFAULTS
-    pair: str  # the id of its nvpair
-
-
-@dataclass(frozen=True)
-class Configured:
-    """A resource at any level."""
-
-    id: str
-    tag: str
-    agent: str
-    meta: Mapping[str, Setting]  # in force, inherited ones included, ours left out
-    timeouts: Mapping[str, float]
-    children: tuple[Configured, ...]
-    edits: frozenset[str]  # the ids of our meta attribute sets that are in force on it
-    promoted_max: int
-    monitor_interval: float  # the longest
-
-    def value(self, name: str) -> str | None:
-        return self.meta[name].value if name in self.meta else None
-
-    def walk(self) -> Iterator[Configured]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 class Operation(NamedTuple):

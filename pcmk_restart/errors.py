@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from .reasons import Reason
+
 
 class Error(Exception):
     """Something that the operator can act on. The message names the cause and what to do next."""
 
     exit_code = 1
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: Reason | str, message: str) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.kind = Reason(reason)
+        self.reason: str = self.kind.value  # as in the JSON output
         self.message = message
 
 
@@ -35,7 +38,8 @@ class ClusterError(Error):
 class Interrupted(BaseException):
     """SIGINT, SIGTERM or SIGHUP. Not an Exception, so that only code that tidies up catches it."""
 
-    reason = "interrupted"
+    kind = Reason.INTERRUPTED
+    reason = kind.value
     message = "Interrupted. What was stopped starts again by itself."
 
     def __init__(self, signal_number: int) -> None:

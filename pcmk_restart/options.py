@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import InputError
+from .reasons import OVERRIDABLE, Reason
 
 STRATEGIES = ("rolling", "all-at-once")
 PRIMARY_POLICIES = ("switchover", "in-place", "skip")
@@ -15,6 +16,22 @@ COMMANDS = {
     "check": "--check-cmd",
     "before_each": "--before-each",
     "after_each": "--after-each",
+}
+# What a service's entry in the manifest says to every command that disturbs it.
+GUARDING = (*COMMANDS, "min_healthy", "max_unavailable", "primary", "timeout")
+_OVERRIDES = ("force", "override")
+_ROLLING = (*GUARDING, "allow_collateral", *_OVERRIDES)
+# The options that each command takes.
+ACCEPTED = {
+    "restart": (*_ROLLING, "strategy"),
+    "update": (*_ROLLING, "strategy"),
+    "apply": _ROLLING,
+    "reload": ("check", "health", "min_healthy", "timeout"),
+    "switchover": ("health", "allow_collateral", "timeout", *_OVERRIDES),
+    "drain": ("max_unavailable", "allow_collateral", "timeout", *_OVERRIDES),
+    "undrain": ("timeout",),
+    "recover": ("health", "before_each", "after_each"),
+    "wait": ("timeout",),
 }
 
 
@@ -33,6 +50,7 @@ class Options:
     check: tuple[str, ...] = ()
     before_each: tuple[str, ...] = ()
     after_each: tuple[str, ...] = ()
+    override: tuple[str, ...] = ()  # reason codes
 
     def __post_init__(self) -> None:
         for is_wrong, problem in (
@@ -43,9 +61,27 @@ class Options:
             (self.min_healthy is not None and not self.min_healthy >= 0, "min_healthy must be 0 or more"),
         ):
             if is_wrong:
-                raise InputError("bad-usage", f"The option {problem}.")
-        for name in COMMANDS:
+                raise InputError(Reason.BAD_USAGE, f"The option {problem}.")
+        for name in (*COMMANDS, "override"):
             object.__setattr__(self, name, command(name, getattr(self, name)))
+
+    def overrides(self, reason: Reason | None) -> bool:
+        """Whether the operator has said to go ahead despite this reason."""
+        return reason is not None and reason in OVERRIDABLE and (self.force or reason.value in self.override)
+
+    def over(self, base: Options) -> Options:
+        """Return these options, with the manifest's for whatever they leave open."""
+        left_open = (name for name in GUARDING if getattr(self, name) == getattr(Options, name))
+        return replace(self, **{name: getattr(base, name) for name in left_open})
+
+
+def spellings(command: str) -> dict[str, str]:
+    """Return the options of a command as its user gives them, each with {} for its value."""
+    if command == "apply":
+        return {name: f"`{name}: {{}}` in the manifest" for name in ACCEPTED[command]}
+    return {
+        name: COMMANDS.get(name, "--" + name.replace("_", "-")) + " {}" for name in ACCEPTED.get(command, ())
+    }
 
 
 @dataclass(frozen=True)
@@ -68,5 +104,5 @@ def signal_name(text: str) -> str | None:
 
 def command(name: str, words: Sequence[str] | None) -> tuple[str, ...]:
     if isinstance(words, str) or not all(isinstance(word, str) and "\0" not in word for word in words or ()):
-        raise InputError("bad-usage", f"The option {name} must be a list: a command and its arguments.")
+        raise InputError(Reason.BAD_USAGE, f"The option {name} must be a list: a command and its arguments.")
     return tuple(words or ())

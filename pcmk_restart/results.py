@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .errors import Error, Interrupted
+from .reasons import Outcome, Reason
 
 SCHEMA = 1
 _EXIT_CODES = {"failed": 1, "timeout": 4, "refused": 3}  # the worst first
@@ -49,6 +50,16 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.outcome not in _EXIT_CODES
+
+    @property
+    def ended(self) -> Outcome:
+        """The outcome as a typed value."""
+        return Outcome(self.outcome)
+
+    @property
+    def kind(self) -> Reason | None:
+        """The reason as a typed value."""
+        return Reason(self.reason) if self.reason else None
 
 
 @dataclass

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from . import agents
-from .decide import forecast, gate
-from .decide.forecast import Forecast
+from .classify import blockers
 from .formats.crm_mon import UNNAMED, Failure
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 from .model.request import Request
 from .model.snapshot import CHECK, Replica, Resource, Snapshot
 from .model.verdicts import LEFT_ALONE, End, Verdict, Wait, failed, refused
+from .reasons import Outcome, Reason
+from .simulate import transition
+from .simulate.transition import Actions
 
 
 @dataclass(frozen=True)
@@ -26,26 +28,26 @@ class Goal:
 def trouble(snapshot: Snapshot, before: Snapshot, request: Request, replicas: Sequence[Replica]) -> Verdict:
     """What ends a step on these replicas, or holds it up, whatever its stage."""
     if request.resource not in before.resources:  # the step is a node's
-        return gate.of_cluster(snapshot)
+        return blockers.of_cluster(snapshot)
     if request.resource in snapshot.resources and (bad := _new_failure(snapshot, before, request, replicas)):
         return bad
-    if hindrance := gate.hindrance(snapshot, request):
-        return hindrance
+    if blocker := blockers.of_resource(snapshot, request):
+        return blocker
     resource = snapshot.resources[request.resource]
     for node in snapshot.hosts if not resource.single else ():
         if not node.available and any(node.name == replica.site for replica in replicas):
             message = f"{node.name} is now {node.condition}, so {resource.id} cannot come back there."
-            return failed("node-unavailable", f"{message} Bring the node back, then run this again.")
+            return failed(Reason.NODE_UNAVAILABLE, f"{message} Bring the node back, then run this again.")
     return None
 
 
 def ready(
-    snapshot: Snapshot, request: Request, goal: Goal, first: Snapshot, planned: Callable[[], Forecast]
+    snapshot: Snapshot, request: Request, goal: Goal, first: Snapshot, planned: Callable[[], Actions]
 ) -> Wait | End:
     """`first` is the look that the waiting began with."""
-    hindrance = gate.hindrance(snapshot, request)
-    if isinstance(hindrance, End) or snapshot.unsettled or snapshot.lacks_status:
-        return hindrance or Wait("the cluster is settling")
+    blocker = blockers.of_resource(snapshot, request)
+    if isinstance(blocker, End) or snapshot.unsettled or snapshot.lacks_status:
+        return blocker or Wait("the cluster is settling")
     resource = snapshot.resources[request.resource]
     scope = resource.on(request.hosts) if request.hosts or goal.role or not goal.anywhere else []
     missing = _missing(resource, request, goal, scope)
@@ -57,12 +59,14 @@ def ready(
         return Wait(f"it is {moving.role.lower()} on {moving.host}")
 
     # What looks ready may be about to stop, and what looks hopeless may be about to be recovered.
-    hosts = forecast.hosts(planned(), resource.id)
+    hosts = transition.hosts(planned(), resource.id)
     if not missing:
         if soon := hosts & set(request.hosts or hosts):
             return Wait(f"Pacemaker is about to act on it on {min(soon)}")
         return End(
-            "ready", None, f"{resource.id} is ready{' on ' * bool(request.hosts)}{', '.join(request.hosts)}."
+            Outcome.READY,
+            None,
+            f"{resource.id} is ready{' on ' * bool(request.hosts)}{', '.join(request.hosts)}.",
         )
     for replica in scope or resource.replicas:
         recovering = replica.host in hosts if replica.host and not resource.single else hosts
@@ -74,7 +78,7 @@ def ready(
     promotable = running and any(replica.role == UNPROMOTED for replica in resource.replicas)
     if hosts or promotable or snapshot.in_flight(resource.id):
         return Wait(missing)
-    return refused("stopped", f"{resource.id} will not get there: {missing}. {why_stopped(resource)}")
+    return refused(Reason.STOPPED, f"{resource.id} will not get there: {missing}. {why_stopped(resource)}")
 
 
 def for_role(resource: Resource, replica: Replica) -> Wait | End:
@@ -84,7 +88,7 @@ def for_role(resource: Resource, replica: Replica) -> Wait | End:
     peer = next((each for each in resource.replicas if each.failed and each.site != replica.host), None)
     if agents.of(resource.agent).promotes_all and peer and not resource.primaries and not peer.busy:
         return failed(
-            "member-missing",
+            Reason.MEMBER_MISSING,
             f"{resource.id} has started on {replica.host}, but after a full stop it waits for every member, "
             f"and the one on {peer.site} has failed. Recover them together: "
             f"pcmk-restart restart {resource.id}",
@@ -100,7 +104,7 @@ def failure(resource: Resource, host: str | None, each: Failure) -> End:
         else f"The {each.operation} of {each.resource} failed"
     )
     return failed(
-        "replica-failed",
+        Reason.REPLICA_FAILED,
         f"{what} on {where}: {each.cause.rstrip('.')}.{LEFT_ALONE} "
         f"Fix the cause, then: pcmk-restart restart {resource.id}",
     )

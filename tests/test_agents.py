@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pcmk_restart import agents
-from pcmk_restart.agents.base import Case, Unanswered
+from pcmk_restart.agents.base import YES, Case, Reply, Unanswered
 from pcmk_restart.model.snapshot import Replica, Resource
 
 HOSTS = ("a", "b", "c")
@@ -27,9 +27,9 @@ def asked(question, subject, host, answer, owed=""):
     try:
         commands.append(next(inquiry))
         while True:
-            commands.append(inquiry.send(answer))
+            commands.append(inquiry.send(Reply(0, answer)))
     except StopIteration as end:
-        return end.value, commands
+        return end.value, [command.argv for command in commands]
 
 
 def survey(*queues, running="abc"):
@@ -57,7 +57,7 @@ SERVICES = {
 def test_a_replica_that_runs_is_waited_for_until_its_service_vouches_for_it(agent):
     subject, (good, behind) = resource(agent, ONE_PRIMARY), SERVICES[agent]
 
-    assert asked("is_ready", subject, "b", good)[0] is None
+    assert asked("is_ready", subject, "b", good)[0] == YES
     assert re.search(r"\bb\b", asked("is_ready", subject, "b", behind)[0].why)
 
 
@@ -80,7 +80,7 @@ def test_an_answer_that_is_not_understood_is_not_taken_for_yes(agent):
 def test_a_broker_stops_only_if_each_of_its_queues_can_do_without_it(queue, may_stop):
     verdict, _ = asked("is_safe_to_stop", resource("rabbitmq-cluster"), "b", survey(queue))
 
-    assert (verdict is None) == may_stop
+    assert (verdict == YES) == may_stop
 
 
 def test_a_broker_is_given_back_the_queues_that_it_had_and_no_others():
@@ -90,7 +90,7 @@ def test_a_broker_is_given_back_the_queues_that_it_had_and_no_others():
 
     verdict, (_, grow) = asked("after_start", broker, "b", survey(("quorum", odd, "ac", "ac"), other), owed)
 
-    assert (grow[:3], odd in verdict.why) == (["rabbitmq-queues", "grow", "rabbit@b.example"], True)
+    assert (list(grow[:3]), odd in verdict.why) == (["rabbitmq-queues", "grow", "rabbit@b.example"], True)
     assert [name for name in (odd, "ab", other[1]) if re.search(grow[-1], name)] == [odd]
 
 
@@ -101,7 +101,7 @@ def test_a_member_that_is_back_in_a_queue_but_not_in_step_is_started_if_it_has_c
 
     verdict, (_, *more) = asked("after_start", broker, "b", survey(("quorum", "q", "abc", synced)), owed)
 
-    assert (verdict, ["ra:restart_server" in each[-1] for each in more]) == (None, [True] * is_revived)
+    assert (verdict, ["ra:restart_server" in each[-1] for each in more]) == (YES, [True] * is_revived)
 
 
 @pytest.mark.parametrize(
@@ -121,4 +121,4 @@ def test_guards(agent, roles, taken, reason):
 
     guard = agents.of(subject.agent).guard(subject, subject.on(list(taken)))
 
-    assert (guard and guard.reason) == reason
+    assert (guard and guard.reason.value) == reason

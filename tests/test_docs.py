@@ -1,6 +1,5 @@
 """The manual says what the code does."""
 
-import ast
 import json
 import re
 import shlex
@@ -9,13 +8,11 @@ from pathlib import Path
 import pytest
 
 from lab import reference
+from pcmk_restart.reasons import Reason
 from tests.file_cluster import EACH_ONCE, NODES
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-REASON_AT = {"End": 1} | dict.fromkeys(
-    ("refused", "failed", "Guard", "Obstacle", "InputError", "Refusal", "ClusterError"), 0
-)
 
 
 def test_the_command_reference_is_current():
@@ -23,20 +20,11 @@ def test_the_command_reference_is_current():
 
 
 def test_every_reason_is_documented():
-    reasons = set()
-    for file in CHECKOUT.glob("pcmk_restart/**/*.py"):
-        for call in ast.walk(ast.parse(file.read_text())):
-            position = (
-                REASON_AT.get(ast.unparse(call.func).rpartition(".")[2]) if hasattr(call, "func") else None
-            )
-            if position is not None and position < len(call.args):
-                reasons.add(getattr(call.args[position], "value", None))
     manual = "".join(
         (CHECKOUT / "docs" / f"{name}.md").read_text() for name in ("codes", "container", "tripleo")
     )
 
-    assert "unmanaged" in reasons
-    assert not [each for each in reasons if isinstance(each, str) and f"`{each}`" not in manual]
+    assert not [reason for reason in Reason if f"`{reason.value}`" not in manual]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

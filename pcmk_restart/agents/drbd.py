@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 
-from ..model.verdicts import Verdict, Wait
-from .base import Agent, Case, Inquiry, Unanswered
+from .base import YES, Agent, Answer, Case, Inquiry, No, Unanswered, output_of
 
 
 class Drbd(Agent):
     types = ("drbd",)
     runs = "drbdsetup, for whether each disk is up to date"
 
-    def is_ready(self, case: Case) -> Inquiry[Verdict]:
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
         if not case.replicas:
-            return None
-        answer = yield ["drbdsetup", "status", case.parameters.get("drbd_resource", "")]
+            return YES
+        answer = yield from output_of("drbdsetup", "status", case.parameters.get("drbd_resource", ""))
         # This node's part comes first. Each peer's begins with its name, which DRBD 8 gives as "peer".
         own, *rest = re.split(r"^  (\S+) (?=role:|connection:|node-id:)", answer, flags=re.MULTILINE)
         if "disk:" not in own:
@@ -28,5 +27,5 @@ class Drbd(Agent):
             states = set(re.findall(r"disk:(\w+)", part))
             if states != {"UpToDate"} and "client:yes" not in part:
                 state = min(states - {"UpToDate"}, default="not connected")
-                return Wait(f"the disk on {host} is {state}", idle=True)
-        return None
+                return No(f"the disk on {host} is {state}")
+        return YES

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..formats.values import PROMOTED
 from ..model.snapshot import Replica, Resource
+from ..reasons import Reason
 from .base import Agent, Guard, left_serving
 
 
@@ -20,7 +21,7 @@ class _NoRejoin(Agent):
         if left_serving(resource, taken):
             advice += " To mend the old primary by hand afterwards, add --force."
         what = f"The primary of {resource.id} would go down on {primary.host}."
-        return Guard("primary-would-not-rejoin", f"{what} {self.cause} {advice}")
+        return Guard(Reason.PRIMARY_WOULD_NOT_REJOIN, f"{what} {self.cause} {advice}")
 
 
 class Pgsql(_NoRejoin):

@@ -8,8 +8,20 @@ from typing import NamedTuple
 
 from ..formats import packing
 from ..model.snapshot import Replica, Resource
-from ..model.verdicts import Verdict, Wait
-from .base import Agent, Case, Guard, Inquiry, Unanswered, left_serving, loses_majority
+from ..reasons import Reason
+from .base import (
+    YES,
+    Agent,
+    Answer,
+    Case,
+    Guard,
+    Inquiry,
+    No,
+    Unanswered,
+    left_serving,
+    loses_majority,
+    output_of,
+)
 
 # One call for all queues, since each call of RabbitMQ's tools takes a second. Names are printed in hex.
 # A member has caught up when it holds all that the others had committed just before it was asked.
@@ -71,28 +83,29 @@ class Queue(NamedTuple):
 class RabbitMq(Agent):
     types = ("rabbitmq-cluster",)
     runs = "rabbitmqctl, for each queue's members; after each start, rabbitmq-queues grow, to restore them"
-    must_be_asked = True
+    pacemaker_is_enough = False
+    health_is_enough = False  # only the module can put a member back into its queues
 
     def guard(self, resource: Resource, taken: Sequence[Replica]) -> Guard | None:
         if not left_serving(resource, taken):
             return Guard(None, "RabbitMQ loses its queued messages when all replicas stop.")
         if loses_majority(resource, taken):
             return Guard(
-                "would-lose-majority",
+                Reason.WOULD_LOSE_MAJORITY,
                 f"That would leave {resource.id} without a majority of RabbitMQ's members. "
                 "Restart one at a time, with all the others serving.",
             )
         return None
 
-    def is_safe_to_stop(self, case: Case) -> Inquiry[Verdict]:
+    def is_safe_to_stop(self, case: Case) -> Inquiry[Answer]:
         queues, running = yield from _survey()
         leaving = {_member(running, each.host) for each in case.replicas if each.ready}
         for queue in queues:
             needed = len(queue.members) // 2 + 1 if queue.kind == "quorum" else 1
             if leaving & set(queue.members) and len(set(queue.synced) - leaving) < needed:
                 have = f"{len(queue.synced)} of its {len(queue.members)} members are in step"
-                return Wait(f"{queue} cannot do without it: {have}", idle=True)
-        return None
+                return No(f"{queue} cannot do without it: {have}")
+        return YES
 
     def remember(self, case: Case) -> Inquiry[str]:
         queues, running = yield from _survey()
@@ -100,11 +113,11 @@ class RabbitMq(Agent):
         own = [queue.key for queue in queues if queue.kind == "quorum" and member in queue.members]
         return packing.pack(" ".join(own).encode()) if own else ""
 
-    def after_start(self, case: Case) -> Inquiry[Verdict]:
+    def after_start(self, case: Case) -> Inquiry[Answer]:
         queues, running = yield from _survey()
         member, own = _member(running, case.replicas[0].host), packing.unpack(case.owed).decode().split()
         if member not in running:
-            return Wait(f"{member} has not joined the others", idle=True)
+            return No(f"{member} has not joined the others")
         lacking = [queue for queue in queues if queue.key in own and member not in queue.members]
         for vhost in dict.fromkeys(queue.vhost for queue in lacking):
             names = [queue.name for queue in lacking if queue.vhost == vhost]
@@ -115,23 +128,23 @@ class RabbitMq(Agent):
                     "--queue-pattern",
                     _exactly(names[first:][:20]),
                 )
-                yield ["rabbitmq-queues", "grow", member, "all", *patterns]
+                yield from output_of("rabbitmq-queues", "grow", member, "all", *patterns)
         if any(queue.key in own and queue.awaits(member) for queue in queues):
-            yield ["rabbitmqctl", "eval", _REVIVE % [ord(each) for each in member]]
-        return Wait(f"{lacking[0]} has yet to take {member} back", idle=True) if lacking else None
+            yield from output_of("rabbitmqctl", "eval", _REVIVE % [ord(each) for each in member])
+        return No(f"{lacking[0]} has yet to take {member} back") if lacking else YES
 
-    def is_ready(self, case: Case) -> Inquiry[Verdict]:
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
         queues, running = yield from _survey()
         for member in (_member(running, replica.host) for replica in case.replicas):
             if member not in running:
-                return Wait(f"{member} has not joined the others", idle=True)
+                return No(f"{member} has not joined the others")
             if behind := [queue for queue in queues if queue.awaits(member)]:
-                return Wait(f"{member} has not caught up with {behind[0]}", idle=True)
-        return None
+                return No(f"{member} has not caught up with {behind[0]}")
+        return YES
 
 
 def _survey() -> Inquiry[tuple[list[Queue], list[str]]]:
-    answer = yield ["rabbitmqctl", "eval", _SURVEY]
+    answer = yield from output_of("rabbitmqctl", "eval", _SURVEY)
     if not (running := re.search(r"^running :(\S*)$", answer, re.MULTILINE)):
         raise Unanswered("rabbitmqctl did not list the queues")
     rows = re.findall(r"^queue (\w+) (\w*) (\w*) :(\S*) :(\S*)$", answer, re.MULTILINE)

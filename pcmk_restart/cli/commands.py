@@ -11,6 +11,7 @@ import click
 from .. import __version__
 from ..errors import Error, InputError, Interrupted, Refusal
 from ..options import COMMANDS
+from ..reasons import Reason
 from ..results import SCHEMA, Report, failure
 from ..system.machine import Machine
 from . import flags, output, tripleo
@@ -290,7 +291,7 @@ def run(arguments: Sequence[str], machine: Machine | None = None) -> int:
     except click.ClickException as error:
         error.show()
         if "--json" in arguments:
-            output.document(failure([""], InputError("bad-usage", error.format_message())).to_json())
+            output.document(failure([""], InputError(Reason.BAD_USAGE, error.format_message())).to_json())
         return InputError.exit_code
     except OSError as error:  # from click, which prints the help and the version itself
         output.error(f"Cannot write to standard output ({error.strerror}).")

@@ -10,6 +10,7 @@ import click
 from ..errors import Error, InputError
 from ..formats import values
 from ..options import COMMANDS, PRIMARY_POLICIES, STRATEGIES, Options
+from ..reasons import Reason
 
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
 
@@ -127,7 +128,7 @@ changing = together(timeout, comment, dry_run, as_json)
 
 def shell(flag: str, line: str | None) -> tuple[str, ...]:
     if line is not None and not line.strip():
-        raise InputError("bad-usage", f"{flag} is empty. Is the variable behind it set?")
+        raise InputError(Reason.BAD_USAGE, f"{flag} is empty. Is the variable behind it set?")
     return () if line is None else ("/bin/sh", "-c", line)
 
 

@@ -234,7 +234,7 @@ def _plan(result: Result) -> list[str]:
 
 
 def _step(step: StepResult) -> str:
-    from ..decide.forecast import Collateral
+    from ..simulate.transition import Collateral
 
     also = "".join(f"; also {Collateral(**each)}" for each in step.collateral)
     first = "move the primary away, then " * (step.switchover and step.mechanism == "ban")

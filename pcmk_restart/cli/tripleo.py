@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import Error, InputError, Interrupted
+from ..reasons import Reason
 from ..results import failure
 from . import output
 
@@ -79,7 +80,7 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
         settings = tripleo.Settings.read(os.environ)
         strict = settings.strict_exit
         if not _fits(words, usage):
-            raise InputError("bad-usage", f"Wrong arguments. Usage: {context.command_path} {usage}")
+            raise InputError(Reason.BAD_USAGE, f"Wrong arguments. Usage: {context.command_path} {usage}")
         with output.Progress(given.verbosity) as progress:
             cluster = saved.source(given.cib, given.crm_mon, progress.show, given.machine)
             ending = work(tripleo.Scripts(cluster, progress.show, settings))

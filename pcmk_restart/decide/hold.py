@@ -15,8 +15,10 @@ from ..model.edits import Call, Change, child
 from ..model.records import Rollover
 from ..model.snapshot import Snapshot, started_since_probe
 from ..model.verdicts import End, failed
-from . import forecast, rollover
-from .forecast import Action, Forecast
+from ..reasons import Reason
+from ..simulate import transition
+from ..simulate.transition import Action, Actions
+from . import definition_change
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -71,7 +73,7 @@ def previous(snapshot: Snapshot, name: str) -> Element | None:
     return next((definition.load(packing.unpack(pair.get("value"))) for pair in pairs), None)
 
 
-def victims(snapshot: Snapshot, name: str, actions: Forecast, spare: Collection[str]) -> list[Action]:
+def victims(snapshot: Snapshot, name: str, actions: Actions, spare: Collection[str]) -> list[Action]:
     """Of what lifting it would lead to, the restarts of healthy replicas, outermost first."""
     replicas = [r for r in snapshot.resources[name].replicas if r.host and r.ready and r.host not in spare]
     own = [
@@ -86,7 +88,7 @@ def victims(snapshot: Snapshot, name: str, actions: Forecast, spare: Collection[
     containers = [
         Action(name, "stop", r.host or "", r.container, r.host or "")
         for r in replicas
-        if r.container and r.host in forecast.hosts(restarts, name) and started_since_probe(snapshot.cib, r)
+        if r.container and r.host in transition.hosts(restarts, name) and started_since_probe(snapshot.cib, r)
     ]
     return [action for action in restarts if action.is_container] or containers or restarts
 
@@ -127,8 +129,8 @@ def unprobed(snapshot: Snapshot, name: str) -> list[Call]:
 def blinded(snapshot: Snapshot, name: str) -> End | None:
     """While the operator has it unmanaged too, the scheduler does not show what a change would restart."""
     record = snapshot.rollover(name)
-    if record.target or record.before != definition.digest(rollover.current(snapshot, name)):
-        for each in snapshot.resources[name].obstacles:
-            if each.reason in ("unmanaged", "maintenance"):
+    if record.target or record.before != definition.digest(definition_change.current(snapshot, name)):
+        for each in snapshot.resources[name].blockers:
+            if each.reason in (Reason.UNMANAGED, Reason.MAINTENANCE):
                 return failed(each.reason, each.message.rstrip(".") + ".")
     return None

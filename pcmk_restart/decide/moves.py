@@ -53,7 +53,7 @@ def followers(snapshot: Snapshot, resource: Resource, hosts: Collection[str | No
     return [
         each.id
         for each in found
-        if each.single and each.serving and not each.obstacles and each.hosts[0] in hosts
+        if each.single and each.serving and not each.blockers and each.hosts[0] in hosts
     ]
 
 

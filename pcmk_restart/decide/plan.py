@@ -7,16 +7,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .. import agents, wait
+from ..classify import blockers
 from ..formats import ids
 from ..formats.crm_mon import base_name
 from ..formats.values import PROMOTED
 from ..model.edits import Edit
 from ..model.request import Progress, Request
-from ..model.snapshot import Replica, Resource, Snapshot, news
+from ..model.snapshot import Replica, Resource, Snapshot, new_failures
 from ..model.verdicts import End, Verdict, Wait, failed, refused
-from . import forecast, gate, moves, stages
-from .rehearsal import Foresight, Rehearsal
-from .step import BAN, CLEANUP, PROVE, RELOAD, SWITCHOVER, Scene, Stage, Step
+from ..reasons import Outcome, Reason
+from ..simulate import transition
+from . import gate, moves, stages
+from .dry_run import DryRuns, Rehearsal
+from .step import BAN, CLEANUP, PROVE, RELOAD, SWITCHOVER, Stage, Step, StepContext
 
 _LARGE = 60  # resources, above which a plan leaves out all that no constraint ties to the step
 _LEFT_OUT = "This plan leaves out unrelated resources. Each step is rehearsed with them before it is made."
@@ -29,15 +32,13 @@ class Plan(NamedTuple):
     problem: Verdict = None
 
 
-def decide(
-    snapshot: Snapshot, request: Request, progress: Progress, foresight: Foresight
-) -> Step | Wait | End:
-    if hindrance := gate.hindrance(snapshot, request):
-        return hindrance
+def decide(snapshot: Snapshot, request: Request, progress: Progress, foresight: DryRuns) -> Step | Wait | End:
+    if blocker := blockers.of_resource(snapshot, request):
+        return blocker
     resource = snapshot.resources[request.resource]
 
     # What fails while we work or wait may be failing of the very change that we are about to spread.
-    fresh = [(r, f) for r in resource.on(request.hosts) for f in news(r.failures, progress.known)]
+    fresh = [(r, f) for r in resource.on(request.hosts) for f in new_failures(r.failures, progress.known)]
     for replica, failure in fresh:
         if failure.operation != "monitor":
             return wait.failure(resource, replica.site, failure)
@@ -53,31 +54,31 @@ def decide(
 
 
 def judged(
-    snapshot: Snapshot, request: Request, progress: Progress, step: Step, foresight: Foresight
+    snapshot: Snapshot, request: Request, progress: Progress, step: Step, foresight: DryRuns
 ) -> Step | Wait | End:
     """The step with its edits and effects, if it may go ahead now."""
-    rehearsal = foresight.rehearse(foresight.at_rest(snapshot), request, progress, step)
-    step, waits, end = _objections(Scene(snapshot, snapshot, step, request, progress), rehearsal)
+    rehearsal = foresight.of(foresight.simulator.at_rest(snapshot), request, progress, step)
+    step, waits, end = _objections(StepContext(snapshot, snapshot, step, request, progress), rehearsal)
     for each in (snapshot.resources[name] for name in moves.loose(snapshot, request.resource)):
         if each.edited and not each.hosts:  # no pin can hold it until it runs again
             return Wait(f"{each.id} is being restarted, and has no stickiness")
-    moving = (a for a in foresight.planned(snapshot) if a.resource in step.disturbed)
+    moving = (a for a in foresight.simulator.planned(snapshot) if a.resource in step.disturbed)
     return next((Wait(f"{a.resource}: {a}") for a in moving), None) or end or next(iter(waits), step)
 
 
-def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight: Foresight) -> Plan:
+def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight: DryRuns) -> Plan:
     """Every step, each on the result of the last. What would be waited for is a note."""
-    hindrance = gate.hindrance(snapshot, request)
-    if isinstance(hindrance, End) or (hindrance and hindrance.ending):
-        return Plan([], [], hindrance)
+    blocker = blockers.of_resource(snapshot, request)
+    if isinstance(blocker, End) or (blocker and blocker.ending):
+        return Plan([], [], blocker)
     whole, snapshot = (
         snapshot,
-        foresight.focused(snapshot, request.resource, all_of_them=len(snapshot.resources) > _LARGE),
+        foresight.simulator.pruned(snapshot, request.resource, all_of_them=len(snapshot.resources) > _LARGE),
     )
-    first = hindrance or unrest(snapshot, snapshot.resources[request.resource], foresight)
+    first = blocker or unrest(snapshot, snapshot.resources[request.resource], foresight)
     if isinstance(first, End):
         return Plan([], [], first)
-    looks = [foresight.at_rest(snapshot)]
+    looks = [foresight.simulator.at_rest(snapshot)]
     # A restart that Pacemaker is only about to make is not counted on.
     stale = [r for r in snapshot.resources[request.resource].replicas if not progress.is_fresh(request, r)]
     progress = progress.observe(looks[0], request).owing(looks[0], request, stale)
@@ -86,8 +87,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
     while len(steps) <= 2 * len(snapshot.nodes) and (step := next_step(looks[-1], request, progress)):
         before = looks[-1]
         if step.mechanism != PROVE:
-            rehearsal = foresight.rehearse(looks[-1], request, progress, step)
-            step, more, end = _objections(Scene(looks[-1], looks[-1], step, request, progress), rehearsal)
+            rehearsal = foresight.of(looks[-1], request, progress, step)
+            step, more, end = _objections(
+                StepContext(looks[-1], looks[-1], step, request, progress), rehearsal
+            )
             if problem := end or next((each for each in more if each.ending), None):
                 return Plan(steps, looks, problem)
             steps.append(
@@ -99,7 +102,7 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
             waits = []
         progress = progress.observe(looks[-1], request)
         progress = after(
-            progress, request, step, stages.arrived(Scene(looks[-1], before, step, request, progress))
+            progress, request, step, stages.arrived(StepContext(looks[-1], before, step, request, progress))
         )
     if steps:
         steps[0] = replace(
@@ -108,10 +111,10 @@ def preview(snapshot: Snapshot, request: Request, progress: Progress, foresight:
         )
         return Plan(steps, looks)
     if first:
-        return Plan([], looks, End("planned", None, f"Would wait: {first.why}."))
+        return Plan([], looks, End(Outcome.PLANNED, None, f"Would wait: {first.why}."))
     last = _conclusion(looks[-1], request, progress)
     return Plan(
-        [], looks, needless(request) if isinstance(last, End) and last.outcome == "restarted" else last
+        [], looks, needless(request) if isinstance(last, End) and last.outcome is Outcome.RESTARTED else last
     )
 
 
@@ -136,7 +139,7 @@ def next_step(snapshot: Snapshot, request: Request, progress: Progress) -> Step 
     unproven += [
         r
         for r in resource.replicas
-        if (r.owed or r.host in progress.suspects) and r not in scope and not r.failed
+        if (r.post_start_pending or r.host in progress.suspects) and r not in scope and not r.failed
     ]
     if unproven := [replica for replica in unproven if replica.host not in progress.done]:
         return Step(PROVE, (stages.PROVING, stages.LET_GO), tuple(unproven), _hosts(unproven), writes=False)
@@ -148,7 +151,7 @@ def next_step(snapshot: Snapshot, request: Request, progress: Progress) -> Step 
         host, traffic = replica.host, len(moves.followers(snapshot, resource, [replica.host]))
         return (
             replica.ready,
-            not replica.owed,
+            not replica.post_start_pending,
             is_primary(host),
             traffic,
             host not in progress.suspects,
@@ -170,7 +173,7 @@ def next_step(snapshot: Snapshot, request: Request, progress: Progress) -> Step 
 
 def needless(request: Request) -> End:
     what = "runs its present definition" if request.outdated else "has restarted since this request"
-    return End("unchanged", None, f"{request.resource} {what}, and is ready.")
+    return End(Outcome.UNCHANGED, None, f"{request.resource} {what}, and is ready.")
 
 
 def only_outdated(snapshot: Snapshot, request: Request) -> Progress:
@@ -219,19 +222,19 @@ def _hosts(replicas: Iterable[Replica]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(replica.site for replica in replicas if replica.site))
 
 
-def unrest(snapshot: Snapshot, resource: Resource, foresight: Foresight) -> Verdict:
+def unrest(snapshot: Snapshot, resource: Resource, foresight: DryRuns) -> Verdict:
     """A step begins only when Pacemaker is doing nothing to the resource, and has no plans for it."""
     if moving := next((replica for replica in resource.replicas if replica.busy), None):
         return Wait(f"the replica on {moving.host} is {moving.role.lower()}")
-    planned = [action for action in foresight.planned(snapshot) if action.resource == resource.id]
-    is_leaving = set(resource.hosts) <= forecast.hosts(planned, resource.id, "stop")
+    planned = [action for action in foresight.simulator.planned(snapshot) if action.resource == resource.id]
+    is_leaving = set(resource.hosts) <= transition.hosts(planned, resource.id, "stop")
     if (
         resource.state == "ready"
         and is_leaving
-        and not forecast.hosts(planned, resource.id, "start", "migrate_to")
+        and not transition.hosts(planned, resource.id, "start", "migrate_to")
     ):
         return refused(
-            "would-not-return",
+            Reason.WOULD_NOT_RETURN,
             f"Pacemaker is about to stop {resource.id} for good. {wait.why_stopped(resource)}",
         )
     if planned:
@@ -239,14 +242,14 @@ def unrest(snapshot: Snapshot, resource: Resource, foresight: Foresight) -> Verd
     return Wait("Pacemaker is probing it") if snapshot.in_flight(resource.id) else None
 
 
-def _objections(scene: Scene, rehearsal: Rehearsal) -> tuple[Step, list[Wait], End | None]:
+def _objections(context: StepContext, rehearsal: Rehearsal) -> tuple[Step, list[Wait], End | None]:
     notes = list(rehearsal.step.notes)
     waits: list[Wait] = []
-    found = [*gate.objections(replace(scene, step=rehearsal.step)), rehearsal.problem]
+    found = [*gate.objections(replace(context, step=rehearsal.step)), rehearsal.problem]
     for each in filter(None, found):
         if isinstance(each, str):
             notes.append(each)
-        elif scene.request.lenient and (isinstance(each, End) or each.idle):
+        elif context.request.lenient and (isinstance(each, End) or each.idle):
             notes.append(f"Going ahead all the same: {each.message if isinstance(each, End) else each.why}")
         elif isinstance(each, End):
             return rehearsal.step, waits, each
@@ -274,7 +277,7 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
     for node in resource.absent if vacancy else ():
         if node.name in (progress.wanted | set(request.hosts)) - progress.done:
             return refused(
-                "node-unavailable",
+                Reason.NODE_UNAVAILABLE,
                 f"{name} was not restarted on {node.name}, which is {node.condition}. "
                 "Its replica starts anew with the node. If the node was only cut off, run this again.",
             )
@@ -290,29 +293,33 @@ def _conclusion(snapshot: Snapshot, request: Request, progress: Progress) -> Wai
         lags = {replica.host: replica.lag for replica in resource.replicas if replica.lag}
         if gone <= set(lags):  # it was seen to serve, so a monitor may have looked just before that
             why = f"{name} {lags[min(gone)]} on {min(gone)}"
-            end = failed("replica-lost", f"{why}, where it was restarted. See its log there.")
+            end = failed(Reason.REPLICA_LOST, f"{why}, where it was restarted. See its log there.")
             return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
         message = f"{name} restarted on {min(gone)}, but no longer serves there."
-        return failed("replica-lost", f"{message} {wait.why_stopped(resource)}")
+        return failed(Reason.REPLICA_LOST, f"{message} {wait.why_stopped(resource)}")
     old = [each.host for each in scope if each.host in progress.done and _is_old(snapshot, request, each)]
     if old and request.outdated:
         advice = f"Try again: pcmk-restart restart {name} --outdated"
-        return failed("no-effect", f"{name} came back on {old[0]} with its old definition. {advice}")
+        return failed(Reason.NO_EFFECT, f"{name} came back on {old[0]} with its old definition. {advice}")
     left = [replica.host for replica in scope if replica.host and not progress.is_fresh(request, replica)]
     if left and not progress.done & (progress.wanted or progress.done):
         return End(
-            "skipped", "primary-skipped", f"{name} is the primary on {left[0]}, and was left as it is."
+            Outcome.SKIPPED,
+            Reason.PRIMARY_SKIPPED,
+            f"{name} is the primary on {left[0]}, and was left as it is.",
         )
     if proven or progress.done & {replica.host for replica in scope}:
         if resource.has_primary and not resource.primaries:
             return Wait("waiting for a replica to be promoted", idle=True)
         rest = f" The primary on {left[0]} was left as it is." if left else ""
-        return End("restarted", None, f"{name} restarted and is ready.{rest}")
+        return End(Outcome.RESTARTED, None, f"{name} restarted and is ready.{rest}")
     if not resource.hosts:
         return _stopped(resource, f"{name} is not running anywhere.", progress)
     elsewhere = ", ".join(sorted(resource.hosts))
     return End(
-        "skipped", "not-here", f"{name} has no replica on {', '.join(request.hosts)}; it runs on {elsewhere}."
+        Outcome.SKIPPED,
+        Reason.NOT_HERE,
+        f"{name} has no replica on {', '.join(request.hosts)}; it runs on {elsewhere}.",
     )
 
 
@@ -326,7 +333,7 @@ def _is_old(snapshot: Snapshot, request: Request, replica: Replica) -> bool:
 
 def _stopped(resource: Resource, what: str, progress: Progress) -> Wait | End:
     """Pacemaker forgets a failure before it resets the fail count, and in between plans no start."""
-    end = refused("stopped", f"{what} {wait.why_stopped(resource)}")
+    end = refused(Reason.STOPPED, f"{what} {wait.why_stopped(resource)}")
     return (
         Wait("it has stopped", ending=end, patience=_CLEARING) if progress.known or progress.wanted else end
     )

@@ -11,8 +11,10 @@ from ..formats import values
 from ..model.edits import Call, Edit
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, Verdict, Wait, failed, refused
-from . import forecast, gate, moves, stages, world
-from .step import READY, RESUME, STANDBY, Question, Scene, Stage, Step
+from ..reasons import Reason
+from ..simulate import cib_copy, transition
+from . import gate, moves, stages
+from .step import READY, RESUME, STANDBY, Question, Stage, Step, StepContext
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -21,68 +23,68 @@ if TYPE_CHECKING:
 class Standby(Stage):
     """An ordinary standby, which the operator's tools show and can end."""
 
-    def edits(self, scene: Scene) -> Sequence[Edit]:
-        return scene.step.moves
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        return context.step.moves
 
-    def calls(self, scene: Scene) -> Sequence[Call]:
-        return [Call(each, scene.step.hosts[0]) for each in ("standby", "unstandby-until-reboot")]
+    def calls(self, context: StepContext) -> Sequence[Call]:
+        return [Call(each, context.step.hosts[0]) for each in ("standby", "unstandby-until-reboot")]
 
-    def pretend(self, scene: Scene, root: Element) -> None:
-        world.set_attributes(root, scene.step.hosts[0], {"standby": "on"})
+    def pretend(self, context: StepContext, root: Element) -> None:
+        cib_copy.set_attributes(root, context.step.hosts[0], {"standby": "on"})
 
-    def objection(self, scene: Scene) -> Verdict:
-        return stages.STOP.objection(scene)
+    def objection(self, context: StepContext) -> Verdict:
+        return stages.STOP.objection(context)
 
-    def verdict(self, scene: Scene) -> Verdict:
-        node = scene.step.hosts[0]
-        for name in scene.now.resources:
-            if failure := wait.failed_action(scene.now, scene.before, name):
+    def verdict(self, context: StepContext) -> Verdict:
+        node = context.step.hosts[0]
+        for name in context.now.resources:
+            if failure := wait.failed_action(context.now, context.before, name):
                 return failure
-        left = occupants(scene.now, node)
-        if not left and is_in_standby(scene.now, node):
+        left = occupants(context.now, node)
+        if not left and is_in_standby(context.now, node):
             return None
         return Wait(f"stopping {', '.join(left[:3])}" if left else "waiting for the standby")
 
-    def hopeless(self, scene: Scene, waiting: Wait) -> Verdict:
-        return stuck(scene.now, scene.step.hosts[0])
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        return stuck(context.now, context.step.hosts[0])
 
 
 class Resume(Stage):
     """Done when all that belongs on the node serves there, and Pacemaker has nothing more to move."""
 
-    def calls(self, scene: Scene) -> Sequence[Call]:
-        node = scene.step.hosts[0]
+    def calls(self, context: StepContext) -> Sequence[Call]:
+        node = context.step.hosts[0]
         return [Call(each, node) for each in ("unstandby", "unstandby-until-reboot")]
 
-    def verdict(self, scene: Scene) -> Verdict:
-        node = scene.now.nodes[scene.step.hosts[0]]
+    def verdict(self, context: StepContext) -> Verdict:
+        node = context.now.nodes[context.step.hosts[0]]
         if not node.available:
             return Wait(f"{node.name} is {node.condition}", idle=True)
-        return _once_settled(scene, _lacking_here)
+        return _once_settled(context, _lacking_here)
 
-    def questions(self, scene: Scene) -> Sequence[Question]:
-        hosts = scene.step.hosts
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        hosts = context.step.hosts
         return [
             Question(READY, each.id, hosts)
-            for each in scene.now.resources.values()
-            if hosts[0] in each.hosts and not each.obstacles
+            for each in context.now.resources.values()
+            if hosts[0] in each.hosts and not each.blockers
         ]
 
 
 class Whole(Stage):
     """Apart from Resume, so that a fault elsewhere does not keep the agents from their work on the node."""
 
-    def verdict(self, scene: Scene) -> Verdict:
-        verdict = _once_settled(scene, _lacking_elsewhere)
+    def verdict(self, context: StepContext) -> Verdict:
+        verdict = _once_settled(context, _lacking_elsewhere)
         if isinstance(verdict, End):
             return replace(
-                verdict, message=f"{scene.step.hosts[0]} is back, but not all serves. {verdict.message}"
+                verdict, message=f"{context.step.hosts[0]} is back, but not all serves. {verdict.message}"
             )
         return verdict
 
 
 def draining(snapshot: Snapshot, node: str) -> Step:
-    here = [each for each in snapshot.resources.values() if node in each.hosts and not each.obstacles]
+    here = [each for each in snapshot.resources.values() if node in each.hosts and not each.blockers]
     primaries = [
         moves.switchover(each, [node])
         for each in here
@@ -117,15 +119,17 @@ def is_in_standby(snapshot: Snapshot, node: str) -> bool:
 
 
 def outlasts_reboot(snapshot: Snapshot, node: str) -> bool:
-    return snapshot.cib is None or "standby" not in world.transient(snapshot.cib.root, node)
+    return snapshot.cib is None or "standby" not in cib_copy.transient(snapshot.cib.root, node)
 
 
 def stuck(snapshot: Snapshot, node: str) -> End:
     name = next(iter(occupants(snapshot, node)), node)
     causes = (
-        [each.message for each in snapshot.resources[name].obstacles] if name in snapshot.resources else []
+        [each.message for each in snapshot.resources[name].blockers] if name in snapshot.resources else []
     )
-    return refused("would-not-stop", " ".join([f"Pacemaker would not stop {name} on {node}.", *causes[:1]]))
+    return refused(
+        Reason.WOULD_NOT_STOP, " ".join([f"Pacemaker would not stop {name} on {node}.", *causes[:1]])
+    )
 
 
 def loses_quorum(snapshot: Snapshot, node: str) -> End | None:
@@ -136,25 +140,25 @@ def loses_quorum(snapshot: Snapshot, node: str) -> End | None:
         return None
     away = "".join(f" {each.name} is {each.condition}." for each in members if not each.available)
     return refused(
-        "would-lose-quorum",
+        Reason.WOULD_LOSE_QUORUM,
         f"Without {node}, only {left} of {len(members)} nodes would be left to vote, and everything would "
         f"stop when it reboots.{away} Bring another node back first.",
     )
 
 
-def _once_settled(scene: Scene, lacking: Callable[[Resource, Scene], Verdict]) -> Verdict:
-    now = scene.now
-    for each in (each for each in now.resources.values() if not each.obstacles):
-        if forecast.hosts(scene.planned(), each.id) or now.in_flight(each.id):
+def _once_settled(context: StepContext, lacking: Callable[[Resource, StepContext], Verdict]) -> Verdict:
+    now = context.now
+    for each in (each for each in now.resources.values() if not each.blockers):
+        if transition.hosts(context.planned(), each.id) or now.in_flight(each.id):
             return Wait(f"waiting for {each.id} to settle")
-        if verdict := lacking(each, scene):
+        if verdict := lacking(each, context):
             return verdict
     return None
 
 
-def _lacking_here(resource: Resource, scene: Scene) -> Verdict:
-    node = scene.step.hosts[0]
-    news = set(resource.failures_since(scene.before.resources.get(resource.id, resource)))
+def _lacking_here(resource: Resource, context: StepContext) -> Verdict:
+    node = context.step.hosts[0]
+    news = set(resource.failures_since(context.before.resources.get(resource.id, resource)))
     down = [replica for replica in resource.replicas if not replica.ready]
     for replica in down:
         is_ours = replica.site == node or any(each.node == node for each in news & {*replica.failures})
@@ -166,21 +170,21 @@ def _lacking_here(resource: Resource, scene: Scene) -> Verdict:
     return None
 
 
-def _lacking_elsewhere(resource: Resource, scene: Scene) -> Verdict:
+def _lacking_elsewhere(resource: Resource, context: StepContext) -> Verdict:
     """What the operator keeps down, by a standby or by constraints, is not lacking."""
     if resource.is_fencing:
         return None
     down = [replica for replica in resource.replicas if not replica.ready]
     if verdict := next(filter(None, (_unready(resource, replica) for replica in down)), None):
         return verdict
-    lost = next((node for node in resource.absent if not is_in_standby(scene.now, node.name)), None)
+    lost = next((node for node in resource.absent if not is_in_standby(context.now, node.name)), None)
     if down and lost:
         return failed(
-            "node-unavailable",
+            Reason.NODE_UNAVAILABLE,
             f"{resource.id} lacks a replica, and {lost.name} is {lost.condition}. Bring that node back, or "
             "put it in standby if it is to stay away.",
         )
-    earlier = scene.before.resources.get(resource.id, resource)
+    earlier = context.before.resources.get(resource.id, resource)
     is_headless = resource.has_primary and resource.hosts and not resource.primaries
     if is_headless or gate.is_worse(resource, earlier):
         return Wait(f"waiting for {resource.id}", idle=True)

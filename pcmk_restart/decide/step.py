@@ -13,8 +13,9 @@ from ..model.edits import Call, Change, Edit
 from ..model.request import Progress, Request
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, Verdict, Wait
-from . import world
-from .forecast import Collateral, Forecast
+from ..reasons import Outcome, Reason
+from ..simulate import cib_copy
+from ..simulate.transition import Actions, Collateral
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -68,7 +69,7 @@ class Question(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class StepContext:
     """What a stage is judged on, in the cluster or in a copy of it."""
 
     now: Snapshot
@@ -76,7 +77,7 @@ class Scene:
     step: Step
     request: Request
     progress: Progress
-    planned: Callable[[], Forecast] = tuple  # what Pacemaker is about to do
+    planned: Callable[[], Actions] = tuple  # what Pacemaker is about to do
 
     @property
     def resource(self) -> Resource:
@@ -90,55 +91,57 @@ class Scene:
 class Stage:
     """By default a stage writes nothing new, is done at once, and asks nothing."""
 
-    def edits(self, scene: Scene) -> Sequence[Edit]:
+    def edits(self, context: StepContext) -> Sequence[Edit]:
         """All that is to be in force during it. Whatever else the step has written is taken out."""
         return ()
 
-    def unmarked(self, scene: Scene) -> Sequence[str]:
+    def unmarked(self, context: StepContext) -> Sequence[str]:
         """The ids of the marks that go with this write."""
         return ()
 
-    def cleaned(self, scene: Scene) -> Sequence[Failure]:
+    def cleaned(self, context: StepContext) -> Sequence[Failure]:
         """The failures that Pacemaker is to forget after this write."""
         return ()
 
-    def calls(self, scene: Scene) -> Sequence[Call]:
+    def calls(self, context: StepContext) -> Sequence[Call]:
         # On a host, cleaning up the whole resource touches only what has failed there.
-        name, guests = scene.request.resource, scene.before.guests
-        places = ((f.node, f.resource if f.node in guests else name) for f in self.cleaned(scene))
+        name, guests = context.request.resource, context.before.guests
+        places = ((f.node, f.resource if f.node in guests else name) for f in self.cleaned(context))
         return [Call("cleanup", *place) for place in dict.fromkeys(places)]
 
-    def pretend(self, scene: Scene, root: Element) -> None:
+    def pretend(self, context: StepContext, root: Element) -> None:
         """On a copy of the CIB, what its calls do."""
-        world.forget(root, self.cleaned(scene))
+        cib_copy.forget(root, self.cleaned(context))
 
-    def objection(self, scene: Scene) -> Verdict:
+    def objection(self, context: StepContext) -> Verdict:
         """Asked just before it writes."""
         return None
 
-    def verdict(self, scene: Scene) -> Verdict:
+    def verdict(self, context: StepContext) -> Verdict:
         """None once it is done."""
         return None
 
-    def hopeless(self, scene: Scene, waiting: Wait) -> Verdict:
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         """What it means if Pacemaker has nothing left to do, and the stage is not done."""
         return End(
-            "refused", "would-not-return", f"{scene.request.resource} would not get past: {waiting.why}."
+            Outcome.REFUSED,
+            Reason.WOULD_NOT_RETURN,
+            f"{context.request.resource} would not get past: {waiting.why}.",
         )
 
-    def questions(self, scene: Scene) -> Sequence[Question]:
+    def questions(self, context: StepContext) -> Sequence[Question]:
         """Once it is done, these must all be answered well."""
         return ()
 
-    def change(self, scene: Scene, end: str) -> Change:
+    def change(self, context: StepContext, end: str) -> Change:
         """What is left to write. `end` is when new edits are to expire."""
-        cib, owner = scene.now.cib, scene.request.resource
+        cib, owner = context.now.cib, context.request.resource
         assert cib
-        wanted = {edit.id(owner): edit for edit in self.edits(scene)}
-        present = scene.now.edits(owner, *ids.DATED)
+        wanted = {edit.id(owner): edit for edit in self.edits(context)}
+        present = context.now.edits(owner, *ids.DATED)
         new = (edit for name, edit in wanted.items() if name not in present)
         return Change(
             put=tuple(edits.constraint(cib, owner, edit, end) for edit in new),
             remove=edits.lifted(ids.shortened(present - set(wanted), wanted))
-            + edits.in_resources(self.unmarked(scene)),
+            + edits.in_resources(self.unmarked(context)),
         )

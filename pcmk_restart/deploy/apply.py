@@ -7,13 +7,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..engine import commands
-from ..engine.session import Session, Task
+from ..engine import commands, tasks
+from ..engine.loop import Task
+from ..engine.session import Session
 from ..errors import InputError
 from ..model import names
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, failed
 from ..options import Options, Reload
+from ..reasons import Outcome, Reason
 from ..results import Report
 from ..system.confighash import ConfigSource
 from ..workflows import restart, update
@@ -24,7 +26,7 @@ from .manifest import Service
 from .preparation import Preparation
 
 # The operator has put the service out of our reach on purpose. Its change stays owed.
-_SKIPPED = ("disabled", "unmanaged", "maintenance", "node-unavailable")
+_SKIPPED = (Reason.DISABLED, Reason.UNMANAGED, Reason.MAINTENANCE, Reason.NODE_UNAVAILABLE)
 
 
 def of_manifest(
@@ -32,7 +34,7 @@ def of_manifest(
 ) -> list[Deployment]:
     """Merged, and checked against the cluster before anything runs."""
     if session.snapshot.cib is None:
-        raise InputError("bad-usage", "apply needs the CIB, which holds its records. Add --cib.")
+        raise InputError(Reason.BAD_USAGE, "apply needs the CIB, which holds its records. Add --cib.")
 
     def canonical(name: str) -> str:
         with contextlib.suppress(InputError):
@@ -47,21 +49,21 @@ def of_manifest(
         except InputError as error:
             if any(other.inits and other.step <= service.step for other in chosen):
                 continue  # it may be about to be created
-            raise InputError(error.reason, f"{service.where}: {error.message}") from None
+            raise InputError(error.kind, f"{service.where}: {error.message}") from None
         if target.host:
             problem = (
                 f"{service.resource} is one replica. Name {target.resource}: each node restarts only its own."
             )
-            raise InputError("bad-manifest", f"{service.where}: {problem}")
+            raise InputError(Reason.BAD_MANIFEST, f"{service.where}: {problem}")
         if service.bundle and not session.snapshot.resources[target.resource].is_bundle:
             raise InputError(
-                "bad-manifest", f"{service.where}: `bundle` is given, but {target.resource} is not one."
+                Reason.BAD_MANIFEST, f"{service.where}: `bundle` is given, but {target.resource} is not one."
             )
         try:
             update.parameters_of(session, service.parameters)
             restart.check_reload(session.snapshot.resources[target.resource], service.reload)
         except InputError as error:
-            raise InputError("bad-manifest", f"{service.where}: {error.message}") from None
+            raise InputError(Reason.BAD_MANIFEST, f"{service.where}: {error.message}") from None
     node = _this_node(session)
     forced = (
         replace(each, options=replace(each.options, force=force or each.options.force)) for each in chosen
@@ -84,7 +86,8 @@ def if_changed(
     for name in restart.in_group_order(session.snapshot, resources):
         if names.target(session.snapshot, name).host not in (None, node):
             raise InputError(
-                "bad-usage", f"{name} is a replica on another node, whose files cannot be seen from here."
+                Reason.BAD_USAGE,
+                f"{name} is a replica on another node, whose files cannot be seen from here.",
             )
         deployments.append(
             Deployment(
@@ -98,7 +101,9 @@ def _this_node(session: Session) -> str:
     if session.pacemaker.live or session.local or not session.snapshot.nodes:
         return session.require_local()
     node = next(iter(session.snapshot.nodes))
-    session.say("cluster", f"Planning as {node}; set PCMK_RESTART_LOCAL_NODE for another.", kind="warning")
+    session.reporter.say(
+        "cluster", f"Planning as {node}; set PCMK_RESTART_LOCAL_NODE for another.", kind="warning"
+    )
     return node
 
 
@@ -109,7 +114,7 @@ class Apply:
 
     def report(self, *, dry_run: bool) -> Report:
         work = self._plan if dry_run or not self.session.pacemaker.live else self._run
-        return self.session.report([each.result for each in self.deployments], work)
+        return tasks.report(self.session, [each.result for each in self.deployments], work)
 
     def _plan(self) -> None:
         looks: list[Snapshot] = []
@@ -121,20 +126,20 @@ class Apply:
         for number in sorted({each.service.step for each in self.deployments}):
             step = [each for each in self.deployments if each.service.step == number]
             going: list[Deployment] = []
-            session.run([self._prepare(step, going)])
-            lanes = session.lanes(going, lambda each: each.name, self.parallel)
-            session.run(map(self._converge, lanes))
-            session.run([self._hooks(number)])
+            session.loop.run([self._prepare(step, going)])
+            lanes = tasks.lanes(session.snapshot, going, lambda each: each.name, self.parallel)
+            session.loop.run(map(self._converge, lanes))
+            session.loop.run([self._hooks(number)])
             if not all(each.result.ok for each in self.deployments):
                 return
 
     def _prepare(self, step: list[Deployment], going: list[Deployment]) -> Task[None]:
-        yield from self.session.settle()
+        yield from tasks.settle(self.session)
         for each in step:
             end = self._obstacle(each) or (yield from Preparation(each).run())
             if end:
                 self._conclude(each, end)
-                if end.reason == "cancelled":
+                if end.reason is Reason.CANCELLED:
                     going.clear()
                     return
             else:
@@ -145,22 +150,22 @@ class Apply:
                 each.read_config()
             except InputError as error:
                 going.remove(each)
-                self._conclude(each, failed(error.reason, error.message))
-        yield from self.session.call()
-        yield from self.session.settle(*(each.name for each in going))
+                self._conclude(each, failed(error.kind, error.message))
+        yield from self.session.loop.call()
+        yield from tasks.settle(self.session, *(each.name for each in going))
         for each in going:
             each.assess()
 
     def _obstacle(self, each: Deployment) -> End | None:
         """A plain `--if-changed` with nothing changed has no quarrel with an unmanaged resource."""
-        end = each.hindrance() if each.result.service else None
+        end = each.blocker() if each.result.service else None
         return end if end and end.reason in _SKIPPED else None
 
     def _converge(self, lane: Iterable[Deployment]) -> Task[None]:
         for each in lane:
             self._conclude(each, (yield from each.converge()))
             # The services of one step stand side by side. Resources on a command line come one after another.
-            if each.result.reason == "cancelled" or (
+            if each.result.kind is Reason.CANCELLED or (
                 not each.result.service and restart.ends_the_run(each.result)
             ):
                 return
@@ -171,12 +176,14 @@ class Apply:
             digest = changes.short_digest(hook)
             naming = [each for each in self.deployments if digest in each.hooks]
             owing = [
-                each for each in naming if digest in each.note.hooks and each.result.outcome != "skipped"
+                each
+                for each in naming
+                if digest in each.note.hooks and each.result.ended is not Outcome.SKIPPED
             ]
             if not owing or naming[-1].service.step != step or not all(each.result.ok for each in naming):
                 continue
             first = owing[0]
-            self.session.say(first.name, f"running hook: {hook[0]}", first.node)
+            self.session.reporter.say(first.name, f"running hook: {hook[0]}", first.node)
             env = commands.environment(first.name, first.node, first.replica)
             ran = yield from commands.run(self.session, hook, env, commands.HOOK_PATIENCE)
             for each in owing:
@@ -185,9 +192,9 @@ class Apply:
                     yield from each.strike_hook(digest)
                 else:
                     what = f"The hook {hook[0]} {ran}"
-                    self._conclude(each, failed("hook-failed", f"{what}. The next run tries it again."))
+                    self._conclude(each, failed(Reason.HOOK_FAILED, f"{what}. The next run tries it again."))
 
     def _conclude(self, each: Deployment, end: End) -> None:
-        if end.outcome == "refused" and end.reason in _SKIPPED and not self.strict:
-            end = End("skipped", end.reason, f"{end.message} Any change stays owed.")
-        self.session.conclude(each.result, end)
+        if end.outcome is Outcome.REFUSED and end.reason in _SKIPPED and not self.strict:
+            end = End(Outcome.SKIPPED, end.reason, f"{end.message} Any change stays owed.")
+        self.session.reporter.conclude(each.result, end)

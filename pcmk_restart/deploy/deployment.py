@@ -6,17 +6,21 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..decide import forecast, gate, rollover
+from ..classify import blockers
+from ..decide import definition_change
 from ..engine import redefinition
+from ..engine.loop import Task
 from ..engine.rollout import Rollout
-from ..engine.session import Session, Task
+from ..engine.session import Session
 from ..errors import InputError
 from ..formats import definition
 from ..model import edits, names, records
 from ..model.request import Progress, Request
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End
+from ..reasons import Outcome, Reason
 from ..results import Result
+from ..simulate import transition
 from ..system import containers, images
 from . import changes
 from .changes import Config
@@ -63,8 +67,8 @@ class Deployment:
         resource = self.session.snapshot.resources.get(self.name)
         return next(iter(resource.on([self.node])), None) if resource else None
 
-    def hindrance(self) -> End | None:
-        verdict = gate.hindrance(self.session.snapshot, self.request) if self.resolve() else None
+    def blocker(self) -> End | None:
+        verdict = blockers.of_resource(self.session.snapshot, self.request) if self.resolve() else None
         return verdict if isinstance(verdict, End) else None
 
     def read_config(self) -> None:
@@ -88,8 +92,10 @@ class Deployment:
                 )
                 because += ["image"] * (is_old and "definition" not in because)
             except containers.NoAnswer as error:
-                session.note(self.result, f"The image was not checked: {error}.")
-        is_pending = set(self.hooks) & set(self.note.hooks) or any(replica.owed for replica in replicas)
+                session.reporter.note(self.result, f"The image was not checked: {error}.")
+        is_pending = set(self.hooks) & set(self.note.hooks) or any(
+            replica.post_start_pending for replica in replicas
+        )
         is_inits = self._is_new() or self.restarted_by_init
         if because or is_unrecorded or is_pending or is_inits or self._is_untried(replicas):
             request = replace(
@@ -108,24 +114,30 @@ class Deployment:
             return self._nothing_owed()
         known = self.config is not None and self.config.key in self.note.config
         end = yield from rollout.complete()
-        if end.reason not in (None, "not-here"):
+        if end.reason not in (None, Reason.NOT_HERE):
             return end
         yield from self._record(hooks_due=end.reason is None and (known or bool(because)))
         if self._is_new() and not self.result.steps:
             self.result.changed = True
-            return End("ready" if end.reason is None else "unchanged", None, f"Init has created {self.name}.")
+            return End(
+                Outcome.READY if end.reason is None else Outcome.UNCHANGED,
+                None,
+                f"Init has created {self.name}.",
+            )
         if self.restarted_by_init and not self.result.steps:
-            return End("restarted", None, f"Pacemaker has restarted {self.name} for init's change.")
+            return End(Outcome.RESTARTED, None, f"Pacemaker has restarted {self.name} for init's change.")
         return end if self.result.steps or (because and not end.reason) else self._nothing_owed()
 
     def plan(self, looks: list[Snapshot]) -> End:
         self.assess(redefining=bool(self.result.diff))
         end = self._rollout.plan(looks) if self._rollout and self.result.because else None
-        if end and end.reason != "not-here":
+        if end and end.reason is not Reason.NOT_HERE:
             return replace(end, message=f"{end.message} Changed: {', '.join(self.result.because)}.")
         if self.result.diff or set(self.hooks) & set(self.note.hooks):
             return End(
-                "planned", None, f"Would {'change its definition' if self.result.diff else 'run its hooks'}."
+                Outcome.PLANNED,
+                None,
+                f"Would {'change its definition' if self.result.diff else 'run its hooks'}.",
             )
         return self._nothing_owed()
 
@@ -137,19 +149,21 @@ class Deployment:
     def _update_note(self, amend: Callable[[records.Note], records.Note]) -> Task[None]:
         session = self.session
         if (
-            yield from session.ensure(
+            yield from session.loop.store(
                 self.name,
                 lambda: edits.notes(session.snapshot, self.name, [self.node], lambda note, _: amend(note)),
             )
         ):
-            session.note(self.result, "The cluster took no write, so the next run may repeat some of this.")
+            session.reporter.note(
+                self.result, "The cluster took no write, so the next run may repeat some of this."
+            )
 
     def _veto(self) -> End | None:
         """While we waited, our definition may have failed on another node. Our files may need it."""
         snapshot = self.session.snapshot
         if not self.adopted or snapshot.rollover(self.name).failed != self.adopted:
             return None
-        is_taken_back = definition.digest(rollover.current(snapshot, self.name)) != self.adopted
+        is_taken_back = definition.digest(definition_change.current(snapshot, self.name)) != self.adopted
         return redefinition.known_bad(self.name) if is_taken_back else None
 
     def _is_new(self) -> bool:
@@ -160,7 +174,7 @@ class Deployment:
         snapshot = self.session.snapshot
         return self.node in snapshot.rollover(self.name).untried and (
             not any(replica.ready for replica in replicas)
-            or self.node in forecast.hosts(self.session.foresight.planned(snapshot), self.name)
+            or self.node in transition.hosts(self.session.simulator.planned(snapshot), self.name)
         )
 
     def _is_unrecorded(self) -> bool:
@@ -194,7 +208,7 @@ class Deployment:
                     config.digest if Config.of_files(self.service.config).digest == config.digest else digest
                 )
         if digest == changes.UNPROVEN:
-            self.session.note(
+            self.session.reporter.note(
                 self.result, "The files changed during the restart; the next run looks at them again."
             )
         due = self.hooks if hooks_due and (config.differs(self.note) or self.result.because) else []
@@ -208,8 +222,8 @@ class Deployment:
 
     def _nothing_owed(self) -> End:
         if (replica := self.replica) and replica.failed:
-            self.session.note(
+            self.session.reporter.note(
                 self.result, f"Its replica here has failed. See: pcmk-restart status {self.name}"
             )
         what = "Its definition has changed, but nothing" if self.result.diff else "Nothing"
-        return End("unchanged", None, f"{what} needs a restart on {self.node}.")
+        return End(Outcome.UNCHANGED, None, f"{what} needs a restart on {self.node}.")

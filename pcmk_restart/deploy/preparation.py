@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import wait
-from ..decide import rollover
-from ..engine import absorption, commands
+from ..decide import definition_change
+from ..engine import commands, reprobe
 from ..engine.lease import Lease
+from ..engine.loop import Task
 from ..engine.redefinition import Redefinition
-from ..engine.session import Task
 from ..errors import InputError
 from ..formats import definition
 from ..model import records
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, failed, refused
+from ..reasons import Outcome, Reason
 from ..workflows import update
 from .deployment import Deployment
 from .manifest import Init
@@ -34,7 +35,7 @@ class Preparation:
 
     def run(self) -> Task[End | None]:
         deployment = self.deployment
-        end = yield from self.session.until(deployment.name, _LEASE_PATIENCE, self._turn)
+        end = yield from self.session.loop.until(deployment.name, _LEASE_PATIENCE, self._turn)
         deployment.before_init = self.session.snapshot if self.service.inits else None
         for init in self.service.inits:
             end = end or (yield from self._init(init)) or self.lease.cancelled
@@ -44,14 +45,15 @@ class Preparation:
                 self.lease = Lease(self.session, deployment.name)
             end = yield from self._define()
         yield from self.lease.release(
-            (end or End("ready", None, "")) if self.result.diff and self.result.changed else None
+            (end or End(Outcome.READY, None, "")) if self.result.diff and self.result.changed else None
         )
         if not end and not deployment.resolve():
             return failed(
-                "unknown-resource", f"There is still no resource named {deployment.name} after init has run."
+                Reason.UNKNOWN_RESOURCE,
+                f"There is still no resource named {deployment.name} after init has run.",
             )
         if not end and deployment.restarted_by_init:
-            self.session.note(
+            self.session.reporter.note(
                 self.result,
                 "Init changed the definition outside a hold, so Pacemaker restarts every replica at once. "
                 "Set init.roll to have such changes rolled.",
@@ -66,11 +68,11 @@ class Preparation:
         ]
         if not deployment.resolve():
             return End(
-                "planned", None, f"{deployment.name} does not exist yet; an init command may create it."
+                Outcome.PLANNED, None, f"{deployment.name} does not exist yet; an init command may create it."
             )
         if self.service.bundle or self.service.parameters:
             change = self._redefinition()
-            old = absorption.current(self.session, deployment.name)
+            old = reprobe.current(self.session, deployment.name)
             self.result.diff = definition.diff(old, new := self._wanted(old))
             if self.result.diff and (end := change.objection(old, new)):
                 return end
@@ -80,7 +82,7 @@ class Preparation:
             if not inits:
                 raise
             return End(
-                "planned", None, "Its configuration does not exist yet; an init command may create it."
+                Outcome.PLANNED, None, "Its configuration does not exist yet; an init command may create it."
             )
         return deployment.plan(looks)
 
@@ -89,13 +91,13 @@ class Preparation:
 
     def _turn(self) -> Verdict | Task[Verdict]:
         if self.session.snapshot.holder(self.deployment.name):
-            return self.lease.turn() or absorption.taking_over(self.lease, self.result)
+            return self.lease.turn() or reprobe.taking_over(self.lease, self.result)
         return self.lease.claim() if self.service.inits else None
 
     def _init(self, init: Init) -> Task[End | None]:
         session, deployment, name = self.session, self.deployment, self.deployment.name
         old = (
-            rollover.current(session.snapshot, name)
+            definition_change.current(session.snapshot, name)
             if deployment.resolve() and self.lease.resource == name
             else None
         )
@@ -106,7 +108,7 @@ class Preparation:
             else self._run(init, is_held)
         )
         if old is not None and name in session.snapshot.resources:
-            new = rollover.current(session.snapshot, name)
+            new = definition_change.current(session.snapshot, name)
             if is_held:
                 deployment.adopted = definition.digest(new)
             elif not end and (diff := definition.diff(old, new)):
@@ -114,7 +116,7 @@ class Preparation:
                 self.result.changed = True
                 planned = {
                     action.operation
-                    for action in session.foresight.planned(session.snapshot)
+                    for action in session.simulator.planned(session.snapshot)
                     if action.resource == name
                 }
                 deployment.restarted_by_init |= (
@@ -124,17 +126,18 @@ class Preparation:
 
     def _run(self, init: Init, is_held: bool) -> Task[End | None]:
         session, deployment = self.session, self.deployment
-        session.say(deployment.name, f"running init: {init.command[0]}", deployment.node, "phase")
+        session.reporter.say(deployment.name, f"running init: {init.command[0]}", deployment.node, "phase")
         env = commands.environment(deployment.name, deployment.node, deployment.replica)
         # Whoever takes over from us lifts the hold, so by then the command must be dead.
         guard = (lambda: self.lease.is_sure, records.LEASE_LIFE / 2) if is_held else None
         ran = yield from commands.run(session, init.command, env, init.timeout, while_=guard)
-        yield from session.call()  # a look from after its last change
+        yield from session.loop.call()  # a look from after its last change
         if ran.code in init.ok_exit_codes:
             return None
         what = f"The init command {init.command[0]} {ran}"
         return failed(
-            "init-failed", f"{what}, so {deployment.name} was not restarted. Fix that and run this again."
+            Reason.INIT_FAILED,
+            f"{what}, so {deployment.name} was not restarted. Fix that and run this again.",
         )
 
     def _wanted(self, old: Element) -> Element:
@@ -149,13 +152,15 @@ class Preparation:
 
     def _define(self) -> Task[End | None]:
         if self.service.bundle and not self.session.snapshot.resources[self.deployment.name].is_bundle:
-            return refused("bad-definition", f"{self.service.where}: {self.deployment.name} is not a bundle.")
+            return refused(
+                Reason.BAD_DEFINITION, f"{self.service.where}: {self.deployment.name} is not a bundle."
+            )
         return (yield from self._redefinition().change(self._wanted))
 
     def _await_all(self) -> Task[End | None]:
         session, first = self.session, self.session.snapshot
         request = replace(self.deployment.request, hosts=())
-        end = yield from session.until(
+        end = yield from session.loop.until(
             request.resource,
             request.timeout(first.resources[request.resource]),
             lambda: wait.ready(
@@ -163,7 +168,7 @@ class Preparation:
                 request,
                 wait.Goal(),
                 first,
-                lambda: session.foresight.planned(session.snapshot),
+                lambda: session.simulator.planned(session.snapshot),
             ),
         )
-        return None if not end or end.reason in (None, "stopped") else end
+        return None if not end or end.reason in (None, Reason.STOPPED) else end

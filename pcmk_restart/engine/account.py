@@ -13,11 +13,12 @@ from ..model.request import Request
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import End
 from ..options import COMMANDS
+from ..reasons import Outcome
 from ..results import Result, StepResult
 from . import checks
 from .session import Session
 
-WAITING = End("planned", None, "Would wait until the cluster has settled.")
+WAITING = End(Outcome.PLANNED, None, "Would wait until the cluster has settled.")
 
 
 def planned(
@@ -56,7 +57,9 @@ def planned(
     )
     count = len(result.steps)
     verb = "reload" if {step.mechanism for step in steps} == {RELOAD} else "restart"
-    return End("planned", None, f"Would {verb} {count} replica{'s' * (count != 1)} of {request.resource}.")
+    return End(
+        Outcome.PLANNED, None, f"Would {verb} {count} replica{'s' * (count != 1)} of {request.resource}."
+    )
 
 
 def place(step: Step) -> str | None:
@@ -67,25 +70,27 @@ def place(step: Step) -> str | None:
 def announce(session: Session, result: Result, step: Step, stage: Stage) -> None:
     where = place(step)
     for text in step.notes:
-        session.note(result, text)
+        session.reporter.note(result, text)
     if stage is stages.MOVE_AWAY and step.moves:
         names = ("the primary" if e.target == result.resource else e.target for e in step.moves)
-        session.say(result.resource, f"first moving {', '.join(names)} away", where)
+        session.reporter.say(result.resource, f"first moving {', '.join(names)} away", where)
     elif stage in (stages.STOP, stages.RELOADING) or (stage, step.mechanism) == (stages.FORGET, CLEANUP):
         verb = "recovering" if any(replica.failures for replica in step.replicas) else "restarting"
         verb = "reloading" if step.mechanism == RELOAD else f"{verb} by {step.mechanism}"
-        session.say(result.resource, verb + "".join(f"; will also {each}" for each in step.collateral), where)
+        session.reporter.say(
+            result.resource, verb + "".join(f"; will also {each}" for each in step.collateral), where
+        )
 
 
 def proven(session: Session, result: Result, step: Step, arrived: Sequence[Replica], seconds: float) -> None:
     if step.mechanism == PROVE:
         return
     where, moved = place(step), [each.host or "" for each in arrived if each.host not in step.hosts]
-    session.say(
+    session.reporter.say(
         result.resource, f"ready{' on ' * bool(moved)}{', '.join(moved)} after {seconds:.1f} s", where
     )
     if moved:
-        session.note(result, f"It moved from {where} to {', '.join(moved)}.")
+        session.reporter.note(result, f"It moved from {where} to {', '.join(moved)}.")
     result.steps += _results(
         step, result.resource, round(seconds, 2), moved[0] if len(moved) == len(step.replicas) == 1 else None
     )

@@ -6,18 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .. import agents
-from ..agents.base import Agent, Case, Inquiry, Unanswered, left_serving
+from ..agents.base import Agent, Answer, CannotAsk, Case, Inquiry, No, Unanswered, left_serving
 from ..decide import step as topics
 from ..decide.step import Question
 from ..model import edits
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import LEFT_ALONE, End, Verdict, Wait, failed, refused
+from ..reasons import Reason
 from ..results import Result
 from ..system import containers
 from ..system.jobs import NOT_RUNNABLE
-from . import commands
-from .session import Session, Task
+from . import agent_queries, commands
+from .loop import Task
+from .session import Session
 
 _WATCH = 5.0  # seconds for a plain container, whose death Pacemaker may take a minute to notice
 _BETWEEN_TRIES = 0.5
@@ -90,7 +92,7 @@ class Checks:
             and (ran := (yield from self._command(argv, name, replica, self._patience, quiet=True))).code != 0
         ):
             return refused(
-                "check-failed", f"The check for {name} {ran}. Nothing was stopped. Correct that first."
+                Reason.CHECK_FAILED, f"The check for {name} {ran}. Nothing was stopped. Correct that first."
             )
         return None
 
@@ -99,21 +101,21 @@ class Checks:
         is_before = question.topic == topics.BEFORE
         if argv := options.before_each if is_before else options.after_each:
             when = "before" if is_before else "after"
-            self.session.say(name, f"running the {when}-each command", host, "phase")
+            self.session.reporter.say(name, f"running the {when}-each command", host, "phase")
             ran = yield from self._command(
                 argv, name, next(iter(case.replicas), None), self._patience, quiet=False
             )
             if ran.code != 0:
                 state = "That replica was not touched" if is_before else "That replica has restarted"
                 return failed(
-                    "hook-failed", f"The {when}-each command for {host} {ran}. {state}.{LEFT_ALONE}"
+                    Reason.HOOK_FAILED, f"The {when}-each command for {host} {ran}. {state}.{LEFT_ALONE}"
                 )
         return None
 
     def _reread(self, _: Question, case: Case) -> Task[Verdict]:
         how, name, (replica, *_others) = self.request.reload, self.request.resource, case.replicas
         assert how
-        self.session.say(name, "reloading", replica.host)
+        self.session.reporter.say(name, "reloading", replica.host)
         try:
             if how.signal:
                 containers.send_signal(self.session.machine, replica.container or "", how.signal)
@@ -121,10 +123,11 @@ class Checks:
                 ran := (yield from self._command(how.command, name, replica, self._patience, quiet=True))
             ).code != 0:
                 return failed(
-                    "reload-failed", f"The reload command for {name} {ran}. Fix that, and run this again."
+                    Reason.RELOAD_FAILED,
+                    f"The reload command for {name} {ran}. Fix that, and run this again.",
                 )
         except containers.NoAnswer as error:
-            return failed("reload-failed", f"{replica.container} could not be signalled: {error}.")
+            return failed(Reason.RELOAD_FAILED, f"{replica.container} could not be signalled: {error}.")
         return None
 
     @property
@@ -139,7 +142,7 @@ class Checks:
     def _is_fit(self, question: Question, case: Case) -> Task[Verdict]:
         agent, resource = agents.of(case.resource.agent), case.resource
         try:
-            verdict = yield from commands.inquire(self.session, resource, agent.is_fit_to_promote(case))
+            verdict = yield from _inquire(self.session, resource, agent.is_fit_to_promote(case))
         except Unanswered as error:
             self._unchecked(resource, error)
             left = self._left(question, resource.monitor_interval + 2 if agent.scores_late else 0)
@@ -150,10 +153,10 @@ class Checks:
             )
         return self._as_objection(resource, verdict)
 
-    def _about_peers(self, case: Case, inquiry: Inquiry[Verdict]) -> Task[Verdict]:
+    def _about_peers(self, case: Case, inquiry: Inquiry[Answer]) -> Task[Verdict]:
         try:
             return self._as_objection(
-                case.resource, (yield from commands.inquire(self.session, case.resource, inquiry))
+                case.resource, (yield from _inquire(self.session, case.resource, inquiry))
             )
         except Unanswered as error:
             return self._unasked(case.resource, error)
@@ -162,10 +165,10 @@ class Checks:
         if not isinstance(verdict, Wait):
             return verdict
         if self.request.lenient or self.request.options.force:
-            self.session.note(self.result, f"Going ahead all the same: {verdict.why}.")
+            self.session.reporter.note(self.result, f"Going ahead all the same: {verdict.why}.")
             return None
         end = refused(
-            "peer-not-ready", f"{resource.id} cannot spare a replica: {verdict.why}. Mend that first."
+            Reason.PEER_NOT_READY, f"{resource.id} cannot spare a replica: {verdict.why}. Mend that first."
         )
         return replace(verdict, ending=end, patience=None if self.result.steps else _PEER_PATIENCE)
 
@@ -176,7 +179,7 @@ class Checks:
         return None
 
     def _unchecked(self, resource: Resource, error: Unanswered) -> None:
-        self.session.note(
+        self.session.reporter.note(
             self.result,
             f"{resource.id} was judged by what Pacemaker shows, since its own check could not be run: "
             f"{error}.",
@@ -185,11 +188,15 @@ class Checks:
     def _remember(self, _: Question, case: Case) -> Task[Verdict]:
         session, resource = self.session, case.resource
         for replica in (
-            each for each in case.replicas if each.ready and not each.owed and _spares_peers(case)
+            each
+            for each in case.replicas
+            if each.ready and not each.post_start_pending and _spares_peers(case)
         ):
             inquiry = agents.of(resource.agent).remember(case._replace(replicas=[replica]))
             try:
-                owed = yield from commands.inquire(session, resource, inquiry)
+                owed = yield from agent_queries.ask(session, resource, inquiry)
+                if isinstance(owed, CannotAsk):
+                    raise Unanswered(owed.why)
             except Unanswered as error:
                 return self._unasked(resource, error)
             if end := (yield from self._record(resource, replica, owed=owed)):
@@ -222,7 +229,7 @@ class Checks:
         agent, owed = agents.of(resource.agent), session.snapshot.note(resource.id, replica.host or "").owed
         case = case._replace(replicas=[replica], owed=owed)
         try:
-            verdict = yield from commands.inquire(session, resource, _after_start(agent, case))
+            verdict = yield from _inquire(session, resource, _after_start(agent, case))
         except Unanswered as error:
             if not owed or self.request.lenient or self.request.options.force:
                 self._unchecked(resource, error)
@@ -245,7 +252,7 @@ class Checks:
             found = containers.inspect(self.session.machine, replica.container)
         except containers.NoAnswer:
             if not options.health:
-                self.session.note(self.result, unvouched(replica))
+                self.session.reporter.note(self.result, unvouched(replica))
             return None, False
         if found and found.running:
             return None, True
@@ -273,13 +280,13 @@ class Checks:
 
     def _unhealthy(self, what: str) -> End:
         return failed(
-            "unhealthy",
+            Reason.UNHEALTHY,
             f"{what}.{LEFT_ALONE} Fix the cause, then: pcmk-restart restart {self.request.resource}",
         )
 
     def _record(self, resource: Resource, replica: Replica, *, owed: str) -> Task[End | None]:
         hosts = [replica.host or ""]
-        return self.session.ensure(
+        return self.session.loop.store(
             resource.id,
             lambda: edits.notes(
                 self.session.snapshot, resource.id, hosts, lambda note, _: replace(note, owed=owed)
@@ -287,12 +294,19 @@ class Checks:
         )
 
 
+def _inquire(session: Session, resource: Resource, inquiry: Inquiry[Answer]) -> Task[Verdict]:
+    answer = yield from agent_queries.ask(session, resource, inquiry)
+    if isinstance(answer, CannotAsk) and agents.of(resource.agent).runs:
+        raise Unanswered(answer.why)
+    return Wait(answer.why, idle=True) if isinstance(answer, No) else None
+
+
 def must_ask(resource: Resource, request: Request, why: str) -> End | None:
-    if not agents.of(resource.agent).must_be_asked or request.options.force or request.lenient:
+    if agents.of(resource.agent).pacemaker_is_enough or request.options.force or request.lenient:
         return None
     where = " or ".join(each.host or "" for each in resource.replicas if each.ready)
     return refused(
-        "cannot-ask",
+        Reason.CANNOT_ASK,
         f"Restarting {resource.id} unasked could lose what it holds, and {why}. "
         f"Run this as root on {where}, with the replica's own tools in reach.",
     )
@@ -307,6 +321,6 @@ def _spares_peers(case: Case) -> bool:
     return any(each.ready for each in case.replicas) and left_serving(case.resource, case.replicas) > 0
 
 
-def _after_start(agent: Agent, case: Case) -> Inquiry[Verdict]:
+def _after_start(agent: Agent, case: Case) -> Inquiry[Answer]:
     unpaid = (yield from agent.after_start(case)) if case.owed else None
-    return unpaid or (yield from agent.is_ready(case))
+    return unpaid if isinstance(unpaid, No) else (yield from agent.is_ready(case))

@@ -7,17 +7,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import NamedTuple, TypeVar
 
-from ..agents.base import Inquiry, Unanswered
-from ..model.edits import Change
-from ..model.snapshot import Replica, Resource
+from ..model.snapshot import Replica
 from ..model.verdicts import Verdict, Wait
-from ..system import containers
 from ..system.jobs import NOT_RUNNABLE, Job
-from .session import Session, Task
+from .loop import READ_AGAIN, Task
+from .session import Session
 
 _T = TypeVar("_T")
 HOOK_PATIENCE = 600.0
-_ANSWER_PATIENCE = 120.0
 _MOMENT = 0.3  # seconds to wait for a command before we look at the cluster again
 
 
@@ -66,48 +63,29 @@ def run(
         return _still_running(session) if job.wait(_MOMENT) is None else None
 
     with job:
-        yield from session.until("", timeout, judge)
+        yield from session.loop.until("", timeout, judge)
         return Ran(job.wait(0), timeout, " / ".join(job.last_lines[-3:])[-400:])
 
 
-def inquire(session: Session, resource: Resource, inquiry: Inquiry[_T]) -> Task[_T]:
-    """Run what it names beside this node's replica. Raises Unanswered."""
-    try:
-        argv = next(inquiry)
-        while True:
-            argv = inquiry.send((yield from beside(session, resource, argv)))
-    except StopIteration as over:
-        answer: _T = over.value
-        return answer
+def in_background(session: Session, work: Callable[[], _T]) -> Task[_T]:
+    """Do blocking work in a thread, and return its result or raise its error. It must end by itself."""
+    future: Future[_T] = Future()
 
-
-def beside(session: Session, resource: Resource, argv: Sequence[str]) -> Task[str]:
-    """Its output. In a bundle, it runs in this node's container. Raises Unanswered."""
-    here = next((each for each in resource.replicas if each.host == session.local and each.host), None)
-    if resource.is_bundle and not (here and here.container):
-        raise Unanswered("no replica runs on this node to ask")
-    future: Future[tuple[int, str]] = Future()
-
-    def work() -> None:
+    def run_it() -> None:
         try:
-            container = here.container if here else None
-            future.set_result(containers.execute(session.machine, container, argv, _ANSWER_PATIENCE))
-        except containers.NoAnswer as error:
-            future.set_exception(Unanswered(str(error)))
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
 
     def judge() -> Verdict:
         return _still_running(session) if wait([future], _MOMENT).not_done else None
 
-    threading.Thread(target=work, daemon=True).start()
-    if (yield from session.until("", _ANSWER_PATIENCE + 5, judge)):
-        raise Unanswered(f"{argv[0]} did not answer")
-    code, output = future.result()
-    if code:
-        raise Unanswered(f"{argv[0]} {Ran(code, 0, output.strip().partition(chr(10))[0][:200])}")
-    return output
+    threading.Thread(target=run_it, daemon=True).start()
+    yield from session.loop.until("", HOOK_PATIENCE, judge)
+    return future.result()
 
 
 def _still_running(session: Session) -> Wait:
     """The moment was the pause, so look again at once. A clock that was passed in moves only in `sleep`."""
     session.machine.sleep(0)
-    return Wait("", write=Change())
+    return READ_AGAIN

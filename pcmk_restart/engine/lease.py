@@ -14,8 +14,10 @@ from ..model import edits, records
 from ..model.edits import Change
 from ..model.records import Run
 from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, refused
+from ..reasons import Reason
 from ..system import processes
-from .session import Session, Task, writing
+from .loop import Task, writing
+from .session import Session
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -57,7 +59,7 @@ class Lease:
         if self.session.snapshot.properties.get(records.cancel_id(self.resource)) != self.run.id:
             return None
         return refused(
-            "cancelled", f"The {self.run.command} of {self.resource} was cancelled before its next step."
+            Reason.CANCELLED, f"The {self.run.command} of {self.resource} was cancelled before its next step."
         )
 
     def lost(self) -> End | None:
@@ -65,7 +67,7 @@ class Lease:
             return None
         taker = f"{self.stored.node} took it over" if self.stored else "it was removed"
         advice = f"See: pcmk-restart status {self.resource}"
-        return refused("lease-lost", f"This run lost its lease on {self.resource}: {taker}. {advice}")
+        return refused(Reason.LEASE_LOST, f"This run lost its lease on {self.resource}: {taker}. {advice}")
 
     def rival(self, covers: Iterable[str] = ()) -> Run | None:
         """A live run that has a claim on the resource, or on one of these."""
@@ -92,8 +94,8 @@ class Lease:
             # Its replica is unproven until someone proves it, so its journal lives on in ours.
             self.displaced = dead
             self.note(hosts=dead.hosts, request=dead.request, progress=dead.progress)
-        if self not in self.session.writer.held:
-            self.session.writer.held.append(self)
+        if self not in self.session.loop.writer.held:
+            self.session.loop.writer.held.append(self)
         self.note(covers=covered)
         return writing(Change(put=(self._record(),)))
 
@@ -112,7 +114,7 @@ class Lease:
         A run that changed nothing leaves no history.
         """
         judged, run = self.session.snapshot, self.run
-        vouches = changed and not end.reason and self in self.session.writer.held
+        vouches = changed and not end.reason and self in self.session.loop.writer.held
         yield from self.release(end if changed else None, keep=keep)
         if not vouches or self._rival_of(run, run.covers):  # the next in turn may have begun
             return end
@@ -120,7 +122,7 @@ class Lease:
 
     def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:
         """`end` goes into the history. The journal stays if asked for, or if its replica is unproven."""
-        if self not in self.session.writer.held:
+        if self not in self.session.loop.writer.held:
             return
         keep |= bool(self.run.hosts or self.session.snapshot.edits(self.resource, ids.HOLD))
         self.edits.clear()
@@ -140,8 +142,8 @@ class Lease:
             )
 
         self._is_leaving = True
-        yield from self.session.ensure(self.resource, rest)
-        self.session.writer.held.remove(self)
+        yield from self.session.loop.store(self.resource, rest)
+        self.session.loop.writer.held.remove(self)
         self.displaced = None
         self._reset()
 
@@ -154,7 +156,7 @@ class Lease:
             self.edits.clear()
         if age < (self.period if alone else records.RENEW_EVERY / 2) and (alone or not self._is_ahead):
             return []
-        expiry = self.session.writer.expiry
+        expiry = self.session.loop.writer.expiry
         return [self._record(), *(edits.renewal(cib, name, expiry) for name in self.edits & cib.edits)]
 
     def abandonment(self) -> Change:
@@ -174,7 +176,11 @@ class Lease:
         if self.displaced:
             new = new.with_run(self.displaced, "cut-short", None)
         if end:
-            new = new.with_run(replace(self.run, renewed=self._began), end.outcome, end.reason)
+            new = new.with_run(
+                replace(self.run, renewed=self._began),
+                end.outcome.value,
+                end.reason.value if end.reason else None,
+            )
         return (edits.record(records.history_id(self.resource), new),) if new != old else ()
 
     @property

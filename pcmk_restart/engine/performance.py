@@ -8,22 +8,23 @@ from dataclasses import replace
 from functools import partial
 
 from .. import wait
-from ..decide import rehearsal, stages
-from ..decide.step import BEFORE, FIT, Scene, Stage, Step
+from ..decide import dry_run, stages
+from ..decide.step import BEFORE, FIT, Stage, Step, StepContext
 from ..model.edits import Change
 from ..model.records import RENEW_IN_STEP
 from ..model.request import Progress
 from ..model.verdicts import LEFT_ALONE, End, Verdict, Wait, failed
+from ..reasons import Outcome, Reason
 from ..system import containers
 from ..system.jobs import Job
 from . import account
 from .checks import Checks
 from .lease import Lease
-from .session import Task
-from .stillness import Stillness
+from .loop import Task
+from .stall import StallDetector
 
 STALE = End(
-    "skipped", None, "The cluster has changed since the step was decided, and nothing was written yet."
+    Outcome.SKIPPED, None, "The cluster has changed since the step was decided, and nothing was written yet."
 )
 
 
@@ -44,20 +45,20 @@ class Performance:
         self.stage = step.stages[0]  # the one that it has come to
         self._progress, self._records, self._on_write = progress, records, on_write
         self._began = self.session.machine.monotonic()
-        self._stillness = Stillness(self.session)
+        self._stillness = StallDetector(self.session)
         self._log: Job | None = None
         self._is_sent: Stage | None = None
 
     @property
-    def scene(self) -> Scene:
+    def context(self) -> StepContext:
         now = self.session.snapshot
-        return Scene(
+        return StepContext(
             now,
             self.before,
             self.step,
             self.request,
             self._progress(),
-            lambda: self.session.foresight.planned(now),
+            lambda: self.session.simulator.planned(now),
         )
 
     @property
@@ -79,22 +80,22 @@ class Performance:
     def _stage(self, stage: Stage, stack: contextlib.ExitStack) -> Task[End | None]:
         session, name, where = self.session, self.checks.result.resource, account.place(self.step)
         timeout = self._timeout()
-        until = partial(session.until, name, timeout, node=where, by_option=True)
+        until = partial(session.loop.until, name, timeout, node=where, by_option=True)
         if isinstance(trouble := self._trouble(), End):
             return trouble
         # Without the lease, a step only proves what others have restarted.
         if self.lease.mine and (
-            stage.change(self.scene, "") or stage.calls(self.scene) or stage is stages.REREADING
+            stage.change(self.context, "") or stage.calls(self.context) or stage is stages.REREADING
         ):
             if not self.has_written:  # deciding takes time, and a write's condition does not cover the status
-                yield from session.call()
+                yield from session.loop.call()
             if end := (yield from until(lambda: self._write(stage))):
                 return end
             self.has_written = True
             self._on_write(stage)
             self._follow_log(stage, stack)
-            if calls := stage.calls(self.scene):
-                yield from session.call(*calls)
+            if calls := stage.calls(self.context):
+                yield from session.loop.call(*calls)
         # Checks before the step, and a watch that has run its course, take nothing from its time.
         since = session.machine.monotonic() if stage is stages.LET_GO else self._began
         self.checks.deadline = since + timeout
@@ -103,23 +104,21 @@ class Performance:
         return end
 
     def _write(self, stage: Stage) -> Verdict:
-        name, scene = self.request.resource, self.scene
-        if name in self.before.resources and name not in scene.now.resources:
+        name, context = self.request.resource, self.context
+        if name in self.before.resources and name not in context.now.resources:
             return self._trouble()
-        change = stage.change(scene, self.session.writer.expiry)
+        change = stage.change(context, self.session.loop.writer.expiry)
         if self._is_sent is stage and not change:
             return None
-        if not self.has_written and rehearsal.essence(scene.now, name) != rehearsal.essence(
-            self.before, name
-        ):
+        if not self.has_written and dry_run.essence(context.now, name) != dry_run.essence(self.before, name):
             return STALE
         if (
             objection := self._trouble()
             or (None if self.has_written else self.lease.cancelled)
-            or stage.objection(scene)
+            or stage.objection(context)
         ):
             return objection
-        self._is_sent, self.lease.edits = stage, {edit.id(name) for edit in stage.edits(scene)}
+        self._is_sent, self.lease.edits = stage, {edit.id(name) for edit in stage.edits(context)}
         return self.lease.write(change + self._records(stage))
 
     def _trouble(self) -> Verdict:
@@ -128,27 +127,28 @@ class Performance:
         )
 
     def _judge(self, stage: Stage) -> Verdict | Task[Verdict]:
-        scene = self.scene
-        verdict = self._trouble() or stage.verdict(scene)
+        context = self.context
+        verdict = self._trouble() or stage.verdict(context)
         if not verdict:
-            return self.checks.ask(list(stage.questions(scene)))
+            return self.checks.ask(list(stage.questions(context)))
         self.checks.forget(BEFORE, FIT)
         if isinstance(verdict, End) or verdict.idle or not self._stillness.is_complete():
             return verdict
-        return self._stuck(stage, scene, verdict)
+        return self._stuck(stage, context, verdict)
 
-    def _stuck(self, stage: Stage, scene: Scene, waiting: Wait) -> End:
+    def _stuck(self, stage: Stage, context: StepContext, waiting: Wait) -> End:
         name = self.request.resource
         what = (
             f"Pacemaker is idle, and {name} on {', '.join(self.step.hosts)} does not get past: {waiting.why}."
         )
-        if name in scene.now.resources and scene.now.in_flight(name):  # as after a partition
+        if name in context.now.resources and context.now.in_flight(name):  # as after a partition
             return failed(
-                "no-effect", f"{what} Its record is stale. Renew it: crm_resource --refresh --resource {name}"
+                Reason.NO_EFFECT,
+                f"{what} Its record is stale. Renew it: crm_resource --refresh --resource {name}",
             )
         if stage in (stages.START, stages.PROVING):
-            return failed("stopped", f"{what} {wait.why_stopped(scene.resource)}")
-        return failed("no-effect", f"{what} Has someone removed our constraint? Run this again.")
+            return failed(Reason.STOPPED, f"{what} {wait.why_stopped(context.resource)}")
+        return failed(Reason.NO_EFFECT, f"{what} Has someone removed our constraint? Run this again.")
 
     def _timeout(self) -> float:
         resources, name = self.before.resources, self.request.resource
@@ -164,7 +164,7 @@ class Performance:
             self._log = stack.enter_context(Job(containers.following(container), {}, quiet=True))
 
     def _with_log(self, end: End) -> End:
-        lines = self._log.last_lines[-8:] if self._log and end.outcome == "failed" else []
+        lines = self._log.last_lines[-8:] if self._log and end.outcome is Outcome.FAILED else []
         what, rest, advice = end.message.partition(LEFT_ALONE)
         return (
             replace(end, message=f"{what} Its log ends: {' / '.join(lines)}{rest}{advice}") if lines else end

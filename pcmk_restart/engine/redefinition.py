@@ -9,18 +9,22 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..decide import forecast, gate, hold, leftovers, rollover
+from ..classify import blockers
+from ..decide import definition_change, hold, leftovers
 from ..formats import definition, ids, values
 from ..model.edits import Change
 from ..model.records import Rollover
 from ..model.request import Request
 from ..model.verdicts import End, Verdict, Wait, failed, refused
+from ..reasons import Reason
 from ..results import Result
+from ..simulate import transition
 from ..system import containers
-from . import absorption
-from .absorption import Absorption, current, marked
+from . import reprobe
 from .lease import Lease
-from .session import Judge, Session, Task, writing
+from .loop import Judge, Task, writing
+from .reprobe import Absorption, current, marked
+from .session import Session
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -48,24 +52,24 @@ class Redefinition:
         if _replicas(after) < _replicas(before):
             advice = "Ban the surplus replicas so that they stop cleanly, then lower it with your usual tool."
             return refused(
-                "cannot-absorb", f"Fewer replicas of {name} would kill a running service. {advice}"
+                Reason.CANNOT_ABSORB, f"Fewer replicas of {name} would kill a running service. {advice}"
             )
         if (image := after.get("image")) and image != before.get("image") and session.pacemaker.live:
             try:
                 if not containers.image_id(session.machine, str(after.tag), image):
                     where = f"There is no image {image} on {session.local}."
-                    return refused("image-missing", f"{where} Pull it on every node first.")
+                    return refused(Reason.IMAGE_MISSING, f"{where} Pull it on every node first.")
             except containers.NoAnswer as error:
-                session.note(self.result, f"The image was not checked: {error}.")
+                session.reporter.note(self.result, f"The image was not checked: {error}.")
         changed = Change(replace=definition.grafted(new, cib.element(name))).applied_to(cib.root)
         if not session.pacemaker.scheduler.accepts(changed):
             return refused(
-                "bad-definition", f"Pacemaker rejects the new definition of {name}. Check its fields."
+                Reason.BAD_DEFINITION, f"Pacemaker rejects the new definition of {name}. Check its fields."
             )
         return None
 
     def needs_hold(self, new: Element, spare: Collection[str] = ()) -> bool:
-        actions = absorption.consequences(self.session, Change(replace=marked(self.session, self.name, new)))
+        actions = reprobe.consequences(self.session, Change(replace=marked(self.session, self.name, new)))
         return bool(hold.victims(self.session.snapshot, self.name, actions, spare))
 
     def change(self, wanted: Callable[[Element], Element]) -> Task[End | None]:
@@ -76,7 +80,7 @@ class Redefinition:
             if self.name not in snapshot.resources:
                 return self._calm()
             if snapshot.holder(self.name) and not (self.lease.mine and self._prepared):
-                return self.lease.turn() or absorption.taking_over(self.lease, self.result)
+                return self.lease.turn() or reprobe.taking_over(self.lease, self.result)
             old = current(self.session, self.name)
             if not definition.diff(old, new := wanted(old)):
                 return None
@@ -90,7 +94,7 @@ class Redefinition:
         session, name = self.session, self.name
         if end := (yield from self._until(self._hold_for_init)):
             return end
-        old, known = current(session, name), rollover.past(session.snapshot, name)
+        old, known = current(session, name), definition_change.past(session.snapshot, name)
         end = yield from init()
         assert session.snapshot.cib
         if (
@@ -102,8 +106,10 @@ class Redefinition:
             self.result.changed = self._was_held = True
             if not session.snapshot.holder(name):
                 return (yield from self._absorb())
-            record = rollover.begun(session.snapshot, name, old, known, new)
-            yield from session.ensure(name, lambda: rollover.store(session.snapshot, name, record))
+            record = definition_change.begun(session.snapshot, name, old, known, new)
+            yield from session.loop.store(
+                name, lambda: definition_change.store(session.snapshot, name, record)
+            )
             if problem := self.objection(old, new):
                 return (yield from self.go_back(())) or problem
         return (yield from self._absorbed_or_undone(self.lease.lost() or end))
@@ -111,22 +117,24 @@ class Redefinition:
     def go_back(self, hosts: Collection[str]) -> Task[End | None]:
         """The replicas on these hosts have failed, and may restart at once."""
         session, name = self.session, self.name
-        session.say(name, "putting the old definition back")
+        session.reporter.say(name, "putting the old definition back")
 
         def judge() -> Verdict:
             snapshot = session.snapshot
-            good = rollover.past(snapshot, name).good if name in snapshot.resources else None
+            good = definition_change.past(snapshot, name).good if name in snapshot.resources else None
             if good is None or not definition.diff(now := current(session, name), good):
                 return None
             return self._write(
-                now, good, lambda: _Prepared(rollover.reverting(snapshot, name), self.needs_hold(good, hosts))
+                now,
+                good,
+                lambda: _Prepared(definition_change.reverting(snapshot, name), self.needs_hold(good, hosts)),
             )
 
         end = (yield from self._until(judge)) or (yield from self._absorb(hosts))
-        return absorption.telling_of_hold(session, name, end)
+        return reprobe.telling_of_hold(session, name, end)
 
     def _until(self, judge: Judge) -> Task[End | None]:
-        return self.session.until(self.name, absorption.timeout(self.session, self.name), judge)
+        return self.session.loop.until(self.name, reprobe.timeout(self.session, self.name), judge)
 
     def _absorb(self, spare: Collection[str] = ()) -> Task[End | None]:
         return Absorption(self.lease, spare, was_held=self._was_held).run()
@@ -136,21 +144,25 @@ class Redefinition:
         problem = (yield from self._absorb()) if self.lease.mine else None
         if (
             problem
-            and problem.reason == "cannot-absorb"
-            and rollover.past(session.snapshot, name).good is not None
+            and problem.reason is Reason.CANNOT_ABSORB
+            and definition_change.past(session.snapshot, name).good is not None
         ):
             back = "The old definition is back. Make the change in a maintenance window."
-            return (yield from self.go_back(())) or failed("cannot-absorb", f"{problem.message} {back}")
-        return absorption.telling_of_hold(session, name, problem or end) if self.lease.mine else end
+            return (yield from self.go_back(())) or failed(Reason.CANNOT_ABSORB, f"{problem.message} {back}")
+        return reprobe.telling_of_hold(session, name, problem or end) if self.lease.mine else end
 
     def _calm(self) -> Verdict:
         snapshot, name = self.session.snapshot, self.name
-        if verdict := gate.hindrance(snapshot, Request(name)) or self.lease.turn(snapshot.dependents(name)):
+        if verdict := blockers.of_resource(snapshot, Request(name)) or self.lease.turn(
+            snapshot.dependents(name)
+        ):
             return verdict
         for node in (node for node in snapshot.resources[name].absent if node.maintenance):
             state = f"{node.name} is {node.condition} and in maintenance"
-            return refused("maintenance", f"{state}, so a replica may still run there. Bring it back first.")
-        planned = forecast.hosts(self.session.foresight.planned(snapshot), name)
+            return refused(
+                Reason.MAINTENANCE, f"{state}, so a replica may still run there. Bring it back first."
+            )
+        planned = transition.hosts(self.session.simulator.planned(snapshot), name)
         return Wait("Pacemaker is acting on it") if planned or snapshot.in_flight(name) else None
 
     def _hold_for_init(self) -> Verdict:
@@ -159,13 +171,15 @@ class Redefinition:
             return None
         if verdict := self._calm() or self.lease.claim(snapshot.dependents(name)):
             return verdict
-        record = replace(snapshot.rollover(name), before=definition.digest(rollover.current(snapshot, name)))
-        return writing(self._hold(for_init=True) + rollover.store(snapshot, name, record))
+        record = replace(
+            snapshot.rollover(name), before=definition.digest(definition_change.current(snapshot, name))
+        )
+        return writing(self._hold(for_init=True) + definition_change.store(snapshot, name, record))
 
     def _hold(self, *, for_init: bool) -> Change:
         if not self._has_warned:
             advice = f"after a kill: pcmk-restart recover {self.name}"
-            self.session.say(self.name, f"holding it and its dependents unmanaged; {advice}")
+            self.session.reporter.say(self.name, f"holding it and its dependents unmanaged; {advice}")
         self._has_warned = True
         return hold.begin(self.session.snapshot, self.name, for_init=for_init)
 
@@ -174,10 +188,13 @@ class Redefinition:
         if end := self.objection(old, new):
             return end
         if (needs_hold := self.needs_hold(new)) and not snapshot.resources[name].is_bundle:
-            return refused("cannot-absorb", absorption.all_at_once(name))
+            return refused(Reason.CANNOT_ABSORB, reprobe.all_at_once(name))
         for line in definition.diff(old, new):
-            self.session.say(name, f"definition: {line}")
-        return _Prepared(rollover.begun(snapshot, name, old, rollover.past(snapshot, name), new), needs_hold)
+            self.session.reporter.say(name, f"definition: {line}")
+        return _Prepared(
+            definition_change.begun(snapshot, name, old, definition_change.past(snapshot, name), new),
+            needs_hold,
+        )
 
     def _write(self, old: Element, new: Element, prepare: Callable[[], _Prepared | End]) -> Verdict:
         """First the record, with a hold if marks are not enough. Then the definition."""
@@ -188,7 +205,7 @@ class Redefinition:
             return prepared
         if verdict := self.lease.claim(snapshot.dependents(name)):
             return verdict
-        change = rollover.store(snapshot, name, prepared.record)
+        change = definition_change.store(snapshot, name, prepared.record)
         if prepared.needs_hold and not snapshot.edits(name, ids.HOLD):
             change += self._hold(for_init=False)
         self.result.changed, self._was_held = True, snapshot.holder(name) == name
@@ -210,14 +227,14 @@ def passed(session: Session, name: str, hosts: Collection[str]) -> Task[End | No
             return Change(
                 replace=definition.grafted(current(session, name), session.pacemaker.verbatim(name))
             )
-        return rollover.passed(snapshot, name, hosts)
+        return definition_change.passed(snapshot, name, hosts)
 
-    return session.ensure(name, rest)
+    return session.loop.store(name, rest)
 
 
 def known_bad(name: str) -> End:
     return refused(
-        "definition-failed",
+        Reason.DEFINITION_FAILED,
         f"A replica of {name} has failed on this very definition, and the old one was put back. "
         "Correct it, or try it on one replica again with --force.",
     )

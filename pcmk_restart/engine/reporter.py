@@ -1,21 +1,23 @@
-"""Tells the caller, and syslog, what a run is doing."""
+"""Tells the caller, and syslog, what a run is doing and how it has ended."""
 
 from __future__ import annotations
 
 import syslog
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from ..model.verdicts import End
+from ..model.verdicts import Advice, End
 from ..results import Event, Result
 
 
 class Reporter:
     def __init__(
-        self, listener: Callable[[Event], None], tag: str, comment: str, is_logged: Callable[[], bool]
+        self, listener: Callable[[Event], None], tag: str, comment: str, options: Mapping[str, str]
     ) -> None:
-        self._listener, self._tag, self._is_logged = listener, tag, is_logged
+        """`options` are those that the caller's command has, each as its user gives it."""
+        self._listener, self._tag, self._options = listener, tag, options
         self._comment = f" ({comment})" if comment else ""
         self._last: dict[str, Event] = {}
+        self.is_logged: Callable[[], bool] = lambda: False
 
     def say(self, resource: str, text: str, node: str | None = None, kind: str = "info") -> None:
         event = Event(resource, text, node, kind)
@@ -24,20 +26,30 @@ class Reporter:
         self._last[resource] = event
         self._listener(event)
         if kind != "phase":
-            self._log(f"{resource}{' on ' * bool(node)}{node or ''}: {text}")
+            self._log(f"{resource} on {node}: {text}" if node else f"{resource}: {text}")
 
     def note(self, result: Result, text: str) -> None:
+        """Add a warning to the result, and show it once."""
         if text not in result.notes:
             result.notes.append(text)
             self.say(result.resource, text, kind="warning")
 
     def conclude(self, result: Result, end: End) -> None:
-        result.outcome, result.reason, result.message = end.outcome, end.reason, end.message
-        self._log(f"{result.resource}: {end.outcome}: {end.message}")
+        result.outcome = end.outcome.value
+        result.reason = end.reason.value if end.reason else None
+        result.message = " ".join(filter(None, (end.message, *map(self._in_words, end.advice))))
+        self._log(f"{result.resource}: {result.outcome}: {result.message}")
+
+    def _in_words(self, advice: Advice) -> str:
+        """Return the advice as a sentence, or nothing if it needs an option that this command lacks."""
+        if isinstance(advice, str):
+            return advice
+        if advice.option not in self._options:
+            return ""
+        return f"To {advice.purpose}, use {self._options[advice.option].format(advice.value).strip()}."
 
     def _log(self, text: str) -> None:
-        if self._is_logged():
+        if self.is_logged():
+            line = "".join(char if char.isprintable() else " " for char in text + self._comment)
             syslog.openlog(self._tag, syslog.LOG_PID, syslog.LOG_DAEMON)
-            syslog.syslog(
-                syslog.LOG_NOTICE, "".join(c if c.isprintable() else " " for c in text + self._comment)
-            )
+            syslog.syslog(syslog.LOG_NOTICE, line)

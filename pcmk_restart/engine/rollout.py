@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..decide import gate, plan, rollover, stages
+from ..classify import blockers
+from ..decide import definition_change, plan, stages
 from ..decide.step import PROVE, RELOAD, SWITCHOVER, Stage, Step
 from ..formats import ids
 from ..model import edits, records
@@ -13,12 +14,14 @@ from ..model.edits import Change
 from ..model.request import Progress, Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import LEFT_ALONE, End, Verdict, failed
+from ..reasons import Outcome, Reason
 from ..results import Result
-from . import absorption, account, redefinition
+from . import account, redefinition, reprobe
 from .checks import Checks
 from .lease import Lease
+from .loop import Task
 from .performance import STALE, Performance
-from .session import Session, Task
+from .session import Session
 
 
 class Rollout:
@@ -40,7 +43,7 @@ class Rollout:
         self._progress, self._amend, self._veto = progress, amend, veto
         self._step: Step | None = None
         self._covers: set[str] | None = None  # all that the whole run disturbs, once it has been planned
-        session.observers.append(self._observe)
+        session.loop.observers.append(self._observe)
         self._observe()
 
     @property
@@ -55,7 +58,7 @@ class Rollout:
         start = next(
             each for each in (*reversed(looks), session.snapshot) if self.request.resource in each.resources
         )
-        whole = plan.preview(start, self.request, progress, session.foresight)
+        whole = plan.preview(start, self.request, progress, session.dry_runs)
         if whole.problem:
             return (
                 whole.problem if isinstance(whole.problem, End) else whole.problem.ending or account.WAITING
@@ -71,17 +74,17 @@ class Rollout:
             if name in session.snapshot.resources
             else 1
         )
-        while not (end := (yield from session.until(name, timeout, self._next, by_option=True))):
+        while not (end := (yield from session.loop.until(name, timeout, self._next, by_option=True))):
             assert self._step
             if (end := (yield from self._perform(self._step))) and end is not STALE:
                 return end
-        if end.outcome == "failed" and self.lease.mine:  # a dead run's step may have ended only now
+        if end.outcome is Outcome.FAILED and self.lease.mine:  # a dead run's step may have ended only now
             suspects = sorted(self.progress.suspects - self.progress.done)
             return (yield from self._gone_back_if_due(session.snapshot, suspects, end))
         mechanisms = {each.mechanism for each in self.result.steps}
-        if end.outcome == "restarted" and not mechanisms:
+        if end.outcome is Outcome.RESTARTED and not mechanisms:
             return plan.needless(self.request)
-        if end.outcome == "restarted" and mechanisms == {RELOAD}:
+        if end.outcome is Outcome.RESTARTED and mechanisms == {RELOAD}:
             return replace(end, message=f"{name} has reloaded and is ready.")
         return end
 
@@ -102,7 +105,7 @@ class Rollout:
         """None when `_step` may go ahead."""
         session, lease, name = self.session, self.lease, self.request.resource
         snapshot = session.snapshot
-        if verdict := lease.lost() or gate.hindrance(snapshot, self.request) or lease.turn():
+        if verdict := lease.lost() or blockers.of_resource(snapshot, self.request) or lease.turn():
             return verdict
         if (
             (left := lease.stored)
@@ -114,8 +117,8 @@ class Rollout:
         if snapshot.edits(name, *ids.DATED) - lease.edits:
             return lease.claim()
         if snapshot.holder(name):
-            return absorption.taking_over(lease, self.result)
-        arguments = snapshot, self.request, self.progress, session.foresight
+            return reprobe.taking_over(lease, self.result)
+        arguments = snapshot, self.request, self.progress, session.dry_runs
         step = self._veto() or plan.decide(*arguments)
         if not isinstance(step, Step):
             return step if isinstance(step, End) else lease.cancelled or step
@@ -128,7 +131,7 @@ class Rollout:
                 return whole.problem
             self._covers = {each for step in whole.steps for each in step.disturbed}
             for text in account.constraint_notes(snapshot.resources[name]):
-                session.note(self.result, text)
+                session.reporter.note(self.result, text)
         return lease.cancelled or lease.claim({*self._covers, *step.disturbed})
 
     def _perform(self, step: Step) -> Task[End | None]:
@@ -147,12 +150,12 @@ class Rollout:
             return end
         if end:
             return (yield from self._failed(step, performance.stage, before, end))
-        arrived = stages.arrived(performance.scene)
+        arrived = stages.arrived(performance.context)
         self._progress = plan.after(self.progress, self.request, step, arrived)
         self._journal([host for host in self.progress.suspects if host not in self.progress.done])
         account.proven(session, self.result, step, arrived, performance.seconds)
         hosts = [replica.host or "" for replica in arrived]
-        yield from session.ensure(
+        yield from session.loop.store(
             name, lambda: self._cycled(step) if step.mechanism == SWITCHOVER else Change()
         )
         yield from redefinition.passed(session, name, [*hosts, *step.hosts])
@@ -188,7 +191,7 @@ class Rollout:
     def _announce(self, performance: Performance, stage: Stage) -> None:
         if self.lease.displaced and not self.result.changed:
             dead = self.lease.displaced
-            self.session.note(
+            self.session.reporter.note(
                 self.result, f"Took over from {dead.command} on {dead.node}, which was cut short."
             )
         self.result.changed = True
@@ -197,9 +200,9 @@ class Rollout:
     def _failed(self, step: Step, stage: Stage, before: Snapshot, end: End) -> Task[End]:
         session, name = self.session, self.request.resource
         self.lease.note(hosts=[])
-        if end.reason == "unhealthy":
+        if end.reason is Reason.UNHEALTHY:
             # Pacemaker sees nothing wrong, so without a record the next run would take down another replica.
-            yield from session.ensure(name, lambda: self._rejected(step))
+            yield from session.loop.store(name, lambda: self._rejected(step))
         if step.mechanism == SWITCHOVER:
             return end
         has_stopped = stage not in (stages.MOVE_AWAY, stages.STOP)
@@ -222,14 +225,17 @@ class Rollout:
     ) -> Task[End]:
         """If the replica has failed on a new definition, put the old one back, and the replica with it."""
         session, name = self.session, self.request.resource
-        if not rollover.is_to_blame(before, session.snapshot, name, hosts, end, has_stopped=has_stopped):
+        if not definition_change.is_to_blame(
+            before, session.snapshot, name, hosts, end, has_stopped=has_stopped
+        ):
             return end
         failures = (each.key for each in session.snapshot.resources[name].failures)
         self._progress = replace(self.progress, known=self.progress.known.union(failures))
         self._journal(list(hosts))
         if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(hosts)):
             return failed(
-                end.reason or "", f"{end.message} Going back to the old definition failed: {problem.message}"
+                end.reason or Reason.DEFINITION_FAILED,
+                f"{end.message} Going back to the old definition failed: {problem.message}",
             )
         # Where the caller could bring the new definition to a replica, it takes it away again.
         options = replace(self.request.options, strategy="rolling", check=())
@@ -241,10 +247,10 @@ class Rollout:
         state = (
             "the replica runs on it again"
             if back.reason is None
-            else f"the replica is still down ({back.reason})"
+            else f"the replica is still down ({back.reason.value})"
         )
         return failed(
-            "definition-failed",
+            Reason.DEFINITION_FAILED,
             f"{end.message.partition(LEFT_ALONE)[0]} The old definition is back, and {state}. "
             "The new one is not tried again without --force.",
         )

@@ -9,12 +9,14 @@ from ..decide.step import Stage, Step
 from ..formats import ids
 from ..model.request import Progress, Request
 from ..model.verdicts import End, Verdict, Wait
+from ..reasons import Outcome
 from ..results import Report, Result
-from . import account
+from . import account, tasks
 from .checks import Checks
 from .lease import Lease
+from .loop import Task
 from .performance import STALE, Performance
-from .session import Session, Task
+from .session import Session
 
 Choose = Callable[[], Union[Step, Wait, End]]
 NO_PROGRESS = Progress({}, frozenset(), frozenset())
@@ -38,19 +40,21 @@ class Solo:
     def report(self, would: str, *, dry_run: bool) -> Report:
         session = self.session
         if dry_run or not session.pacemaker.live:
-            return session.report([self.result], lambda: session.conclude(self.result, self._plan(would)))
-        return session.report([self.result], lambda: session.run([self._run()]))
+            return tasks.report(
+                session, [self.result], lambda: session.reporter.conclude(self.result, self._plan(would))
+            )
+        return tasks.report(session, [self.result], lambda: session.loop.run([self._run()]))
 
     def _plan(self, would: str) -> End:
         step = self._choose()
         if isinstance(step, Wait):
-            return step.ending or End("planned", None, f"Would wait first: {step.why}.")
+            return step.ending or End(Outcome.PLANNED, None, f"Would wait first: {step.why}.")
         if isinstance(step, End):
             return step
         end = account.planned(
             self.session, self.request, self.result, [step], self.lease.rival(step.disturbed)
         )
-        return End("planned", None, would) if end.reason is None else end
+        return End(Outcome.PLANNED, None, would) if end.reason is None else end
 
     def _next(self) -> Verdict:
         if verdict := self.lease.turn():
@@ -67,7 +71,7 @@ class Solo:
         end: End | None = STALE
         while end is STALE:
             if end := (
-                yield from session.until(
+                yield from session.loop.until(
                     self.result.resource, self.request.options.timeout or 600, self._next, by_option=True
                 )
             ):
@@ -79,7 +83,7 @@ class Solo:
             if not (end := (yield from performance.run())) and self.result.changed:
                 account.proven(session, self.result, self._step, (), performance.seconds)
         end = yield from self.lease.finish(end or self._done(), changed=self.result.changed)
-        session.conclude(self.result, end)
+        session.reporter.conclude(self.result, end)
 
     def _announce(self, stage: Stage) -> None:
         assert self._step

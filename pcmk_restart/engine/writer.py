@@ -58,7 +58,7 @@ class Writer:
         try:
             self._commit(snapshot, changes)
         except ClusterError as error:
-            if error.reason not in PASSING:
+            if error.kind not in PASSING:
                 raise
             self.failure = f"no write landed: {error.message.rstrip('.')}"
 
@@ -103,14 +103,14 @@ class Writer:
         try:
             return work(*arguments)
         except ClusterError as error:
-            if error.reason not in PASSING:
+            if error.kind not in PASSING:
                 raise
         import tenacity  # it is slow to import, and seldom needed
 
         self._on_silence()
         deadline = max(self.deadline, self._machine.monotonic() + _LEAST_PATIENCE)
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, ClusterError) and e.reason in PASSING),
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, ClusterError) and e.kind in PASSING),
             stop=lambda _: self._machine.monotonic() > deadline,
             wait=tenacity.wait_fixed(0.5),
             sleep=self._machine.sleep,

@@ -12,7 +12,7 @@ from . import values
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-    from ..cib import Configured
+    from .configured import Configured
 
 CONTAINER = re.compile(r"(.+)-(podman|docker|rkt)-([0-9]+)")
 UNNAMED = "an operation"  # in a failure whose action crm_mon does not list

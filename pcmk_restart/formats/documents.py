@@ -13,6 +13,7 @@ from typing import Literal
 from lxml import etree
 
 from ..errors import InputError
+from ..reasons import Reason
 
 # 32 nodes with 5,000 resources and their history make 150 MiB, and 5 million tags and attributes.
 MAX_BYTES = 256 << 20
@@ -127,7 +128,7 @@ def _missing(root: etree._Element, kind: Kind) -> str | None:
 
 
 def bad_file(name: str, fault: str) -> InputError:
-    return InputError("bad-file", f"{label(name)} {fault}")
+    return InputError(Reason.BAD_FILE, f"{label(name)} {fault}")
 
 
 def _unusable(name: str, kind: Kind, fault: str) -> InputError:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import yaml
 
 from ..errors import InputError
+from ..reasons import Reason
 from . import values
 
 MAX_DEPTH = 32
@@ -32,7 +33,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def fault(where: str, message: str) -> InputError:
-    return InputError("bad-manifest", f"{where}: {message}")
+    return InputError(Reason.BAD_MANIFEST, f"{where}: {message}")
 
 
 class Node(NamedTuple):

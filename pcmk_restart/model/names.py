@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..formats import constraints
 from ..formats.crm_mon import base_name
+from ..reasons import Reason
 from .snapshot import Resource, Snapshot
 
 
@@ -46,7 +47,7 @@ def node(snapshot: Snapshot, name: str) -> str:
     """Exact first; otherwise the one node that differs only in case, or else only in its domain."""
     if name in snapshot.guests:
         raise InputError(
-            "unknown-node", f"{name} is a bundle's guest. Give it as the resource, or name its host."
+            Reason.UNKNOWN_NODE, f"{name} is a bundle's guest. Give it as the resource, or name its host."
         )
     hosts = [each for each in snapshot.nodes if each not in snapshot.guests]
     wanted = name.lower().rstrip(".")
@@ -63,7 +64,7 @@ def node(snapshot: Snapshot, name: str) -> str:
             return matches[0]
         if matches:
             raise InputError(
-                "ambiguous-name", f"{name} could be {' or '.join(matches)}. Give the exact name."
+                Reason.AMBIGUOUS_NAME, f"{name} could be {' or '.join(matches)}. Give the exact name."
             )
     raise _unknown("node", name, (), hosts)
 
@@ -87,11 +88,12 @@ def _host_of_replica(resource: Resource, name: str) -> str:
         matches = resource.on(hosts) if hosts else []
     if not matches or not matches[0].site:
         raise InputError(
-            "unknown-resource", f"No replica {name} runs anywhere. See: pcmk-restart status {resource.id}"
+            Reason.UNKNOWN_RESOURCE,
+            f"No replica {name} runs anywhere. See: pcmk-restart status {resource.id}",
         )
     if len(resource.on([matches[0].site])) > 1:
         raise InputError(
-            "ambiguous-name",
+            Reason.AMBIGUOUS_NAME,
             f"{name} shares {matches[0].site} with other replicas, and they can only restart together. "
             f"To do that, name {resource.id} with --node {matches[0].site}",
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 from ..errors import ClusterError
 from ..formats import ids
+from ..reasons import Reason
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -132,7 +133,8 @@ def load(kind: type[_R], text: str | None) -> _R:
         return empty
     if isinstance(version := stored.get("format"), int) and version > FORMAT:
         raise ClusterError(
-            "newer-format", f"A newer pcmk-restart wrote this cluster's records (format {version}). Upgrade."
+            Reason.NEWER_FORMAT,
+            f"A newer pcmk-restart wrote this cluster's records (format {version}). Upgrade.",
         )
     usable = (f.name for f in fields(kind) if type(stored.get(f.name)) is type(getattr(empty, f.name)))
     return kind(**{name: stored[name] for name in usable})

@@ -11,20 +11,21 @@ from ..cib import Cib, Operation
 from ..formats import ids
 from ..formats.crm_mon import UNNAMED, Ban, Failure, Node, Part, base_name
 from ..formats.values import PROMOTED
+from ..reasons import Reason
 from . import records
 
 CHECK = "check"  # the operation in a failure that we found, and Pacemaker knows nothing of
 
 
-def news(failures: Iterable[Failure], known: Collection[str]) -> list[Failure]:
+def new_failures(failures: Iterable[Failure], known: Collection[str]) -> list[Failure]:
     """`known` holds keys. A fail count alone is never news: it is what is left of an earlier failure."""
     return [each for each in failures if each.key not in known and each.operation != UNNAMED]
 
 
-class Obstacle(NamedTuple):
+class Blocker(NamedTuple):
     """Something that forbids a restart until the operator changes it."""
 
-    reason: str  # disabled, unmanaged, maintenance, blocked or orphaned
+    reason: Reason  # disabled, unmanaged, maintenance, blocked or orphaned
     message: str
     host: str | None = None  # None: wherever the resource runs
     member: str | None = None  # set if it concerns one member of a group
@@ -45,7 +46,7 @@ class Replica:
     outdated: bool = False  # it runs an older definition
     score: int | None = None  # for promotion
     lag: str = ""  # why its agent does not call it ready, though it runs
-    owed: bool = False  # its agent has yet to do what follows its start
+    post_start_pending: bool = False  # its agent has yet to do what follows its start
 
     @property
     def site(self) -> str | None:
@@ -65,7 +66,7 @@ class Resource:
     promotions: int = 0  # how many should be promoted
     single: bool = False  # one replica is wanted, even if it is active twice
     timeout: float = 120.0  # the longest that Pacemaker lets one replica's restart take
-    obstacles: tuple[Obstacle, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
     failures: tuple[Failure, ...] = ()
     bans: tuple[Ban, ...] = ()  # the operator's
     absent: tuple[Node, ...] = ()  # unavailable nodes that could have a replica
@@ -101,12 +102,14 @@ class Resource:
 
     @property
     def state(self) -> str:
-        reasons = {each.reason for each in self.obstacles if each.reason != "disabled" or not each.member}
-        if "disabled" in reasons:
+        reasons = {
+            each.reason for each in self.blockers if each.reason is not Reason.DISABLED or not each.member
+        }
+        if Reason.DISABLED in reasons:
             return "disabled"
-        if reasons & {"unmanaged", "maintenance"}:
+        if reasons & {Reason.UNMANAGED, Reason.MAINTENANCE}:
             return "unmanaged"
-        if "blocked" in reasons or any(part.blocked for part in self.parts):
+        if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts):
             return "blocked"
         if self.edited:
             return "changing"
@@ -117,10 +120,10 @@ class Resource:
         if not any(replica.host for replica in self.replicas):
             return "stopped"
         leaderless = (self.promotions or self.promoted_max is None) and not self.primaries
-        return "degraded" if self.serving < len(self.replicas) or leaderless or self.obstacles else "ready"
+        return "degraded" if self.serving < len(self.replicas) or leaderless or self.blockers else "ready"
 
     def failures_since(self, earlier: Resource) -> list[Failure]:
-        return news(self.failures, {each.key for each in earlier.failures})
+        return new_failures(self.failures, {each.key for each in earlier.failures})
 
     def on(self, hosts: Collection[str]) -> list[Replica]:
         """The replicas that run on these hosts or failed there; all of them if no host is given."""

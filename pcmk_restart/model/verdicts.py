@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Optional, Union
+from typing import TYPE_CHECKING, NamedTuple, Optional, Union
+
+from ..reasons import Outcome, Reason
 
 if TYPE_CHECKING:
     from .edits import Change
 
 
+class Suggestion(NamedTuple):
+    """Advice to use an option. It is put into words last, and only for a command that has the option."""
+
+    purpose: str  # completes "To ...", as in "accept this"
+    option: str  # the name of a field of Options
+    value: str = ""
+
+
+Advice = Union[str, Suggestion]
+
+
 @dataclass(frozen=True)
 class End:
-    """Nothing more will be done. Outcome and reason are those of the JSON result."""
+    """Nothing more will be done."""
 
-    outcome: str
-    reason: str | None
-    message: str
+    outcome: Outcome
+    reason: Reason | None
+    message: str  # what happened, and why
+    advice: tuple[Advice, ...] = ()  # what to do about it
+
+    @property
+    def is_bad(self) -> bool:
+        return self.outcome in (Outcome.REFUSED, Outcome.FAILED, Outcome.TIMEOUT)
 
     @property
     def is_setback(self) -> bool:
-        """The cluster stood in the way, and nobody has called the work off, so `recover` may try again."""
-        is_called_off = self.reason in ("cancelled", "disabled", "orphaned")
-        return (self.outcome == "refused" and not is_called_off) or self.reason == "node-unavailable"
+        """Whether the cluster stood in the way and nobody called the work off, so `recover` may try again."""
+        if self.reason in (Reason.CANCELLED, Reason.DISABLED, Reason.ORPHANED):
+            return False
+        return self.outcome is Outcome.REFUSED or self.reason is Reason.NODE_UNAVAILABLE
 
 
 @dataclass(frozen=True)
@@ -40,18 +59,18 @@ class Wait:
 Verdict = Optional[Union[Wait, End]]
 
 
-def refused(reason: str, message: str) -> End:
-    return End("refused", reason, message)
+def refused(reason: Reason, message: str, *advice: Advice) -> End:
+    return End(Outcome.REFUSED, reason, message, advice)
 
 
-def failed(reason: str, message: str) -> End:
-    return End("failed", reason, message)
+def failed(reason: Reason, message: str, *advice: Advice) -> End:
+    return End(Outcome.FAILED, reason, message, advice)
 
 
-def timed_out(subject: str, timeout: float, why: str, setting: str | None) -> End:
-    advice = "See pcmk-restart status" + (f", or allow longer with {setting}" if setting else "")
-    return End("timeout", "timeout", f"Gave up on {subject} after {timeout:g} s: {why}. {advice}.")
+def overridable(reason: Reason, purpose: str = "go ahead all the same") -> Suggestion:
+    """Return the advice to override this one reason."""
+    return Suggestion(purpose, "override", reason.value)
 
 
-NO_QUORUM = refused("no-quorum", "The cluster has no quorum. Bring the missing nodes back first.")
-LEFT_ALONE = " The other replicas were left alone."  # what follows it in a message is advice
+NO_QUORUM = refused(Reason.NO_QUORUM, "The cluster has no quorum.", "Bring the missing nodes back first.")
+LEFT_ALONE = " The other replicas were left alone."

@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..errors import InputError
+from ..reasons import Reason
 
 _CHUNK = 1 << 20
 _LONGEST_STAMP = 4096
@@ -151,4 +152,4 @@ def _content(path: Path) -> str:
 
 def _unreadable(path: str, cause: str | None) -> InputError:
     message = f"cannot read the configuration at {path!r} ({cause}); check the path and its permissions"
-    return InputError("bad-path", message)
+    return InputError(Reason.BAD_PATH, message)

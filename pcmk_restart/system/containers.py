@@ -7,7 +7,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -55,12 +55,25 @@ def image_ids(machine: Machine, engine: str, names: Sequence[str]) -> dict[str, 
     return {}
 
 
-def execute(machine: Machine, container: str | None, argv: Sequence[str], timeout: float) -> tuple[int, str]:
+def execute(
+    machine: Machine,
+    container: str | None,
+    argv: Sequence[str],
+    timeout: float,
+    *,
+    env: Mapping[str, str] | None = None,
+    data: bytes = b"",
+) -> tuple[int, str]:
     """Its exit code and output, run in the container or else on this host."""
     engine = engine_of(container) if container else ""
+    # A variable is passed on by its name alone, so that its value is on no command line.
+    passed = [*(f"--env={name}" for name in env or ()), *(["--interactive"] if data else [])]
     try:
         done = machine.run(
-            [engine, "exec", container, *argv] if container else argv, timeout, env={"LC_ALL": "C.UTF-8"}
+            [engine, "exec", *passed, container, *argv] if container else argv,
+            timeout,
+            data,
+            {"LC_ALL": "C.UTF-8", **(env or {})},
         )
     except subprocess.TimeoutExpired:
         raise NoAnswer(f"{argv[0]} did not end within {timeout:g} s") from None

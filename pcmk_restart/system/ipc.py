@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ClusterError
+from ..reasons import Reason
 
 USER, GROUP = "hacluster", "haclient"
 _MARKER = "/etc/libqb/force-filesystem-sockets"
@@ -49,7 +50,7 @@ def diagnose() -> ClusterError:
 def is_absent() -> bool:
     """Whether it is certain that no Pacemaker runs on this host."""
     facts = gather()
-    return facts.server is None and explain(facts).reason == "no-cluster"
+    return facts.server is None and explain(facts).kind is Reason.NO_CLUSTER
 
 
 def explain(facts: Facts) -> ClusterError:
@@ -57,47 +58,47 @@ def explain(facts: Facts) -> ClusterError:
     if server is None:
         if facts.contained and not facts.any_socket:
             return ClusterError(
-                "no-host-network",
+                Reason.NO_HOST_NETWORK,
                 "This container has a network of its own, so it cannot see the host's Pacemaker. "
                 "Run it with --net=host --ipc=host.",
             )
         return ClusterError(
-            "no-cluster", "Pacemaker is not running on this node. Start it, or run this on another node."
+            Reason.NO_CLUSTER, "Pacemaker is not running on this node. Start it, or run this on another node."
         )
     if not facts.privileged:
         return ClusterError(
-            "no-privileges",
+            Reason.NO_PRIVILEGES,
             f"Pacemaker denied access. Run this as root, or as a member of the group {GROUP}.",
         )
     if server.ids and server.ids[0] == _UNMAPPED:
         return ClusterError(
-            "user-namespace",
+            Reason.USER_NAMESPACE,
             "This container has user ids of its own, so it and Pacemaker do not trust each other. "
             "Start it as root, with --userns=host.",
         )
     if facts.contained and not facts.shared_memory:
         return ClusterError(
-            "no-host-ipc",
+            Reason.NO_HOST_IPC,
             "Pacemaker runs on the host, but this container does not share its /dev/shm. "
             "Run it with --ipc=host.",
         )
     if facts.contained and server.folder and not server.ids:
         return ClusterError(
-            "socket-kind",
+            Reason.SOCKET_KIND,
             f"The host has {_MARKER}, so Pacemaker's sockets are files in {server.folder}, which this "
             f"container does not see. Run it with --volume {server.folder}:{server.folder}",
         )
     if facts.marker != bool(server.folder):
         problem, mend = ("exists", "Remove") if facts.marker else ("is missing", "Create")
         return ClusterError(
-            "socket-kind",
+            Reason.SOCKET_KIND,
             f"{_MARKER} {problem} here, so the tools look for another kind of socket than the one that "
             f"Pacemaker listens on. {mend} that file.",
         )
     if server.ids and not _trusts(facts.ids, server.ids):
         ours = "are {}:{}".format(*facts.ids) if facts.ids else "do not exist"
         return ClusterError(
-            "id-mismatch",
+            Reason.ID_MISMATCH,
             f"Pacemaker runs as {server.ids[0]}:{server.ids[1]}, but here {USER} and {GROUP} {ours}, so its "
             "tools do not trust it. Run the container with --volume /etc/passwd:/etc/passwd:ro "
             "--volume /etc/group:/etc/group:ro",
@@ -109,7 +110,7 @@ def explain(facts: Facts) -> ClusterError:
         else "Check it with: crm_mon -1"
     )
     return ClusterError(
-        "no-cluster",
+        Reason.NO_CLUSTER,
         f"Pacemaker does not accept connections on this node; it may be starting or stopping. {advice}",
     )
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from lxml import etree
 
 from ..errors import ClusterError, InputError
+from ..model import names
 from ..model.edits import Call
 from ..model.snapshot import Snapshot
+from ..reasons import Reason
 from .scheduler import Scheduler
 from .tools import NOT_FOUND, NOT_QUORATE, PATIENCE, Tools, parse_output
 
@@ -37,11 +39,13 @@ class Pacemaker:
         self.scheduler = Scheduler(tools)
         self._last: tuple[bytes, Snapshot] | None = None
 
-    def look(self) -> Snapshot:
+    def read(self) -> Snapshot:
         """The same object as last time if nothing has changed."""
         for name in ("CIB_file", "CIB_shadow"):
             if os.environ.get(name):
-                raise InputError("bad-usage", f"{name} is set. Unset it for the live cluster, or use --cib.")
+                raise InputError(
+                    Reason.BAD_USAGE, f"{name} is set. Unset it for the live cluster, or use --cib."
+                )
         data = self.tools.run("cibadmin", "--query").stdout
         if not self._last or self._last[0] != data:
             self._last = data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
@@ -98,7 +102,18 @@ class Pacemaker:
             return b"S_IDLE" in done.stdout + done.stderr
         return False
 
-    def node_name(self) -> str | None:
+    def local_node(self, snapshot: Snapshot) -> str | None:
+        """Return Pacemaker's name for this machine, or None if it is not one of the cluster's nodes."""
+        if given := os.environ.get("PCMK_RESTART_LOCAL_NODE"):
+            return names.node(snapshot, given)
+        name = self.machine.hostname()
+        if name not in snapshot.nodes and self.live:
+            name = self._node_name() or name
+        with contextlib.suppress(InputError):
+            return names.node(snapshot, name)
+        return None
+
+    def _node_name(self) -> str | None:
         with contextlib.suppress(ClusterError):
             return self.tools.run("crm_node", "--name", timeout=5).stdout.decode(errors="replace").strip()
         return None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..errors import ClusterError, InputError
 from ..formats import documents
 from ..model.snapshot import Snapshot
+from ..reasons import Reason
 from ..results import Event
 from . import files
 from .machine import Machine
@@ -29,31 +30,31 @@ class Saved(Pacemaker):
         self._snapshot: Snapshot | None = None
         self._native: Element | None = None
 
-    def look(self) -> Snapshot:
+    def read(self) -> Snapshot:
         self._snapshot = self._snapshot or self._read()
         return self._snapshot
 
     def verbatim(self, resource: str) -> Element:
-        cib = self.look().cib
+        cib = self.read().cib
         assert cib
         return cib.element(resource)
 
     def _read(self) -> Snapshot:
         cib_file, crm_mon_file = self._files
         if cib_file == crm_mon_file == "-":
-            raise InputError("bad-usage", "Only one of --cib and --crm-mon can be standard input.")
+            raise InputError(Reason.BAD_USAGE, "Only one of --cib and --crm-mon can be standard input.")
         if cib_file is None:
             assert crm_mon_file is not None
-            return self.scheduler.look(None, _parse(crm_mon_file, "crm_mon"))
+            return self.scheduler.snapshot_of(None, _parse(crm_mon_file, "crm_mon"))
         root = _parse(cib_file, "cib")
         # In a pe-input, this would set crm_simulate's clock back, but neither crm_mon's nor ours.
         root.attrib.pop("execution-date", "")
         if crm_mon_file is None:
             return self._derived(root, documents.label(cib_file))
-        snapshot = self.scheduler.look(root, _parse(crm_mon_file, "crm_mon"))
+        snapshot = self.scheduler.snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
         if stranger := _stranger(snapshot):
             raise InputError(
-                "bad-file",
+                Reason.BAD_FILE,
                 f"{documents.label(crm_mon_file)} lists {stranger}, which {documents.label(cib_file)} does "
                 "not define. Give files that were saved from one cluster at one time, or only one of them.",
             )
@@ -61,17 +62,17 @@ class Saved(Pacemaker):
 
     def _derived(self, root: Element, name: str) -> Snapshot:
         try:
-            return self.scheduler.look(root)
+            return self.scheduler.snapshot_of(root)
         except ClusterError as error:
-            if error.reason == "missing-tool":
+            if error.kind is Reason.MISSING_TOOL:
                 raise ClusterError(
-                    error.reason, f"{error.message} Or add crm_mon's XML with --crm-mon."
+                    error.kind, f"{error.message} Or add crm_mon's XML with --crm-mon."
                 ) from None
-            if error.reason == "no-space":
+            if error.kind is Reason.NO_SPACE:
                 raise
         local = self._native.get("validate-with") if self._native is not None else "unknown"
         raise InputError(
-            "bad-file",
+            Reason.BAD_FILE,
             f"{name} is not a CIB that this machine's Pacemaker can read: it is invalid, or uses what that "
             f"version lacks (its schema is {root.get('validate-with', 'none')[:40]}, and this machine's is "
             f"{local}). Check it with `crm_verify -V --xml-file FILE`, or add crm_mon's XML with --crm-mon.",

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from lxml import etree
 
 from .. import bundle, cib
-from ..decide import expectation, world
-from ..decide.expectation import Expected
 from ..errors import ClusterError
 from ..formats import crm_mon
 from ..model.snapshot import Snapshot
+from ..reasons import Reason
+from ..simulate import cib_copy, placement
+from ..simulate.placement import Expected
 from .tools import USAGE, Tools, parse_output
 
 if TYPE_CHECKING:
@@ -38,14 +39,14 @@ class Scheduler:
         self._followed: tuple[cib.Cib, Element] | None = None  # the last live CIB, and crm_mon's XML for it
         self._expected: dict[int, Mapping[str, Expected] | None] = {}
 
-    def look(self, root: Element | None, status: Element | None = None) -> Snapshot:
+    def snapshot_of(self, root: Element | None, status: Element | None = None) -> Snapshot:
         """Without `status`, crm_mon is run on this very CIB. Asking the cluster would show a later one."""
         parsed = None if root is None else cib.parse(root, self._tools.machine.now())
         return self._joined(parsed, self._status(parsed) if status is None else status)
 
     def follow(self, root: Element) -> Snapshot:
         """A look at the live cluster. Many of its changes are only to our records, which crm_mon ignores."""
-        world.finish_outlived(root)
+        cib_copy.finish_outlived(root)
         parsed, last = cib.parse(root, self._tools.machine.now()), self._followed
         self._followed = parsed, (last[1] if last and last[0].state == parsed.state else self._status(parsed))
         return self._joined(*self._followed)
@@ -75,23 +76,23 @@ class Scheduler:
         try:
             self._run_simulation(root, "--run")
         except ClusterError as error:
-            return error.reason not in ("invalid-cib", "tool-failed")
+            return error.kind not in (Reason.INVALID_CIB, Reason.TOOL_FAILED)
         return True
 
     def _expect(self, parsed: cib.Cib, shown: crm_mon.Status) -> Mapping[str, Expected] | None:
         if self._whole and self._whole.cib and self._whole.cib.intent == parsed.intent:
-            return expectation.as_it_is(self._whole)
+            return placement.as_it_is(self._whole)
         if parsed.intent not in self._expected:
             listed = bundle.join(shown, parsed)
-            played = self._simulate(expectation.made_well(parsed, listed), "--run")
-            self._expected[parsed.intent] = played and expectation.read(played[0], listed)
+            played = self._simulate(placement.made_well(parsed, listed), "--run")
+            self._expected[parsed.intent] = played and placement.read(played[0], listed)
         return self._expected[parsed.intent]
 
     def _simulate(self, root: Element, mode: str) -> tuple[Element, Element] | None:
         try:
             return self._run_simulation(root, mode)
         except ClusterError as error:
-            if self._restate and error.reason != "no-space":
+            if self._restate and error.kind is not Reason.NO_SPACE:
                 return None
             raise
 
@@ -115,7 +116,9 @@ class Scheduler:
             try:
                 actions, after = (etree.fromstring(each.read_bytes(), parser) for each in (graph, result))
             except (OSError, etree.XMLSyntaxError):
-                raise ClusterError("tool-failed", "crm_simulate gave no result. Is TMPDIR full?") from None
+                raise ClusterError(
+                    Reason.TOOL_FAILED, "crm_simulate gave no result. Is TMPDIR full?"
+                ) from None
         if after.get("validate-with") in (schema, "none"):
             self._native.add(schema)
             after.set("validate-with", schema or "none")
@@ -155,7 +158,7 @@ class Scheduler:
         except OSError as error:
             where = os.environ.get("TMPDIR") or "/tmp"
             raise ClusterError(
-                "no-space",
+                Reason.NO_SPACE,
                 f"Cannot write a copy of the CIB in {where} ({error.strerror}). Make room there, or set "
                 "TMPDIR.",
             ) from None

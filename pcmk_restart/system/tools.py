@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING
 
 from ..errors import ClusterError, InputError
 from ..formats import documents
+from ..reasons import Reason
 from .machine import Machine
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 PATIENCE = 30.0  # seconds for one call to the cluster
-PASSING = ("no-cluster", "tool-failed")  # what a DC election or a restarting daemon looks like
+PASSING = (Reason.NO_CLUSTER, Reason.TOOL_FAILED)  # what a DC election or a restarting daemon looks like
 USAGE, NOT_CONNECTED, NOT_FOUND, NOT_QUORATE = 64, 102, 105, 106
 _TROUBLE = {
-    4: ("no-privileges", "Pacemaker denied access. Run this as root, or as a member of the group haclient."),
+    4: (
+        Reason.NO_PRIVILEGES,
+        "Pacemaker denied access. Run this as root, or as a member of the group haclient.",
+    ),
     76: (
-        "old-tools",
+        Reason.OLD_TOOLS,
         "Pacemaker's tools here must be no older than the cluster, and on the same side of 3.0.1. "
         "Install the cluster's version.",
     ),
-    78: ("invalid-cib", "Pacemaker's tools here do not accept this CIB. Check it with: crm_verify -V"),
-    124: ("no-cluster", "Pacemaker does not answer. Check the cluster with: crm_mon -1"),
+    78: (Reason.INVALID_CIB, "Pacemaker's tools here do not accept this CIB. Check it with: crm_verify -V"),
+    124: (Reason.NO_CLUSTER, "Pacemaker does not answer. Check the cluster with: crm_mon -1"),
 }
 
 
@@ -48,7 +52,7 @@ class Tools:
             raise ClusterError(*_TROUBLE[124]) from None
         except OSError as error:
             raise ClusterError(
-                "missing-tool",
+                Reason.MISSING_TOOL,
                 f"Cannot run {tool} ({error.strerror}). Install Pacemaker's command-line tools: "
                 "pacemaker-cli-utils on Debian, pacemaker-cli on RHEL.",
             ) from None
@@ -62,11 +66,11 @@ class Tools:
             raise ClusterError(*_TROUBLE[done.returncode])
         # What follows the first line, or a "<", may be a dump of the CIB.
         said = done.stderr.decode(errors="replace").strip().split("\n")[0].partition("<")[0][:200]
-        raise ClusterError("tool-failed", f"{tool} failed with exit code {done.returncode}: {said}")
+        raise ClusterError(Reason.TOOL_FAILED, f"{tool} failed with exit code {done.returncode}: {said}")
 
 
 def parse_output(data: bytes, kind: documents.Kind, tool: str) -> Element:
     try:
         return documents.parse_xml(data, kind, f"The output of {tool}")
     except InputError as error:
-        raise ClusterError("tool-failed", error.message) from None
+        raise ClusterError(Reason.TOOL_FAILED, error.message) from None

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..formats import documents, yamltree
+from ..reasons import Reason
 from ..system import files
 
 _LIMIT = 64 << 20  # bytes; all_nodes.json grows with the cloud
@@ -21,7 +22,7 @@ class Hiera:
         try:
             self._levels = _levels(yamltree.parse(_text(path, 1 << 20), path))
         except InputError as error:
-            raise InputError("bad-hiera", error.message) from None
+            raise InputError(Reason.BAD_HIERA, error.message) from None
 
     def lookup(self, key: str) -> str | None:
         """The first level that has the key wins. None if none has it."""
@@ -29,7 +30,7 @@ class Hiera:
             level = _level(path)
             if key in level:
                 if level[key] is not None and not isinstance(level[key], str):
-                    raise InputError("bad-hiera", f"{path}: {key} must be text. Correct it.")
+                    raise InputError(Reason.BAD_HIERA, f"{path}: {key} must be text. Correct it.")
                 return str(level[key] or "") or None
         return None
 
@@ -63,11 +64,11 @@ def _level(path: str) -> dict[str, Any]:
     try:
         level = json.loads(_text(path, _LIMIT).strip() or "{}")
     except InputError as error:
-        raise InputError("bad-hiera", error.message) from None
+        raise InputError(Reason.BAD_HIERA, error.message) from None
     except (ValueError, RecursionError) as error:
-        raise InputError("bad-hiera", f"{path} is not valid JSON ({error}). Correct it.") from None
+        raise InputError(Reason.BAD_HIERA, f"{path} is not valid JSON ({error}). Correct it.") from None
     if not isinstance(level, dict):
-        raise InputError("bad-hiera", f"{path} must hold a JSON object. Correct it.")
+        raise InputError(Reason.BAD_HIERA, f"{path} must hold a JSON object. Correct it.")
     return level
 
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from lxml import etree
 
-from ..engine.session import Session, Task, writing
+from ..engine.loop import Task, writing
+from ..engine.session import Session
 from ..errors import ClusterError, Refusal
 from ..model import edits
 from ..model.edits import Change
 from ..model.verdicts import NO_QUORUM, Verdict, Wait
+from ..reasons import Reason
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -46,7 +48,7 @@ class ScriptLock:
 
         def judge() -> Verdict:
             snapshot = session.snapshot
-            if self.stored in self._values and session.writer.landed:
+            if self.stored in self._values and session.loop.writer.landed:
                 return None
             self._values.clear()  # another process on this node may have written the same value
             if snapshot.dc is not None and not snapshot.quorum:
@@ -55,18 +57,18 @@ class ScriptLock:
                 return Wait(why, excused=not snapshot.unsettled)
             return writing(Change(put=(self._next(),)))
 
-        if end := (yield from session.until(subject, timeout, judge, by_option=True)):
-            raise Refusal(end.reason or "", f"Could not take {self.resource}. {end.message}")
-        session.writer.held.append(self)
+        if end := (yield from session.loop.until(subject, timeout, judge, by_option=True)):
+            raise Refusal(end.reason or Reason.TIMEOUT, f"Could not take {self.resource}. {end.message}")
+        session.loop.writer.held.append(self)
 
     def release(self) -> None:
         """If the cluster does not answer, the lock expires by itself."""
-        if self in self.session.writer.held:
-            self.session.writer.held.remove(self)
+        if self in self.session.loop.writer.held:
+            self.session.loop.writer.held.remove(self)
         with contextlib.suppress(ClusterError):
-            self.session.run(
+            self.session.loop.run(
                 [
-                    self.session.ensure(
+                    self.session.loop.store(
                         self.resource, lambda: self._removal() if self.stored in self._values else Change()
                     )
                 ]
@@ -81,12 +83,12 @@ class ScriptLock:
                 else []
             )
         if not alone:  # other changes are about to be written
-            raise Refusal("lease-lost", f"This run lost {self.resource}, and stopped. Run it again.")
+            raise Refusal(Reason.LEASE_LOST, f"This run lost {self.resource}, and stopped. Run it again.")
         return []
 
     def abandonment(self) -> Change:
         """A restart that was ordered goes on without us, and the script would not wait for it."""
-        change = self._removal() if self.session.writer.held == [self] else Change()
+        change = self._removal() if self.session.loop.writer.held == [self] else Change()
         self._values.clear()
         return change
 

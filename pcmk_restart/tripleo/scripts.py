@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..decide import gate
+from ..classify import blockers
 from ..engine.session import Session
 from ..errors import ClusterError, Error, InputError
 from ..formats import values
@@ -17,6 +17,7 @@ from ..model import edits, verdicts
 from ..model.request import Progress, Request
 from ..model.verdicts import End
 from ..options import STRATEGIES, Options
+from ..reasons import Outcome, Reason
 from ..results import Event, Report, Result, failure
 from ..system import ipc
 from ..system.pacemaker import Pacemaker
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 SYSLOG_TAG = "pcmkrestart"
 _TIMEOUT = "PCMK_RESTART_TIMEOUT"
-_LEFT_ALONE = ("disabled", "unmanaged", "maintenance")
+_LEFT_ALONE = (Reason.DISABLED, Reason.UNMANAGED, Reason.MAINTENANCE)
 _ROLES = (STARTED, UNPROMOTED, PROMOTED)  # each is further along than the one before
 
 
@@ -54,7 +55,7 @@ class Settings:
             (not timeout, _TIMEOUT, "a duration above zero, such as 600 or 10min"),
         ):
             if is_wrong:
-                raise InputError("bad-usage", f"{name} is {environ[name]!r}. Set it to {wanted}.")
+                raise InputError(Reason.BAD_USAGE, f"{name} is {environ[name]!r}. Set it to {wanted}.")
         return cls(
             minor_update=environ.get("TRIPLEO_MINOR_UPDATE", "").lower() == "true",
             resource_exists=exists.lower() != "false" if exists else None,
@@ -77,7 +78,7 @@ class Call(NamedTuple):
     def parse(cls, resource: str | None, bundle: str, local_role: str, anywhere_role: str = "") -> Call:
         for name, value in (("RESOURCE", resource), ("BUNDLE", bundle)):
             if value == "":
-                raise InputError("bad-usage", f"{name} is empty. Is the variable behind it set?")
+                raise InputError(Reason.BAD_USAGE, f"{name} is empty. Is the variable behind it set?")
         return cls(resource, bundle, _role(local_role), _role(anywhere_role))
 
 
@@ -111,14 +112,14 @@ class Scripts:
     def early_restart_bundle(self, bundle: str, service: str) -> Ending:
         """The call of Stein and early Train. It names no roles, and may come before the bundle exists."""
         call = Call.parse(None, bundle, "_")
-        absent = End("skipped", "first-deployment", f"{bundle} does not exist yet.")
+        absent = End(Outcome.SKIPPED, Reason.FIRST_DEPLOYMENT, f"{bundle} does not exist yet.")
         try:
             ending = self.restart_bundle(service, call)
         except InputError as error:
-            if error.reason != "unknown-resource":
+            if error.kind is not Reason.UNKNOWN_RESOURCE:
                 raise
             return Ending(_report(bundle, absent))
-        is_absent = ending.report.results[0].reason == "unknown-resource"
+        is_absent = ending.report.results[0].kind is Reason.UNKNOWN_RESOURCE
         return Ending(_report(bundle, absent)) if is_absent else ending
 
     def mutex_restart_bundle(self, service: str, call: Call) -> Ending:
@@ -134,7 +135,7 @@ class Scripts:
                 report.results[0].notes += [f"Would wait first: {why}." for why in [lock.obstacle()] if why]
                 return report
             try:
-                session.run([lock.acquire(request.resource, self._settings.timeout)])
+                session.loop.run([lock.acquire(request.resource, self._settings.timeout)])
                 return self._restart_here(session, request, call)
             finally:
                 lock.release()
@@ -147,16 +148,20 @@ class Scripts:
             ending = Ending(failure([call.bundle], error))
         if ending.report.error_code == ClusterError.exit_code and ipc.is_absent():
             # A certificate is also renewed before the cluster exists, and while it is stopped.
-            nothing = End("skipped", "no-cluster", "No cluster runs on this node, so nothing is restarted.")
+            nothing = End(
+                Outcome.SKIPPED, Reason.NO_CLUSTER, "No cluster runs on this node, so nothing is restarted."
+            )
             return ending if ending.report.changed else Ending(_report(call.bundle, nothing))
         return ending
 
     def wait_bundle(self, call: Call, host: str, timeout: str) -> Ending:
         if not (call.local_role or call.anywhere_role):
-            raise InputError("bad-usage", "There is no role to wait for. Give LOCAL_ROLE or ANYWHERE_ROLE.")
+            raise InputError(
+                Reason.BAD_USAGE, "There is no role to wait for. Give LOCAL_ROLE or ANYWHERE_ROLE."
+            )
         seconds = values.duration(timeout) if timeout else self._settings.timeout
         if seconds is None:
-            raise InputError("bad-usage", f"TIMEOUT is {timeout!r}. Give a number of seconds.")
+            raise InputError(Reason.BAD_USAGE, f"TIMEOUT is {timeout!r}. Give a number of seconds.")
         try:
             session = self._session("wait", "the argument TIMEOUT" if timeout else _TIMEOUT)
             where = [host or session.require_local()] if call.local_role else []
@@ -173,7 +178,7 @@ class Scripts:
             report = work(session, call)
             return Ending(report, forgiven=not _has_broken_tool(session, report))
         except Error as error:
-            if error.reason == "unknown-resource" or _is_stopped_cluster(error.reason):
+            if error.kind is Reason.UNKNOWN_RESOURCE or _is_stopped_cluster(error.kind):
                 return Ending(failure([call.bundle], error), forgiven=True)
             raise
 
@@ -187,7 +192,7 @@ class Scripts:
         report = _restart(session, request)
         result = report.results[0]
         result.notes += cleaned
-        if not session.pacemaker.live or not (result.ok or result.reason == "stopped"):
+        if not session.pacemaker.live or not (result.ok or result.kind is Reason.STOPPED):
             return report
         replicas = session.snapshot.resources[request.resource].replicas
         if all(replica.host not in (None, *request.hosts) for replica in replicas):
@@ -205,19 +210,19 @@ class Scripts:
         bundle, exists = call.bundle, self._settings.resource_exists
         action = self._hiera().lookup("stack_action") if exists is None else None
         if exists is False or action == "CREATE":
-            return End("skipped", "first-deployment", f"This is the first deployment of {bundle}.")
+            return End(Outcome.SKIPPED, Reason.FIRST_DEPLOYMENT, f"This is the first deployment of {bundle}.")
         # The last releases go by the variable alone. The call with two arguments is older than either.
         if exists is None and action is None and call.resource:
             unknown = "TRIPLEO_HA_WRAPPER_RESOURCE_EXISTS is unset, and hiera has no stack_action"
-            return End("skipped", "first-deployment", f"{unknown}, so {bundle} counts as new.")
+            return End(Outcome.SKIPPED, Reason.FIRST_DEPLOYMENT, f"{unknown}, so {bundle} counts as new.")
         key = f"{service}_short_bootstrap_node_name"
         bootstrap = self._hiera().lookup(key)
         if bootstrap is None:
             message = f"Hiera has no {key}, so no node restarts {bundle}. Check the name of the service."
-            return verdicts.refused("no-bootstrap-node", message)
+            return verdicts.refused(Reason.NO_BOOTSTRAP_NODE, message)
         here = (os.environ.get("PCMK_RESTART_LOCAL_NODE") or os.uname().nodename).partition(".")[0]
         if bootstrap.lower() != here.lower():
-            return End("skipped", "not-bootstrap-node", f"{bundle} is restarted from {bootstrap}.")
+            return End(Outcome.SKIPPED, Reason.NOT_BOOTSTRAP_NODE, f"{bundle} is restarted from {bootstrap}.")
         return None
 
     def _hiera(self) -> Hiera:
@@ -226,9 +231,9 @@ class Scripts:
         return Hiera(self._settings.hiera_config)
 
     def _session(self, command: str, timeout_setting: str = _TIMEOUT) -> Session:
-        session = Session(self._cluster, self._listener, command, SYSLOG_TAG)
-        session.timeout_setting = timeout_setting
-        return session
+        return Session(
+            self._cluster, self._listener, command, SYSLOG_TAG, options={"timeout": timeout_setting}
+        )
 
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)
@@ -236,7 +241,7 @@ class Scripts:
         if call.resource and session.snapshot.owners.get(call.resource) != request.resource:
             members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
-            session.say(request.resource, text, kind="warning")
+            session.reporter.say(request.resource, text, kind="warning")
         return replace(request, lenient=True)
 
 
@@ -250,12 +255,12 @@ def exit_code(ending: Ending, *, strict: bool) -> int:
 def _has_broken_tool(session: Session, report: Report) -> bool:
     """A write that keeps failing ends as a timeout, and not as an error."""
     if report.error_code == ClusterError.exit_code:
-        return not _is_stopped_cluster(report.results[0].reason)
-    return bool(report.exit_code and session.writer.failure)
+        return not _is_stopped_cluster(report.results[0].kind)
+    return bool(report.exit_code and session.loop.writer.failure)
 
 
-def _is_stopped_cluster(reason: str | None) -> bool:
-    return reason == "no-cluster" and ipc.is_absent()
+def _is_stopped_cluster(reason: Reason | None) -> bool:
+    return reason is Reason.NO_CLUSTER and ipc.is_absent()
 
 
 def _restart(session: Session, request: Request) -> Report:
@@ -264,9 +269,9 @@ def _restart(session: Session, request: Request) -> Report:
     hosts = [replica.host or "" for replica in resource.on(request.hosts) if replica in resource.primaries]
     if resource.has_primary and hosts and request.options.strategy == "rolling":
         step = switchover.step(resource, hosts[0], None)
-        if session.foresight.rehearse(snapshot, request, Progress.begin(snapshot, request), step).problem:
+        if session.dry_runs.of(snapshot, request, Progress.begin(snapshot, request), step).problem:
             text = f"No other replica can take over from {hosts[0]}, so it restarts as the primary."
-            session.say(resource.id, text, kind="warning")
+            session.reporter.say(resource.id, text, kind="warning")
             request = replace(request, options=replace(request.options, primary="in-place"))
     return restart.restart(session, [request])
 
@@ -275,7 +280,7 @@ def _await(session: Session, request: Request, call: Call) -> Report:
     roles = [call.local_role, call.anywhere_role]
     resource = session.snapshot.resources[request.resource]
     if resource.mode not in ("promotable", None) and set(roles) - {None, STARTED}:
-        session.say(resource.id, "It is not promotable, so waiting for Started.", kind="warning")
+        session.reporter.say(resource.id, "It is not promotable, so waiting for Started.", kind="warning")
         roles = [role and STARTED for role in roles]
     local, anywhere = roles
     if local and anywhere:  # either will do for the replica on this host
@@ -284,15 +289,15 @@ def _await(session: Session, request: Request, call: Call) -> Report:
 
 
 def _left_alone(session: Session, request: Request) -> End | None:
-    hindrance = gate.hindrance(session.snapshot, request)
-    if not isinstance(hindrance, End) or hindrance.reason not in _LEFT_ALONE:
+    blocker = blockers.of_resource(session.snapshot, request)
+    if not isinstance(blocker, End) or blocker.reason not in _LEFT_ALONE:
         return None
     resource = session.snapshot.resources[request.resource]
     containers = {replica.container for replica in resource.on(request.hosts)}
-    if hindrance.reason != "disabled" and any(p.managed for p in resource.parts if p.id in containers):
-        message = f"Not restarted, since its container would be killed under the service. {hindrance.message}"
-        return replace(hindrance, message=message, outcome="refused", reason="inner-unmanaged")
-    return replace(hindrance, outcome="skipped")
+    if blocker.reason is not Reason.DISABLED and any(p.managed for p in resource.parts if p.id in containers):
+        message = f"Not restarted, since its container would be killed under the service. {blocker.message}"
+        return replace(blocker, message=message, outcome=Outcome.REFUSED, reason=Reason.INNER_UNMANAGED)
+    return replace(blocker, outcome=Outcome.SKIPPED)
 
 
 def _clean_up(session: Session, request: Request) -> list[str]:
@@ -303,13 +308,13 @@ def _clean_up(session: Session, request: Request) -> list[str]:
         return []
     if not session.pacemaker.live:
         return [f"Would clear its failures on {host}."]
-    session.say(resource.id, "clearing its failures", host)
-    session.run([session.call(edits.Call("cleanup", host, resource.id))])
-    return [f"Cleared its failures on {host}."] * session.writer.has_written
+    session.reporter.say(resource.id, "clearing its failures", host)
+    session.loop.run([session.loop.call(edits.Call("cleanup", host, resource.id))])
+    return [f"Cleared its failures on {host}."] * session.loop.writer.has_written
 
 
 def _report(name: str, end: End) -> Report:
-    return Report([Result(name, end.outcome, end.reason, end.message)])
+    return Report([Result(name, end.outcome.value, end.reason.value if end.reason else None, end.message)])
 
 
 def _role(text: str) -> str | None:
@@ -317,7 +322,8 @@ def _role(text: str) -> str | None:
         return None
     if values.role(text) not in _ROLES:
         raise InputError(
-            "bad-usage", f"{text!r} is not a role. Give Started, Slave, Master, Unpromoted, Promoted or _."
+            Reason.BAD_USAGE,
+            f"{text!r} is not a role. Give Started, Slave, Master, Unpromoted, Promoted or _.",
         )
     return values.role(text)
 
@@ -325,4 +331,6 @@ def _role(text: str) -> str | None:
 def _check_service(service: str) -> None:
     """It becomes part of an id in the CIB."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", service):
-        raise InputError("bad-usage", f"{service!r} is not the name of a service, such as mysql or ovn_dbs.")
+        raise InputError(
+            Reason.BAD_USAGE, f"{service!r} is not the name of a service, such as mysql or ovn_dbs."
+        )

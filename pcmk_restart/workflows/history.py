@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..model import names, records
 from ..model.snapshot import Snapshot
+from ..reasons import Reason
 from ..results import SCHEMA
 from . import status
 
@@ -17,7 +18,7 @@ _FIELDS = {"when": int, "node": str, "command": str, "comment": str, "outcome": 
 def document(snapshot: Snapshot, asked: Iterable[str], now: float) -> dict[str, Any]:
     """Oldest first. The drains and returns of nodes concern every resource, and have none of their own."""
     if snapshot.cib is None:
-        raise InputError("bad-usage", "history needs the CIB, which holds its records. Add --cib.")
+        raise InputError(Reason.BAD_USAGE, "history needs the CIB, which holds its records. Add --cib.")
     named = [names.owner(snapshot, name).id for name in names.untagged(snapshot, asked)]
     found = []
     for name in dict.fromkeys((*(named or snapshot.resources), records.NODES)):

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..decide import leftovers, plan
-from ..engine import absorption, redefinition
+from ..engine import redefinition, reprobe, tasks
 from ..engine.lease import Lease
+from ..engine.loop import Task
 from ..engine.rollout import Rollout
-from ..engine.session import Session, Task
+from ..engine.session import Session
 from ..errors import InputError
 from ..formats import ids
 from ..model import edits, names, records
@@ -19,6 +20,7 @@ from ..model.request import Progress, Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, refused
 from ..options import COMMANDS
+from ..reasons import Outcome, Reason
 from ..results import Report, Result
 
 _PATIENCE = 120.0
@@ -38,33 +40,38 @@ def recover(session: Session, resources: Sequence[str], commands: Mapping[str, A
 
     def one_after_another(lane: list[_Recovery]) -> Task[None]:
         for each in lane:
-            session.conclude(each.result, (yield from each.resume()))
-            if each.result.outcome in ("failed", "timeout"):
+            session.reporter.conclude(each.result, (yield from each.resume()))
+            if each.result.ended in (Outcome.FAILED, Outcome.TIMEOUT):
                 return
 
     def work() -> None:
-        session.run(each.tidy() for each in jobs)
-        open_jobs = [each for each in jobs if each.result.reason == Result.reason]
-        session.run(map(one_after_another, session.lanes(open_jobs, lambda each: each.result.resource, True)))
-        session.run(
+        session.loop.run(each.tidy() for each in jobs)
+        open_jobs = [each for each in jobs if each.result.kind is Reason.NOT_REACHED]
+        session.loop.run(
+            map(
+                one_after_another,
+                tasks.lanes(session.snapshot, open_jobs, lambda each: each.result.resource, True),
+            )
+        )
+        session.loop.run(
             [
-                session.ensure(
+                session.loop.store(
                     "cluster",
                     lambda: Change(remove=leftovers.ownerless(session.snapshot) * session.snapshot.quorum),
                 )
             ]
         )
 
-    return session.report(results, work)
+    return tasks.report(session, results, work)
 
 
 def cancel(session: Session, resources: Sequence[str]) -> Report:
     results = _results(session, resources)
 
     def task(result: Result) -> Task[None]:
-        session.conclude(result, (yield from _cancel(session, result)))
+        session.reporter.conclude(result, (yield from _cancel(session, result)))
 
-    return session.report(results, lambda: session.run(map(task, results)))
+    return tasks.report(session, results, lambda: session.loop.run(map(task, results)))
 
 
 class _Recovery:
@@ -76,8 +83,8 @@ class _Recovery:
     def tidy(self) -> Task[None]:
         """Concludes the result, unless there is something to resume."""
         session, lease, name = self.session, self.lease, self.name
-        yield from session.settle()
-        end = yield from session.until(name, _PATIENCE, self._claim)
+        yield from tasks.settle(session)
+        end = yield from session.loop.until(name, _PATIENCE, self._claim)
         if not end:
             self._dead = lease.displaced
             self.result.changed = True
@@ -85,10 +92,10 @@ class _Recovery:
                 self._dead and session.snapshot.properties.get(records.cancel_id(name)) == self._dead.id
             )
             self._dead = None if is_cancelled else self._dead
-            end = yield from absorption.take_over(lease, self.result)
+            end = yield from reprobe.take_over(lease, self.result)
         if end:
             yield from lease.release()
-            session.conclude(self.result, end)
+            session.reporter.conclude(self.result, end)
         elif len(session.snapshot.linked(name) & set(session.snapshot.runs)) > 1:
             displaced = lease.displaced
             yield from lease.release(keep=True)  # its neighbour's steps may need it
@@ -101,15 +108,15 @@ class _Recovery:
             end = yield from Rollout(session, resumed[0], self.result, resumed[1], lease=lease).run()
         is_kept = end is not None and end.is_setback
         if not lease.mine and not lease.lost():
-            yield from session.until(name, _PATIENCE, lease.claim)
+            yield from session.loop.until(name, _PATIENCE, lease.claim)
         lease.note(hosts=lease.run.hosts * is_kept)
         if resource := session.snapshot.resources.get(name):
-            is_proven = end and end.outcome in ("restarted", "unchanged")
+            is_proven = end and end.outcome in (Outcome.RESTARTED, Outcome.UNCHANGED)
             yield from redefinition.passed(session, name, resource.hosts if is_proven else ())
         if end:  # after a refusal the journal stays
             end = yield from lease.finish(end, changed=True, keep=is_kept)
         else:  # tidying vouches for no replica, and may set Pacemaker moving
-            end = End("ready", None, f"Tidied up after the run on {name} that was cut short.")
+            end = End(Outcome.READY, None, f"Tidied up after the run on {name} that was cut short.")
             yield from lease.release(end)
         resource = session.snapshot.resources.get(name)
         if (
@@ -118,7 +125,9 @@ class _Recovery:
             else []
         ):
             advice = f"Run apply there, or: pcmk-restart restart {name} --outdated"
-            session.note(self.result, f"The old definition still runs on {', '.join(outdated)}. {advice}")
+            session.reporter.note(
+                self.result, f"The old definition still runs on {', '.join(outdated)}. {advice}"
+            )
         return end
 
     def _claim(self) -> Verdict:
@@ -126,7 +135,9 @@ class _Recovery:
         if (rival := lease.rival()) and lease.saw_renewal:
             advice = f"To stop it: pcmk-restart cancel {name}"
             return End(
-                "skipped", "in-progress", f"{rival.command} from {rival.node} is still at work. {advice}"
+                Outcome.SKIPPED,
+                Reason.IN_PROGRESS,
+                f"{rival.command} from {rival.node} is still at work. {advice}",
             )
         if (
             not rival
@@ -134,7 +145,7 @@ class _Recovery:
             and name not in _unfinished(self.session.snapshot)
             and not self.session.snapshot.holder(name)
         ):
-            return End("unchanged", None, f"No run on {name} was cut short.")
+            return End(Outcome.UNCHANGED, None, f"No run on {name} was cut short.")
         return lease.claim()
 
     def _lacking(self) -> End | None:
@@ -142,7 +153,7 @@ class _Recovery:
         had = [name for name in COMMANDS if isinstance(stored, dict) and stored.get(name) and name != "check"]
         if flags := " and ".join(COMMANDS[name] for name in had if not self._commands.get(name)):
             return refused(
-                "needs-command",
+                Reason.NEEDS_COMMAND,
                 f"Tidied up, but the run on {self.name} had {flags}, and commands are not stored. "
                 f"To restart the rest, run this again with {flags}.",
             )
@@ -161,7 +172,7 @@ class _Recovery:
                 progress, suspects=progress.suspects.union(dead.hosts), known=progress.known.union(retried)
             )
         except (AssertionError, KeyError, TypeError, ValueError, InputError):  # it had no request yet
-            if not (hosts := tuple(each.host or "" for each in resource.replicas if each.owed)):
+            if not (hosts := tuple(each.host or "" for each in resource.replicas if each.post_start_pending)):
                 return None
             request = Request(self.name, hosts)
             progress = plan.only_outdated(snapshot, request)
@@ -174,7 +185,7 @@ def _results(session: Session, resources: Sequence[str]) -> list[Result]:
     snapshot = session.snapshot
     if not session.pacemaker.live:
         raise InputError(
-            "bad-usage", f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
+            Reason.BAD_USAGE, f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
         )
     named = (
         name if name in snapshot.runs else names.owner(snapshot, name).id
@@ -189,7 +200,7 @@ def _unfinished(snapshot: Snapshot) -> list[str]:
     left = (
         each.id
         for each in resources
-        if snapshot.edits(each.id, *ids.DATED) or any(r.owed for r in each.replicas)
+        if snapshot.edits(each.id, *ids.DATED) or any(r.post_start_pending for r in each.replicas)
     )
     return list(dict.fromkeys((*snapshot.runs, *held, *left)))
 
@@ -200,19 +211,19 @@ def _cancel(session: Session, result: Result) -> Task[End]:
         run for run in runs.values() if run.resource == records.NODES and result.resource in run.covers
     )
     if (run := runs.get(result.resource) or next(covering, None)) is None:
-        return End("unchanged", None, f"No run is restarting {result.resource}.")
+        return End(Outcome.UNCHANGED, None, f"No run is restarting {result.resource}.")
 
     def mark() -> Change:
         snapshot, name = session.snapshot, records.cancel_id(run.resource)
         is_due = snapshot.runs.get(run.resource, records.Run()).id == run.id != snapshot.properties.get(name)
         return Change(put=(edits.record(name, run.id),) * is_due)
 
-    if end := (yield from session.ensure(result.resource, mark)):
+    if end := (yield from session.loop.store(result.resource, mark)):
         return end
     result.changed = True
     return End(
-        "skipped",
-        "cancelled",
+        Outcome.SKIPPED,
+        Reason.CANCELLED,
         f"{run.command} from {run.node} stops after its current step. "
         f"If it has died, this now only tidies up: pcmk-restart recover {result.resource}",
     )

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..decide import gate, plan
+from ..classify import blockers
+from ..decide import plan
+from ..engine import tasks
+from ..engine.loop import Task
 from ..engine.rollout import Rollout
-from ..engine.session import Session, Task
+from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..model import names
 from ..model.request import Request
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import End
 from ..options import Options, Reload
+from ..reasons import Outcome, Reason
 from ..results import Report, Result
 from ..system import containers, images
 
@@ -27,17 +31,19 @@ def request(session: Session, name: str, nodes: Sequence[str], *, local: bool, o
     if target.host:
         if hosts and target.host not in hosts:
             raise InputError(
-                "bad-usage", f"{name} is the replica on {target.host}, not on {', '.join(hosts)}."
+                Reason.BAD_USAGE, f"{name} is the replica on {target.host}, not on {', '.join(hosts)}."
             )
         if options.strategy == "all-at-once":
-            raise InputError("bad-usage", f"{name} is one replica. For all at once, name {target.resource}.")
+            raise InputError(
+                Reason.BAD_USAGE, f"{name} is one replica. For all at once, name {target.resource}."
+            )
         hosts = (target.host,)
     if options.strategy == "all-at-once" and snapshot.resources[target.resource].kind == "clone":
         target = target._replace(member=None)  # a constraint cannot name a member of a cloned group
     if name != target.resource:
         part = f"{target.member} and what follows it in " if target.member else ""
         where = f"the replica on {target.host} of " if target.host else ""
-        session.say(target.resource, f"{name} means {part}{where}{target.resource}")
+        session.reporter.say(target.resource, f"{name} means {part}{where}{target.resource}")
     return Request(target.resource, hosts, target.member, options, session.local)
 
 
@@ -73,7 +79,7 @@ def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
 def restart(
     session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
 ) -> Report:
-    session.run(session.settle(each.resource) for each in requests if each.outdated)
+    session.loop.run(tasks.settle(session, each.resource) for each in requests if each.outdated)
     # All requests date from now, so a resource that restarts in another's wake is not restarted again.
     results = {each: Result(each.resource) for each in _united(session.snapshot, requests)}
     rollouts = list(filter(None, (_rollout(session, *each) for each in results.items())))
@@ -81,33 +87,38 @@ def restart(
     def rehearse() -> None:
         looks: list[Snapshot] = []
         for rollout in rollouts:
-            session.conclude(rollout.result, rollout.plan(looks))
+            session.reporter.conclude(rollout.result, rollout.plan(looks))
 
     def one_after_another(lane: list[Rollout]) -> Task[None]:
         for rollout in lane:
-            session.conclude(rollout.result, (yield from rollout.complete()))
+            session.reporter.conclude(rollout.result, (yield from rollout.complete()))
             if ends_the_run(rollout.result):
                 return
 
     def run() -> None:
-        session.run(
-            map(one_after_another, session.lanes(rollouts, lambda each: each.request.resource, parallel))
+        session.loop.run(
+            map(
+                one_after_another,
+                tasks.lanes(session.snapshot, rollouts, lambda each: each.request.resource, parallel),
+            )
         )
 
-    return session.report(list(results.values()), rehearse if dry_run or not session.pacemaker.live else run)
+    return tasks.report(
+        session, list(results.values()), rehearse if dry_run or not session.pacemaker.live else run
+    )
 
 
 def ends_the_run(result: Result) -> bool:
     """A resource that is refused before any change does not stop the next one."""
     return not result.ok and (
-        result.outcome != "refused" or result.changed or result.reason == "check-failed"
+        result.ended is not Outcome.REFUSED or result.changed or result.kind is Reason.CHECK_FAILED
     )
 
 
 def check_reload(resource: Resource, how: Reload | None) -> None:
     if how and how.signal and resource.kind != "bundle":
         raise InputError(
-            "bad-usage",
+            Reason.BAD_USAGE,
             f"{resource.id} is not a plain bundle, so no container of its own would take the signal. Give "
             "a command that reloads it.",
         )
@@ -115,14 +126,14 @@ def check_reload(resource: Resource, how: Reload | None) -> None:
 
 def require_running_here(session: Session, asked: Request) -> None:
     """`reload` is never to turn into a restart."""
-    hindrance = gate.hindrance(session.snapshot, asked)
+    blocker = blockers.of_resource(session.snapshot, asked)
     for replica in (
-        () if isinstance(hindrance, End) else session.snapshot.resources[asked.resource].on(asked.hosts)
+        () if isinstance(blocker, End) else session.snapshot.resources[asked.resource].on(asked.hosts)
     ):
         if (replica.failed or replica.failures or replica.outdated) and not replica.busy:
             state = "runs an old definition" if replica.outdated else "has failed"
             raise Refusal(
-                "not-ready",
+                Reason.NOT_READY,
                 f"{asked.resource} {state} on {replica.site}, which no reload mends. Use: pcmk-restart "
                 f"restart {asked.resource} --local",
             )
@@ -138,9 +149,11 @@ def _rollout(session: Session, asked: Request, result: Result) -> Rollout | None
     try:
         old = [each for each in here if images.has_moved(session.machine, snapshot, asked.resource, each)]
     except containers.NoAnswer as error:
-        session.note(result, f"The image was not checked: {error}.")
+        session.reporter.note(result, f"The image was not checked: {error}.")
     if not old and not any(each.outdated for each in scope):
-        session.conclude(result, End("unchanged", None, f"No replica of {asked.resource} is outdated."))
+        session.reporter.conclude(
+            result, End(Outcome.UNCHANGED, None, f"No replica of {asked.resource} is outdated.")
+        )
         return None
     return Rollout(session, asked, result, plan.only_outdated(snapshot, asked).owing(snapshot, asked, old))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ..cib import Cib
-from ..decide import gate
+from ..classify import blockers
 from ..formats import ids
 from ..formats.crm_mon import UNNAMED, Failure
 from ..formats.values import UNPROMOTED
@@ -20,7 +20,7 @@ from ..system.pacemaker import Pacemaker
 
 
 def of(pacemaker: Pacemaker, asked: Iterable[str]) -> dict[str, Any]:
-    snapshot = pacemaker.look()
+    snapshot = pacemaker.read()
     return document(
         snapshot,
         asked,
@@ -40,7 +40,7 @@ def document(
     if unlisted := [name for name in configured if name not in snapshot.resources]:
         which = ", ".join(unlisted[:5]) + (", ..." if unlisted[5:] else "")
         warnings.append(f"crm_mon lists no instance of {which}. Without --inactive it omits what is stopped.")
-    warnings = [gate.NO_STATUS] if snapshot.lacks_status else [*warnings, *snapshot.warnings]
+    warnings = [blockers.NO_STATUS] if snapshot.lacks_status else [*warnings, *snapshot.warnings]
     return {
         "schema": SCHEMA,
         "cluster": {
@@ -65,9 +65,11 @@ def document(
 def _resource(
     snapshot: Snapshot, resource: Resource, now: float, old_images: Collection[str]
 ) -> dict[str, Any]:
-    obstacles = [(each.reason, each.message) for each in resource.obstacles]
-    if isinstance(end := gate.hindrance(snapshot, Request(resource.id)), End):
-        obstacles.append((end.reason or "", end.message))
+    obstacles = [(each.reason.value, each.message) for each in resource.blockers]
+    if isinstance(end := blockers.of_resource(snapshot, Request(resource.id)), End):
+        obstacles.append(
+            (end.reason.value if end.reason else "", " ".join((end.message, *map(str, end.advice))))
+        )
     run = snapshot.runs.get(snapshot.holder(resource.id) or resource.id)
     if not run and (drain := snapshot.runs.get(records.NODES)) and resource.id in drain.covers:
         run = drain
@@ -102,7 +104,7 @@ def _replica(snapshot: Snapshot, resource: Resource, replica: Replica, old_image
         "ready": None if unknown else replica.ready,
         "container": replica.container,
         "lag": replica.lag or None,
-        "owed": replica.owed,
+        "owed": replica.post_start_pending,
         "outdated": replica.outdated or old_image if snapshot.cib else None,
         "failure": failure
         and {"node": replica.site or failure.node, "operation": failure.operation, "cause": failure.cause},

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..decide import gate, moves, plan, stages
+from ..classify import blockers
+from ..decide import moves, plan, stages
 from ..decide.step import SWITCHOVER, Step
 from ..engine.session import Session
 from ..engine.solo import NO_PROGRESS, Solo
@@ -12,6 +13,7 @@ from ..model.request import Request
 from ..model.snapshot import Resource
 from ..model.verdicts import End, Wait, failed, refused
 from ..options import Options
+from ..reasons import Outcome, Reason
 from ..results import Report, Result
 
 
@@ -26,7 +28,7 @@ def switchover(session: Session, name: str, to: str | None, options: Options, *,
     first = names.owner(session.snapshot, name)
     name, heir = first.id, names.node(session.snapshot, to) if to else None
     if first.mode != "promotable" or (first.promoted_max or 0) >= len(first.replicas):
-        raise InputError("bad-usage", f"{name} has no primary that another replica could take over.")
+        raise InputError(Reason.BAD_USAGE, f"{name} has no primary that another replica could take over.")
     request = Request(name, options=options, local=session.local)
     old = [replica.host or "" for replica in first.primaries]
 
@@ -44,32 +46,36 @@ def switchover(session: Session, name: str, to: str | None, options: Options, *,
 
     def choose() -> Step | Wait | End:
         snapshot = session.snapshot
-        if verdict := gate.hindrance(snapshot, request) or plan.unrest(
-            snapshot, snapshot.resources[name], session.foresight
+        if verdict := blockers.of_resource(snapshot, request) or plan.unrest(
+            snapshot, snapshot.resources[name], session.dry_runs
         ):
             return verdict
         resource = snapshot.resources[name]
         if has_moved(resource) and old:
             return End(
-                "unchanged", None, f"The primary of {name} is on {', '.join(primaries(resource))} already."
+                Outcome.UNCHANGED,
+                None,
+                f"The primary of {name} is on {', '.join(primaries(resource))} already.",
             )
         if not resource.primaries:
-            return refused("not-ready", f"{name} has no primary to move. See: pcmk-restart status {name}")
+            return refused(
+                Reason.NOT_READY, f"{name} has no primary to move. See: pcmk-restart status {name}"
+            )
         if heir and not any(replica.ready for replica in resource.on([heir])):
             return refused(
-                "no-peer-to-promote", f"{name} has no replica on {heir} that is ready to take over."
+                Reason.NO_PEER_TO_PROMOTE, f"{name} has no replica on {heir} that is ready to take over."
             )
         wanted = step(resource, primaries(resource)[0], heir)
-        last = session.foresight.rehearse(snapshot, request, NO_PROGRESS, wanted).played.get(stages.LET_GO)
+        last = session.dry_runs.of(snapshot, request, NO_PROGRESS, wanted).played.get(stages.LET_GO)
         if last and not has_moved(last.snapshot.resources[name]):
-            return refused("would-not-stay", stays(last.snapshot.resources[name]))
-        return plan.judged(snapshot, request, NO_PROGRESS, wanted, session.foresight)
+            return refused(Reason.WOULD_NOT_STAY, stays(last.snapshot.resources[name]))
+        return plan.judged(snapshot, request, NO_PROGRESS, wanted, session.dry_runs)
 
     def done() -> End:
         resource = session.snapshot.resources[name]
         if not has_moved(resource):
-            return failed("would-not-stay", stays(resource))
-        return End("ready", None, f"The primary of {name} is on {', '.join(primaries(resource))}.")
+            return failed(Reason.WOULD_NOT_STAY, stays(resource))
+        return End(Outcome.READY, None, f"The primary of {name} is on {', '.join(primaries(resource))}.")
 
     would = f"Would move the primary of {name}" + f" to {heir}" * bool(heir) + "."
     return Solo(session, request, Result(name), choose, done).report(would, dry_run=dry_run)

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..decide import parameters, plan, rollover
+from ..decide import definition_change, parameters, plan
 from ..decide.step import CONFIG, Question
-from ..engine import absorption, redefinition
+from ..engine import redefinition, reprobe, tasks
 from ..engine.lease import Lease
+from ..engine.loop import Task
 from ..engine.redefinition import Redefinition
 from ..engine.rollout import Rollout
-from ..engine.session import Session, Task
+from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..formats import definition
 from ..formats.crm_mon import base_name
@@ -25,6 +26,7 @@ from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict
 from ..options import Options
+from ..reasons import Outcome, Reason
 from ..results import Report, Result
 from ..system import metadata
 
@@ -44,7 +46,7 @@ def parameters_of(session: Session, given: Given) -> dict[tuple[str, str], str |
         primitives = [base_name(resource)] if base_name(resource) in owner.members else owner.members
         if len(primitives) != 1:
             advice = f"Name one of {', '.join(primitives)}." if primitives else "Use --container-options."
-            raise InputError("bad-usage", f"{resource} has no parameters of its own. {advice}")
+            raise InputError(Reason.BAD_USAGE, f"{resource} has no parameters of its own. {advice}")
         if name not in (pair.get("name") for pair in snapshot.cib.element(primitives[0]).iter("nvpair")):
             _require_known(session, owner.id, primitives[0], name)
         found[primitives[0], name] = value
@@ -58,7 +60,7 @@ def wanted(session: Session, name: str, old: Element, spec: BundleSpec | None, g
     for primitive, parameter in values:
         if parameters.overridden(snapshot.cib, snapshot.resources[name], new, primitive, parameter):
             raise Refusal(
-                "bad-definition",
+                Reason.BAD_DEFINITION,
                 f"{parameter} of {primitive} is also set by a rule, a shared set, a template or a parent, so "
                 "changing its own value would not do. Change it there, from an init command with roll: true.",
             )
@@ -78,7 +80,7 @@ def update(
     snapshot, target = session.snapshot, names.target(session.snapshot, name)
     if snapshot.cib is None or target.resource not in snapshot.cib.resources:
         raise InputError(
-            "bad-usage", f"update needs the definition of {name}, which is in the CIB. Add --cib."
+            Reason.BAD_USAGE, f"update needs the definition of {name}, which is in the CIB. Add --cib."
         )
     if target.host or (spec and not snapshot.resources[target.resource].is_bundle):
         problem = (
@@ -86,7 +88,7 @@ def update(
             if target.host
             else "is not a bundle, so it has no image or mounts."
         )
-        raise InputError("bad-usage", f"{name} {problem}")
+        raise InputError(Reason.BAD_USAGE, f"{name} {problem}")
     parameters_of(session, given)
     back = _way_back(snapshot, target.resource) if rollback else None
     member = target.member if snapshot.resources[target.resource].kind == "group" and not rollback else None
@@ -97,8 +99,10 @@ def update(
         lambda old: wanted(session, target.resource, old, spec, given) if back is None else back,
     )
     if dry_run or not session.pacemaker.live:
-        return session.report([job.result], lambda: session.conclude(job.result, job.plan(job.result)))
-    return session.report([job.result], lambda: session.run([job.run()]))
+        return tasks.report(
+            session, [job.result], lambda: session.reporter.conclude(job.result, job.plan(job.result))
+        )
+    return tasks.report(session, [job.result], lambda: session.loop.run([job.run()]))
 
 
 class _Update:
@@ -112,7 +116,7 @@ class _Update:
         session, snapshot, old = (
             self.session,
             self.session.snapshot,
-            absorption.current(self.session, self.name),
+            reprobe.current(self.session, self.name),
         )
         assert snapshot.cib
         new = self._wanted(old)
@@ -120,22 +124,22 @@ class _Update:
             return self._rollout(result).plan() if self._is_unfinished else self._unchanged
         if end := self.change.objection(old, new):
             return end
-        marked = Change(replace=absorption.marked(session, self.name, new))
+        marked = Change(replace=reprobe.marked(session, self.name, new))
         if self.change.needs_hold(new):  # after that, every replica is outdated
             return Rollout(session, replace(self.request, outdated=False), result).plan()
         end = self._rollout(result).plan(
-            [session.pacemaker.scheduler.look(marked.applied_to(snapshot.cib.root))]
+            [session.pacemaker.scheduler.snapshot_of(marked.applied_to(snapshot.cib.root))]
         )
         return (
-            End("planned", None, f"Would change the definition of {self.name}, and restart nothing.")
-            if end.outcome == "unchanged"
+            End(Outcome.PLANNED, None, f"Would change the definition of {self.name}, and restart nothing.")
+            if end.outcome is Outcome.UNCHANGED
             else end
         )
 
     def run(self) -> Task[None]:
         session = self.session
-        yield from session.settle(self.name)
-        end = (yield from session.until(self.name, 120, self._is_safe)) or (
+        yield from tasks.settle(session, self.name)
+        end = (yield from session.loop.until(self.name, 120, self._is_safe)) or (
             yield from self.change.change(self._wanted)
         )
         if not end and (self.result.changed or self._is_unfinished):
@@ -144,14 +148,18 @@ class _Update:
             yield from redefinition.passed(
                 session, self.name, session.snapshot.resources[self.name].hosts if end.reason is None else ()
             )
-            if end.outcome == "unchanged":
-                end = End("ready", None, f"The definition of {self.name} has changed, and needed no restart.")
+            if end.outcome is Outcome.UNCHANGED:
+                end = End(
+                    Outcome.READY, None, f"The definition of {self.name} has changed, and needed no restart."
+                )
         end = end or self._unchanged
-        may_resume = end.is_setback or end.reason == "replica-failed"  # and the definition was not to blame
+        may_resume = (
+            end.is_setback or end.reason is Reason.REPLICA_FAILED
+        )  # and the definition was not to blame
         is_owed = self._is_unfinished or bool(session.snapshot.rollover(self.name).untried)
         is_kept = self.result.changed and may_resume and is_owed
         end = yield from self.lease.finish(end, changed=self.result.changed, keep=is_kept)
-        session.conclude(self.result, end)
+        session.reporter.conclude(self.result, end)
 
     @property
     def _is_unfinished(self) -> bool:
@@ -160,7 +168,7 @@ class _Update:
 
     @property
     def _unchanged(self) -> End:
-        return End("unchanged", None, f"{self.name} has this definition already.")
+        return End(Outcome.UNCHANGED, None, f"{self.name} has this definition already.")
 
     def _wanted(self, old: Element) -> Element:
         new = self._new(old)
@@ -184,7 +192,7 @@ class _Update:
         if self.name not in self.session.snapshot.resources or self.session.snapshot.holder(self.name):
             return None
         end = self.plan(Result(self.name))
-        if end.outcome in ("refused", "failed", "unchanged"):
+        if end.outcome in (Outcome.REFUSED, Outcome.FAILED, Outcome.UNCHANGED):
             return end
         # From the first write on, `recover` can carry on.
         rollout = self._rollout(Result(self.name))
@@ -193,12 +201,12 @@ class _Update:
 
 
 def _way_back(snapshot: Snapshot, name: str) -> Element:
-    known = rollover.past(snapshot, name)
+    known = definition_change.past(snapshot, name)
     for each in known:
         if each is not None:
             return each
     raise Refusal(
-        "no-rollback",
+        Reason.NO_ROLLBACK,
         f"No earlier definition of {name} is known: it has had no update, or has been changed by other "
         "means since.",
     )
@@ -212,7 +220,7 @@ def _require_known(session: Session, resource: str, primitive: str, name: str) -
     )
     known = metadata.parameters(session.pacemaker.tools, agent, container)
     if known is None:
-        session.say(
+        session.reporter.say(
             resource,
             f"The names were not checked: {agent} does not describe itself on this node.",
             kind="warning",
@@ -220,4 +228,4 @@ def _require_known(session: Session, resource: str, primitive: str, name: str) -
     elif name not in known and not _ANY_AGENTS.fullmatch(name):
         near = difflib.get_close_matches(name[:100], known, n=1, cutoff=0.4)
         hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(known) or 'none'}."
-        raise InputError("unknown-parameter", f"{agent} has no parameter named {name!r}. {hint}")
+        raise InputError(Reason.UNKNOWN_PARAMETER, f"{agent} has no parameter named {name!r}. {hint}")

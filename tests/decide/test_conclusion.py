@@ -9,6 +9,7 @@ from pcmk_restart.formats import ids
 from pcmk_restart.model.request import Progress, Request
 from pcmk_restart.model.snapshot import Replica, Resource, Snapshot
 from pcmk_restart.model.verdicts import Wait
+from pcmk_restart.reasons import Reason
 
 HOSTS = frozenset("ab")
 
@@ -24,7 +25,7 @@ def test_a_score_that_is_late_gets_one_monitor_to_come_right():
     verdict = concluded(Replica("b", "Unpromoted", False, ("db",), lag="is not known to replicate"))
 
     assert isinstance(verdict, Wait)
-    assert (verdict.patience, verdict.ending.reason) == (17, "replica-lost")
+    assert (verdict.patience, verdict.ending.reason.value) == (17, "replica-lost")
     assert "is not known to replicate" in verdict.ending.message
 
 
@@ -38,10 +39,12 @@ def test_a_score_that_is_late_gets_one_monitor_to_come_right():
 def test_otherwise_the_end_is_at_once(second, verdict):
     end = concluded(second)
 
-    assert (end.outcome, end.reason) == verdict
+    assert (end.outcome.value, end.reason and end.reason.value) == verdict
 
 
-@pytest.mark.parametrize(("old", "reason"), [("first", None), ("middle", "no-effect"), ("last", "no-effect")])
+@pytest.mark.parametrize(
+    ("old", "reason"), [("first", None), ("middle", Reason.NO_EFFECT), ("last", Reason.NO_EFFECT)]
+)
 def test_of_a_group_only_the_members_that_were_restarted_must_have_the_new_definition(old, reason):
     replica = Replica("a", "Started", True, ("first", "middle", "last"), outdated=True)
     mark = f'<instance_attributes id="{ids.of(ids.OLD, "app", "a", old)}"/>'

@@ -8,7 +8,7 @@ import zlib
 import pytest
 from lxml import etree
 
-from pcmk_restart.decide import leftovers, rollover
+from pcmk_restart.decide import definition_change, leftovers
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.scheduler import Scheduler
 from pcmk_restart.system.tools import Tools
@@ -494,7 +494,7 @@ def test_the_marks_of_replicas_that_cannot_be_seen_stay(filed, how):
     marks = filed.ours("old")
     for node in NODES[1:]:
         filed.lose(node) if how == "lost" else rejoin(filed, node, "web")
-    snapshot = Scheduler(Tools(Machine(), print)).look(filed.root)
+    snapshot = Scheduler(Tools(Machine(), print)).snapshot_of(filed.root)
 
     if how == "lost":
         filed.run("apply", path)
@@ -596,9 +596,9 @@ def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     path = manifest(filed.add("proxy-bundle"), resource="proxy-bundle", bundle={"options": "-t"})
     filed.run("apply", path)
     rejoin(filed, "node-1", "proxy-bundle-podman-1")
-    snapshot = Scheduler(Tools(Machine(), print)).look(filed.root)
+    snapshot = Scheduler(Tools(Machine(), print)).snapshot_of(filed.root)
 
-    assert not rollover.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
+    assert not definition_change.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
 
 
 def test_a_hold_that_must_stay_is_said_first_and_last(filed):

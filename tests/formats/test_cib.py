@@ -42,7 +42,7 @@ def configured(cib, name):
 
 
 def look(path):
-    return saved.source(str(path), None, print, machine.Machine()).look()
+    return saved.source(str(path), None, print, machine.Machine()).read()
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_the_target_role_in_force_is_the_one_that_crm_mon_shows(tools, cib, case
 @pytest.mark.parametrize("word", ["false", "FALSE", "no", "n", "Off", "0"])
 def test_every_spelling_of_false_is_found_where_it_is_set(tools, cib, word):
     given = cib.add("single", meta({"is-managed": word})).option
-    (obstacle,) = look(given[1]).resources["single"].obstacles
+    (obstacle,) = look(given[1]).resources["single"].blockers
     assert f"is-managed={word} is set on single" in obstacle.message
 
 

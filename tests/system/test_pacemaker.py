@@ -21,23 +21,23 @@ def test_crm_mon_is_run_again_after_any_change_but_one_of_our_records(filed):
     machine = OnFile(filed.add("web-clone"))
     pacemaker = Pacemaker(Tools(machine, lambda line: None))
     filed.set("web-clone", "meta_attributes", is_managed="true")
-    pacemaker.look()
+    pacemaker.read()
 
     with filed.editing() as root:
         root.find("configuration/resources").append(
             edits.lease(records.Run("web-clone", "1", "node-1", "", "restart")).find(".//template")
         )
-    assert (list(pacemaker.look().runs), machine.readings) == (["web-clone"], 1)
+    assert (list(pacemaker.read().runs), machine.readings) == (["web-clone"], 1)
 
     filed.set("node-1", "instance_attributes", standby="on")
-    assert pacemaker.look().nodes["node-1"].state == "standby"
+    assert pacemaker.read().nodes["node-1"].state == "standby"
     filed.set("web-clone", "meta_attributes", is_managed="false")
-    assert not any(part.managed for part in pacemaker.look().resources["web-clone"].parts)
+    assert not any(part.managed for part in pacemaker.read().resources["web-clone"].parts)
     with filed.editing(configuration=False) as root:
         root.set("dc-uuid", "3")
-    assert pacemaker.look().dc == "node-2"
+    assert pacemaker.read().dc == "node-2"
     filed.lose("node-0")
-    assert pacemaker.look().nodes["node-0"].state == "offline"
+    assert pacemaker.read().nodes["node-0"].state == "offline"
 
 
 def test_a_crm_mon_that_knows_only_the_old_options_is_asked_in_the_new_way_once(filed):
@@ -49,8 +49,8 @@ def test_a_crm_mon_that_knows_only_the_old_options_is_asked_in_the_new_way_once(
 
     machine = Old(filed.add("web-clone"))
     pacemaker = Pacemaker(Tools(machine, lambda line: None))
-    assert (pacemaker.look().resources["web-clone"].serving, machine.readings) == (3, 2)
+    assert (pacemaker.read().resources["web-clone"].serving, machine.readings) == (3, 2)
 
     filed.set("node-1", "instance_attributes", standby="on")
 
-    assert (pacemaker.look().nodes["node-1"].state, machine.readings) == ("standby", 3)
+    assert (pacemaker.read().nodes["node-1"].state, machine.readings) == ("standby", 3)

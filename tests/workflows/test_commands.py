@@ -185,7 +185,7 @@ def test_a_drain_that_times_out_names_its_node_and_a_command_that_works(filed):
     assert (ran.result["outcome"], "node-1: waiting: stopping web-clone" in ran.err) == ("timeout", True)
     assert ran.result["message"].startswith("Gave up on node-1 after 5 s")
     assert "the nodes" not in ran.err and "node-1 on node-1" not in ran.err
-    assert filed.run(*ran.result["message"].split("See pcmk-restart ")[1].split(",")[0].split()).code == 0
+    assert filed.run(*ran.result["message"].split("See: pcmk-restart ")[1].split(".")[0].split()).code == 0
 
 
 def test_a_tag_names_its_resources_and_all_leaves_out_fencing(filed):

@@ -32,7 +32,7 @@ class Action(NamedTuple):
         return f"Pacemaker is about to {verb} {self.host}"
 
 
-Forecast = tuple[Action, ...]
+Actions = tuple[Action, ...]
 
 
 class Collateral(NamedTuple):
@@ -49,7 +49,7 @@ class Collateral(NamedTuple):
 
 def parse(
     graph: Element, snapshot: Snapshot, earlier: Iterable[Action] = (), *, connections: bool = False
-) -> Forecast:
+) -> Actions:
     """A bundle's connections may run on another node than their replica, and serve nobody."""
     actions = []
     for op in graph.iterfind("synapse/action_set/rsc_op"):
@@ -81,7 +81,7 @@ def hosts(actions: Iterable[Action] | None, resource: str, *operations: str) -> 
     }
 
 
-def effects(transitions: Sequence[Forecast]) -> tuple[Collateral, ...]:
+def effects(transitions: Sequence[Actions]) -> tuple[Collateral, ...]:
     """In their order. What stops in one transition may start again, there or elsewhere, in a later one."""
     found: list[Collateral] = []
     for number, actions in enumerate(transitions):

@@ -11,7 +11,7 @@ from ..formats import ids, values
 from ..formats.crm_mon import base_name
 from ..model import edits
 from ..model.snapshot import Replica, Resource, Snapshot
-from . import forecast, world
+from . import cib_copy, transition
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -65,24 +65,24 @@ def made_well(cib: Cib, snapshot: Snapshot) -> Element:
         SCORE + m: "1" for each in snapshot.resources.values() if each.promoted_max for m in each.members
     }
     # A node that is away has lost its transient attributes. It will get those that its peers agree on.
-    present = [world.transient(cib.root, node.name) for node in snapshot.hosts if node.available]
+    present = [cib_copy.transient(cib.root, node.name) for node in snapshot.hosts if node.available]
     usual = dict(set.intersection(*(set(each.items()) for each in present))) if present else {}
     usual = {name: value for name, value in usual.items() if not name.startswith(_TROUBLES)}
     for node in snapshot.nodes.values():
-        state, own = world.state_of(root, node.name, remote=node.remote), cib.attributes.get(node.name, {})
+        state, own = cib_copy.state_of(root, node.name, remote=node.remote), cib.attributes.get(node.name, {})
         state.attrib.pop("node_fenced", "")
         if not node.remote:
             state.attrib.update({"in_ccm": "true", "crmd": "online", "join": "member", "expected": "member"})
         lacking = {name: value for name, value in usual.items() if name not in own and not node.available}
         unscored = {name: value for name, value in scores.items() if values.score(own.get(name)) <= 0}
-        world.set_attributes(root, node.name, {**lacking, **unscored}, remote=node.remote)
+        cib_copy.set_attributes(root, node.name, {**lacking, **unscored}, remote=node.remote)
     return root
 
 
 def read(graph: Element, snapshot: Snapshot) -> Mapping[str, Expected]:
     """From the transition that follows `made_well`."""
     planned: dict[tuple[str, str, str], Counter[str]] = {}
-    for action in forecast.parse(graph, snapshot):
+    for action in transition.parse(graph, snapshot):
         unit = "" if action.is_container else base_name(action.unit)
         planned.setdefault((action.resource, unit, action.operation), Counter())[action.host] += 1
 

@@ -9,15 +9,18 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..decide import forecast, hold, parameters, rollover
-from ..decide.forecast import Action, Forecast
+from ..decide import definition_change, hold, parameters
 from ..formats import definition, ids, packing
 from ..model.edits import Call, Change
 from ..model.snapshot import Resource
 from ..model.verdicts import End, Verdict, Wait, failed
+from ..reasons import Reason
 from ..results import Result
+from ..simulate import transition
+from ..simulate.transition import Action, Actions
 from .lease import Lease
-from .session import Session, Task, writing
+from .loop import Task, writing
+from .session import Session
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -37,7 +40,7 @@ class Absorption:
 
     def run(self) -> Task[End | None]:
         """After an End, the hold is still there, unless someone else has ended it."""
-        return self.session.until(self.name, timeout(self.session, self.name), self._judge)
+        return self.session.loop.until(self.name, timeout(self.session, self.name), self._judge)
 
     def _judge(self) -> Verdict | Task[Verdict]:
         snapshot, name = self.session.snapshot, self.name
@@ -68,11 +71,11 @@ class Absorption:
         self._probe_due_in = snapshot.cib.state
         return _ABSORBING
 
-    def _is_probe_due(self, after_lift: Forecast) -> bool:
+    def _is_probe_due(self, after_lift: Actions) -> bool:
         """Some probes follow a start, and so come only once the hold is gone."""
         return bool(
-            forecast.hosts(after_lift, self.name, "probe")
-            and forecast.hosts(consequences(self.session, Change()), self.name, "probe")
+            transition.hosts(after_lift, self.name, "probe")
+            and transition.hosts(consequences(self.session, Change()), self.name, "probe")
         )
 
     def _hide_or_lift(self, victims: list[Action]) -> Verdict | Task[Verdict]:
@@ -80,11 +83,11 @@ class Absorption:
         resource, self._needs_hold = snapshot.resources[name], bool(victims)
         is_hopeless = any((a.unit, a.node) in self._probed or a.unit in snapshot.guests for a in victims)
         if victims and (is_hopeless or not resource.is_bundle):
-            return failed("cannot-absorb", all_at_once(name))
+            return failed(Reason.CANNOT_ABSORB, all_at_once(name))
         # With no replica on a node that stays, the scheduler cannot tell whether the change needs a restart.
         is_unseen = resource.is_bundle and not any(snapshot.nodes[host].available for host in resource.hosts)
         if (victims or is_unseen) and (
-            change := rollover.store(snapshot, name, hold.with_running(snapshot, name))
+            change := definition_change.store(snapshot, name, hold.with_running(snapshot, name))
         ):
             return writing(change)
         if not victims:
@@ -100,7 +103,7 @@ class Absorption:
         if (target := definition.load(packing.unpack(record.target))) is not None:
             if definition.digest(current(session, name)) == record.before != definition.digest(target):
                 return Change(replace=marked(session, name, target))
-            return rollover.store(snapshot, name, replace(record, target=""))
+            return definition_change.store(snapshot, name, replace(record, target=""))
         if (previous := hold.previous(snapshot, name)) is None:
             return Change()
         wanted = marked(session, name, current(session, name), previous)
@@ -108,7 +111,7 @@ class Absorption:
 
     def _probe(self, calls: list[Call]) -> Task[Verdict]:
         for call in calls:
-            yield from self.session.call(call)
+            yield from self.session.loop.call(call)
         self._asked = self.session.machine.monotonic()
         return _ABSORBING
 
@@ -126,9 +129,9 @@ def take_over(lease: Lease, result: Result) -> Task[End | None]:
     session = lease.session
     owner = session.snapshot.holder(lease.resource) or lease.resource
     theirs = lease if owner == lease.resource else Lease(session, owner)
-    end = yield from session.until(owner, timeout(session, owner), theirs.claim)
+    end = yield from session.loop.until(owner, timeout(session, owner), theirs.claim)
     if not end and session.snapshot.edits(owner, ids.HOLD):
-        session.note(result, f"Finishing the change of {owner}'s definition, which was cut short.")
+        session.reporter.note(result, f"Finishing the change of {owner}'s definition, which was cut short.")
         result.changed = True
         end = telling_of_hold(session, owner, (yield from Absorption(theirs).run()))
     if theirs is not lease:
@@ -145,7 +148,7 @@ def telling_of_hold(session: Session, name: str, end: End | None) -> End | None:
     if not end or not session.snapshot.edits(name, ids.HOLD):
         return end
     stays = f"{name} and its dependents are still held unmanaged, or every replica would restart."
-    way = "See docs/definitions.md for the way out." if end.reason == "cannot-absorb" else ""
+    way = "See docs/definitions.md for the way out." if end.reason is Reason.CANNOT_ABSORB else ""
     return replace(end, message=f"{end.message} {stays} {way or f'Then: pcmk-restart recover {name}'}")
 
 
@@ -161,10 +164,10 @@ def marked(session: Session, name: str, target: Element, running: Element | None
     return parameters.with_marks(snapshot.cib, snapshot.resources[name], new, old)
 
 
-def consequences(session: Session, change: Change) -> Forecast:
+def consequences(session: Session, change: Change) -> Actions:
     assert session.snapshot.cib
     played = session.pacemaker.scheduler.play(change.applied_to(session.snapshot.cib.root))
-    return forecast.parse(played[0], session.snapshot, connections=True) if played else ()
+    return transition.parse(played[0], session.snapshot, connections=True) if played else ()
 
 
 def timeout(session: Session, name: str) -> float:
@@ -174,7 +177,7 @@ def timeout(session: Session, name: str) -> float:
 def _hold_lost(name: str) -> End:
     """Our probes erase the history that would show it, so the restart is not looked for."""
     return failed(
-        "hold-lost",
+        Reason.HOLD_LOST,
         f"Someone ended the hold on {name} before that was safe, so Pacemaker may have restarted every "
         f"replica at once. Check the service, and see: pcmk-restart status {name}",
     )

@@ -7,7 +7,7 @@ from .session import Session
 _STILL = 4.0  # seconds without any change after which we ask the DC whether it is doing anything at all
 
 
-class Stillness:
+class StallDetector:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._seen: object = None

@@ -61,7 +61,7 @@ def with_records(resource: Resource, replica: Replica, cib: Cib) -> Replica:
         replica = replace(replica, lag=agents.of(resource.agent).lag(replica) if replica.ready else "")
     if text := cib.properties.get(records.note_id(name, host)):
         note, last = records.load(records.Note, text), history(cib, replica.units[0]).get(host)
-        replica = replace(replica, owed=bool(note.owed))
+        replica = replace(replica, post_start_pending=bool(note.owed))
         if last and note.rejected and note.rejected == last.key:
             cause = "Pacemaker shows it as running, but it did not pass our checks after its last start"
             failure = Failure(name, host, CHECK, cause, note.rejected, fatal=True)

@@ -12,6 +12,7 @@ from ..model.edits import Change
 from ..model.records import Rollover
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End
+from ..reasons import Outcome, Reason
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -96,11 +97,18 @@ def is_to_blame(
 ) -> bool:
     """Whether a step that was the first proof of a new definition on its host has ended badly for it."""
     resource, record = now.resources.get(name), before.rollover(name)
-    if resource is None or end.reason not in ("replica-failed", "unhealthy", "timeout", "stopped"):
+    if resource is None or end.reason not in (
+        Reason.REPLICA_FAILED,
+        Reason.UNHEALTHY,
+        Reason.TIMEOUT,
+        Reason.STOPPED,
+    ):
         return False
     if not has_stopped and any(each.failed or each.failures for each in resource.on(hosts)):
         return False  # it has failed on the definition that it had
-    if end.outcome == "timeout" and (now.unsettled or any(replica.busy for replica in resource.on(hosts))):
+    if end.outcome is Outcome.TIMEOUT and (
+        now.unsettled or any(replica.busy for replica in resource.on(hosts))
+    ):
         return False
     good = past(now, name).good if {*hosts} & {*record.running, *record.untried} else None
     return good is not None and bool(definition.diff(good, current(now, name)))

@@ -11,8 +11,8 @@ from ..formats import ids, values
 from ..formats.crm_mon import Failure, base_name
 from ..model import edits
 from ..model.snapshot import Resource, Snapshot
-from . import forecast
-from .forecast import Forecast
+from . import transition
+from .transition import Actions
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -25,27 +25,29 @@ class Scheduler(Protocol):
     def play(self, root: Element) -> tuple[Element, Element] | None:
         """The next transition's graph, and the CIB after it. None where there is no scheduler to ask."""
 
-    def look(self, root: Element) -> Snapshot: ...
+    def snapshot_of(self, root: Element) -> Snapshot: ...
 
 
 class Settled(NamedTuple):
     snapshot: Snapshot
-    transitions: tuple[Forecast, ...]
+    transitions: tuple[Actions, ...]
 
     @property
-    def actions(self) -> Forecast:
+    def actions(self) -> Actions:
         return tuple(action for each in self.transitions for action in each)
 
 
 def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot) -> Settled | None:
     """Play until nothing is left to do. `last` is the look before `root`, `first` that before the step."""
-    transitions: list[Forecast] = []
+    transitions: list[Actions] = []
     given = root
     while len(transitions) < _MOST_TRANSITIONS:
         if not (played := scheduler.play(root)):
             return None
         graph, root = played
-        if not (actions := forecast.parse(graph, last, [action for each in transitions for action in each])):
+        if not (
+            actions := transition.parse(graph, last, [action for each in transitions for action in each])
+        ):
             break
         transitions.append(actions)
         touched = [last.resources[name] for name in {a.resource for a in actions} if name in last.resources]
@@ -56,7 +58,7 @@ def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot)
         if not _feed(root, actions, first) and is_alone and not promotable:
             break  # nothing else can follow, so spare the scheduler
     is_same = not transitions and last.cib is not None and given is last.cib.root
-    return Settled(last if is_same else scheduler.look(root), tuple(transitions))
+    return Settled(last if is_same else scheduler.snapshot_of(root), tuple(transitions))
 
 
 def has_pending(root: Element) -> bool:
@@ -138,7 +140,7 @@ def set_attributes(
             edits.child(pairs, "nvpair", ids.of("status", node, name), name=name, value=value)
 
 
-def _feed(root: Element, actions: Forecast, first: Snapshot) -> bool:
+def _feed(root: Element, actions: Actions, first: Snapshot) -> bool:
     """Attributes go with the stop of what feeds them, and return with its start."""
     assert first.cib
     fed = False
@@ -155,10 +157,10 @@ def _feed(root: Element, actions: Forecast, first: Snapshot) -> bool:
     return fed
 
 
-def _score(root: Element, actions: Forecast, resource: Resource, before: Resource) -> None:
+def _score(root: Element, actions: Actions, resource: Resource, before: Resource) -> None:
     """Agents score the primary highest, and give a score to a replica that has started."""
     demoted, promoted, started = (
-        forecast.hosts(actions, resource.id, op) for op in ("demote", "promote", "start")
+        transition.hosts(actions, resource.id, op) for op in ("demote", "promote", "start")
     )
     known = {
         each.host: each.score for each in (*before.replicas, *resource.replicas) if each.score is not None

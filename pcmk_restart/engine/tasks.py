@@ -1,0 +1,61 @@
+"""What every command does around its own work: wait for a settled cluster, share out tasks, and report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from ..errors import ClusterError, Error, Interrupted
+from ..model.snapshot import Snapshot
+from ..model.verdicts import Verdict, Wait, failed
+from ..reasons import Reason
+from ..results import Report, Result
+from .loop import Task
+from .session import Session
+
+_T = TypeVar("_T")
+_SETTLING = 120.0  # seconds
+
+
+def settle(session: Session, *resources: str) -> Task[None]:
+    """Wait out an election or a join, and the probes of these. Until then, what runs may look stopped."""
+
+    def doubt() -> str | None:
+        probed = (name for name in resources if session.simulator.is_being_probed(session.snapshot, name))
+        return session.snapshot.unsettled or next((f"Pacemaker is probing {name}" for name in probed), None)
+
+    def judge() -> Verdict:
+        return Wait(why) if session.pacemaker.live and (why := doubt()) else None
+
+    if (yield from session.loop.until("cluster", _SETTLING, judge)):
+        raise ClusterError(Reason.NO_CLUSTER, f"Gave up after {_SETTLING:g} s: {doubt()}.")
+
+
+def lanes(
+    snapshot: Snapshot, items: Iterable[_T], name: Callable[[_T], str], parallel: bool
+) -> list[list[_T]]:
+    """Group what must go one after another: everything, or with `parallel`, what constraints link."""
+    found: dict[str, list[_T]] = {}
+    for item in items:
+        found.setdefault(min(snapshot.linked(name(item))) if parallel else "", []).append(item)
+    return list(found.values())
+
+
+def report(session: Session, results: list[Result], work: Callable[[], None]) -> Report:
+    """Do the work and return its report, also if an error or a signal ends it early."""
+    try:
+        work()
+    except (Error, Interrupted) as error:
+        for result in results:
+            if result.kind is Reason.NOT_REACHED:
+                advice = _how_to_carry_on(session, result.resource)
+                session.reporter.conclude(result, failed(error.kind, error.message, *advice))
+        return Report(results, error.exit_code)
+    return Report(results)
+
+
+def _how_to_carry_on(session: Session, name: str) -> list[str]:
+    recover = f"To carry on: pcmk-restart recover {name}"
+    if session.snapshot.holder(name):
+        return [f"{name} is still held unmanaged.", recover]
+    return [recover] if any(held.resource == name for held in session.loop.writer.held) else []

@@ -1,0 +1,1 @@
+"""Copies of the CIB, played forward by Pacemaker's own scheduler."""

@@ -1,0 +1,61 @@
+"""What Pacemaker will do to a cluster if we leave it alone."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+
+from ..errors import ClusterError
+from ..model.snapshot import Snapshot
+from . import cib_copy, pruning, transition
+from .cib_copy import Scheduler, Settled
+from .transition import Actions
+
+
+class Simulator:
+    """Remembers its last answer, so that the scheduler is asked again only when the cluster has changed."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self._settled: tuple[Hashable, Settled | None] = (None, None)
+
+    def settled(self, snapshot: Snapshot) -> Settled | None:
+        """Return the transitions that are due and what they leave, or None if there is no scheduler."""
+        if not snapshot.cib:
+            return None
+        if snapshot.cib.state != self._settled[0]:
+            root = snapshot.cib.root
+            if cib_copy.has_pending(root):
+                root = copy.deepcopy(root)
+                cib_copy.finish_pending(root)
+            self._settled = snapshot.cib.state, cib_copy.settle(self.scheduler, root, snapshot, snapshot)
+        return self._settled[1]
+
+    def at_rest(self, snapshot: Snapshot) -> Snapshot:
+        """Return the cluster once Pacemaker has done what it is doing, and what it is about to."""
+        settled = self.settled(snapshot)
+        if settled and snapshot.cib and (settled.transitions or cib_copy.has_pending(snapshot.cib.root)):
+            return settled.snapshot
+        return snapshot
+
+    def planned(self, snapshot: Snapshot) -> Actions:
+        """Return the actions that Pacemaker is about to take."""
+        settled = self.settled(snapshot)
+        return settled.actions if settled else ()
+
+    def is_being_probed(self, snapshot: Snapshot, name: str) -> bool:
+        """Whether a replica that looks stopped may yet be found running."""
+        online = snapshot.unprobed(name) & snapshot.up if name in snapshot.resources else set()
+        if not online:
+            return False
+        return snapshot.in_flight(name) or bool(
+            online & transition.hosts(self.planned(snapshot), name, "probe")
+        )
+
+    def pruned(self, snapshot: Snapshot, resource: str, *, all_of_them: bool = False) -> Snapshot:
+        """Return the cluster without what a step on the resource cannot touch, if that saves time."""
+        root = pruning.without_bystanders(snapshot, resource, all_of_them=all_of_them)
+        try:
+            return snapshot if root is None else self.scheduler.snapshot_of(root)
+        except ClusterError:  # saved files, and no Pacemaker
+            return snapshot
