@@ -8,7 +8,7 @@ from pathlib import Path
 from lab.cluster.node import Node
 from lab.host import CHECKOUT, LabError, call
 
-COMMIT = "137ddcb"
+COMMIT = "512821d"
 COMMAND = f"pcmk-restart-{COMMIT}"
 HOME = f"/opt/{COMMAND}"
 LAUNCHER = f"""\

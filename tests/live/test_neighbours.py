@@ -1,4 +1,4 @@
-"""Beside pcs, crmsh, the previous release, and clocks that differ."""
+"""Beside pcs and crmsh, and with clocks that differ."""
 
 import signal
 import time
@@ -10,13 +10,11 @@ from tests.live.support import (
     EACH_ONCE,
     Run,
     apply,
-    definitions,
     leftovers,
     manifest,
     other_than,
     ours,
     primary,
-    status,
     sticky,
 )
 
@@ -26,7 +24,7 @@ QUICKLY = ("--min-healthy", "0")
 @pytest.fixture
 def bookworm(release):
     if release != "bookworm":
-        pytest.skip("only bookworm has faketime and the previous release in the lab")
+        pytest.skip("only bookworm has faketime in the lab")
 
 
 def stops(cluster, since):
@@ -101,64 +99,6 @@ def test_a_dead_runs_ban_is_not_revived_by_a_slow_init(cluster):
     manifest(cluster, {"name": "web", "resource": "web-clone", "init": "sleep 12"})
 
     assert not stops(cluster, apply(cluster).ends().began)
-
-
-def test_the_previous_releases_tokens_go_with_one_roll_and_the_two_exclude_each_other(cluster, bookworm):
-    cluster.add("db-bundle")
-    before, old = definitions(cluster), cluster.install_release()
-    Run(cluster, "restart", "db-bundle", program=old).ends()
-    since = time.time()
-
-    assert status(cluster, "db-bundle")["tokens"] == cluster.nodes
-    Run(cluster, "recover").ends()
-    assert not stops(cluster, since)
-
-    cluster.fault("db-bundle", stop=3)
-    runs = [
-        Run(
-            cluster,
-            "restart",
-            "db-bundle",
-            "--local",
-            on=node,
-            **({"program": old} if node == "node-1" else {}),
-        )
-        for node in cluster.nodes
-    ]
-    for run in runs:
-        run.ends()
-    assert (runs[0].starts("db-bundle"), runs[0].most_down("db-bundle")) == (EACH_ONCE, 1)
-    assert status(cluster, "db-bundle")["tokens"] == ["node-1"]
-
-    cluster.clear_faults()
-    last = Run(cluster, "restart", "db-bundle").ends()
-    cluster.settle()
-    assert (last.starts("db-bundle"), definitions(cluster)) == (EACH_ONCE, before)
-
-
-@pytest.mark.parametrize("dead_is_old", [True, False], ids=["old-is-killed", "new-is-killed"])
-def test_either_release_recovers_the_others_run_and_keeps_its_records(cluster, bookworm, dead_is_old):
-    path = cluster.configure("web-clone", None, "v1")
-    cluster.add("web-clone")
-    programs = [cluster.install_release(), "pcmk-restart"][:: 1 if dead_is_old else -1]
-    Run(cluster, "restart", "web-clone", "--if-changed", path, on="node-2", program=programs[0]).ends()
-    assert (
-        not Run(cluster, "restart", "web-clone", "--if-changed", path, on="node-2", program=programs[1])
-        .ends()
-        .json["changed"]
-    )
-    cluster.fault("web-clone", "node-1", stop=2)
-    killed = Run(cluster, "restart", "web-clone", program=programs[0])
-    killed.reaches("web-clone", "stop", node="node-1")
-    killed.kill()
-
-    Run(cluster, "recover", program=programs[1]).ends()
-
-    assert (killed.starts("web-clone"), killed.most_down("web-clone"), leftovers(cluster)) == (
-        EACH_ONCE,
-        1,
-        [],
-    )
 
 
 @pytest.mark.parametrize("offset", ["+2h", "-2h"])

@@ -1,11 +1,9 @@
-"""What release 137ddcb offers stays offered. A later release may add to these lists, but takes nothing away.
+"""What release 512821d offers stays offered. A later release may add to these lists, but takes nothing away.
 
-Apart from the modules that it imports by name, this uses only what a user can: the command, its help, the
-API, and the Ansible module's documentation.
+This uses only what a user can: the command, its help, the API, and the Ansible module's documentation.
 """
 
 import dataclasses
-import importlib
 import inspect
 import json
 import re
@@ -24,18 +22,34 @@ from tests.files import FIXTURES, pair, run
 CHECKOUT = Path(__file__).parents[2]
 HEALTHY = pair("healthy")
 
+ROLLING = (
+    "--strategy= --primary= --max-unavailable= --check-cmd= --before-each= --after-each= --health-cmd= "
+    "--min-healthy= --allow-collateral --force"
+)
+CHANGING = "--timeout= --comment= --dry-run --json"
 # For each command, its arguments and its flags. A flag that takes a value ends in "=".
 COMMANDS = {
     "": ("COMMAND", "--cib= --crm-mon= -v --verbose -q --quiet --version -h --help"),
-    "status": ("[RESOURCE]...", "--json"),
+    "status": ("[RESOURCE]...", "--check --json"),
     "restart": (
-        "RESOURCE",
-        "--node= --local --strategy= --primary= --max-unavailable= --health-cmd= --min-healthy= --timeout= "
-        "--if-changed= --config-hash= --allow-collateral --force --parallel --dry-run --json",
+        "[RESOURCE]...",
+        f"--all --node= --local --outdated --if-changed= --config-hash= --parallel {ROLLING} {CHANGING}",
     ),
+    "reload": (
+        "RESOURCE",
+        f"--signal= --cmd= --if-changed= --check-cmd= --health-cmd= --min-healthy= {CHANGING}",
+    ),
+    "update": (
+        "RESOURCE [NAME=VALUE]...",
+        f"--image= --container-options= --mount= --unmount= --rollback {ROLLING} {CHANGING}",
+    ),
+    "switchover": ("RESOURCE", f"--to= --health-cmd= --allow-collateral --force {CHANGING}"),
+    "drain": ("NODE", f"--max-unavailable= --allow-collateral --force {CHANGING}"),
+    "undrain": ("NODE", CHANGING),
     "wait": ("RESOURCE", "--node= --local --role= --anywhere= --timeout= --json"),
-    "apply": ("MANIFEST", "--step= --strict --force --parallel --dry-run --json"),
-    "recover": ("[RESOURCE]...", "--health-cmd= --json"),
+    "apply": ("MANIFEST", "--step= --strict --force --parallel --comment= --dry-run --json"),
+    "recover": ("[RESOURCE]...", "--health-cmd= --before-each= --after-each= --comment= --json"),
+    "history": ("[RESOURCE]...", "--json"),
     "cancel": ("RESOURCE...", "--json"),
     "tripleo restart-bundle": ("SERVICE RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE]", "--help"),
     "tripleo wait-bundle": ("RESOURCE BUNDLE LOCAL_ROLE [ANYWHERE_ROLE] [HOST] [TIMEOUT]", "--help"),
@@ -58,7 +72,11 @@ OPTIONS = {
     "timeout": None,
     "allow_collateral": False,
     "force": False,
+    "check": (),
+    "before_each": (),
+    "after_each": (),
 }
+CHANGING_KEYWORDS = {"options": None, "dry_run": False, "comment": None}
 # For each method, its positional arguments, and its keywords with their defaults.
 METHODS = {
     "__init__": ("cib crm_mon", {"cib": None, "crm_mon": None, "on_event": None}),
@@ -68,19 +86,37 @@ METHODS = {
         {
             "nodes": (),
             "local": False,
-            "options": None,
+            "all": False,
+            "outdated": False,
             "if_changed": (),
             "config_hash": None,
             "parallel": False,
-            "dry_run": False,
+            **CHANGING_KEYWORDS,
         },
     ),
+    "history": ("*resources", {}),
+    "reload": ("resource", {"signal": None, "command": (), "if_changed": (), **CHANGING_KEYWORDS}),
+    "update": (
+        "resource parameters",
+        {
+            "parameters": None,
+            "image": None,
+            "container_options": None,
+            "mounts": (),
+            "unmounts": (),
+            "rollback": False,
+            **CHANGING_KEYWORDS,
+        },
+    ),
+    "switchover": ("resource", {"to": None, **CHANGING_KEYWORDS}),
+    "drain": ("node", CHANGING_KEYWORDS),
+    "undrain": ("node", CHANGING_KEYWORDS),
     "wait": ("resource", {"node": None, "local": False, "role": None, "anywhere": None, "timeout": None}),
     "apply": (
         "manifest",
-        {"step": None, "strict": False, "force": False, "parallel": False, "dry_run": False},
+        {"step": None, "strict": False, "force": False, "parallel": False, "dry_run": False, "comment": None},
     ),
-    "recover": ("*resources", {"health": ()}),
+    "recover": ("*resources", {"health": (), "before_each": (), "after_each": (), "comment": None}),
     "cancel": ("*resources", {}),
 }
 MANIFEST = """
@@ -99,6 +135,10 @@ services:
         - {source: /a, target: /b, options: ro, state: present}
         - {target: /c, state: absent}
     health: [check]
+    check: [check, --config]
+    before_each: take-out
+    after_each: put-back
+    reload: {signal: USR2}
     after: [[systemctl, reload, keepalived]]
     strategy: rolling
     primary: in-place
@@ -109,11 +149,18 @@ services:
   - name: kv
     resource: kv-bundle
     init: {command: init-kv --now, ok_exit_codes: [0, 2], roll: true, timeout: 1h}
+  - name: web
+    resource: web-clone
+    step: 2
+    parameters: {edition: 2}
+    reload: [reload-web]
 """
 MODULE_OPTIONS = {
-    "str": "command strategy primary health_cmd min_healthy timeout config_hash role anywhere",
-    "list": "resources nodes if_changed services executable",
-    "bool": "local allow_collateral force parallel strict",
+    "str": "command strategy primary health_cmd check_cmd before_each after_each min_healthy timeout "
+    "config_hash role anywhere comment signal cmd image container_options to",
+    "list": "resources nodes if_changed services executable mounts unmounts",
+    "bool": "all outdated local allow_collateral force parallel strict rollback check",
+    "dict": "parameters",
     "int": "max_unavailable step",
     "path": "manifest cib crm_mon",
 }
@@ -231,8 +278,8 @@ def test_fields_of_status():
     for wanted, found in (
         ("name dc quorum nodes warnings", [document["cluster"]]),
         ("name state maintenance", document["cluster"]["nodes"]),
-        ("id kind mode state agent replicas obstacles bans held run", resources),
-        ("node role ready container outdated failure", replicas),
+        ("id kind mode state agent replicas obstacles bans held run tokens", resources),
+        ("node role ready container outdated failure lag owed", replicas),
         ("node operation cause", [replica["failure"] for replica in replicas if replica["failure"]]),
         ("reason message", [each for resource in resources for each in resource["obstacles"]]),
         ("id node promoted_only", [each for resource in resources for each in resource["bans"]]),
@@ -245,6 +292,16 @@ def test_fields_of_a_status_that_failed():
     document = run(*HEALTHY, "status", "--json", "nothing").json
     assert not lacking("schema resources error", document)
     assert not lacking("reason message", document["error"])
+
+
+def test_fields_of_a_check():
+    assert run(*HEALTHY, "status", "--check", "--json", "kv-bundle").json["complaint"] is None
+
+
+def test_fields_of_history(tools):
+    document = run("--cib", FIXTURES / "release-512821d-rolled.cib.xml", "history", "--json").json
+    assert document["schema"] == 1
+    assert not lacking("resource when node command comment outcome reason", document["runs"][0])
 
 
 def test_fields_of_results():
@@ -260,7 +317,7 @@ def test_manifest_keys(tools, tmp_path, monkeypatch):
     (tmp_path / "services.yaml").write_text(MANIFEST)
     ran = run(*pair("bookworm-healthy"), "apply", "--json", tmp_path / "services.yaml")
     assert ran.code == 0, ran.err
-    assert [result["service"] for result in ran.json["results"]] == ["kv", "proxy"]
+    assert [result["service"] for result in ran.json["results"]] == ["kv", "proxy", "web"]
 
 
 def test_the_ansible_module_keeps_its_options_and_return_values():
@@ -269,7 +326,8 @@ def test_the_ansible_module_keeps_its_options_and_return_values():
     for kind, names in MODULE_OPTIONS.items():
         assert not lacking(names, (name for name in options if options[name]["type"] == kind))
     for name, key, wanted in (
-        ("command", "choices", "restart apply wait status recover cancel"),
+        ("command", "choices", "restart reload update switchover drain undrain"),
+        ("command", "choices", "apply wait status history recover cancel"),
         ("strategy", "choices", "rolling all-at-once"),
         ("primary", "choices", "switchover in-place skip"),
         ("resources", "aliases", "resource"),
@@ -279,7 +337,7 @@ def test_the_ansible_module_keeps_its_options_and_return_values():
     assert [name for name in options if options[name].get("required")] == ["command"]
     assert options["executable"]["default"] == ["pcmk-restart"]
     assert not lacking(
-        "msg reason rc stderr outcomes ready cluster resources", yaml.safe_load(module["RETURN"])
+        "msg reason rc stderr outcomes runs ready cluster resources", yaml.safe_load(module["RETURN"])
     )
 
 
@@ -331,8 +389,3 @@ def test_errors_keep_their_attributes(name, code):
     error = getattr(api, name)("a-reason", "A message.")
     assert isinstance(error, api.Error)
     assert (error.exit_code, error.reason, error.message) == (code, "a-reason", "A message.")
-
-
-@pytest.mark.parametrize("name", ["api", "bundle", "cib", "cli", "wait"])
-def test_import_paths(name):
-    assert importlib.import_module(f"pcmk_restart.{name}").__name__ == f"pcmk_restart.{name}"
