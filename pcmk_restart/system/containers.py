@@ -1,58 +1,78 @@
-"""What the container engine on this host knows: through podman's API, or else its command line."""
+"""Asks the container engine on this host, podman or docker, through its command line.
+
+In the sidecar image, `podman` is a client of the host's socket.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..formats.crm_mon import CONTAINER
 from .machine import Machine
 
-_SOCKET = "/run/podman/podman.sock"  # podman-py's own default misses root's
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
+_ENGINE_ERROR = 125  # The exit code by which `exec` tells its own failure from the command's.
+# The engines have no exit code that tells a missing object from any other failure.
+_NOT_FOUND = re.compile(rb"no such (container|image|object)|image not known", re.IGNORECASE)
+_TIMESTAMP = re.compile(r"(?P<seconds>.{19})(?P<fraction>\.[0-9]+)?(?P<zone>Z|[+-][0-9:]{5})")
+
+# `logs --follow` ends at once on a container that is only created, so the script waits for the start.
+_FOLLOW_LOG = """
+engine=$0 container=$1
+"$engine" version >/dev/null 2>&1 || exit
+state() { "$engine" container inspect --format '{{.State.Status}}' "$container" 2>&1; }
+until state | grep -qxE 'running|stopped|exited'; do sleep 0.1; done
+exec "$engine" logs --follow "$container"
+"""
 
 
 class NoAnswer(Exception):
-    """Neither the API nor the command line answered."""
+    """The engine, or a command given to it, could not be run or did not answer."""
 
 
 class Container(NamedTuple):
     running: bool
-    image: str  # its ID
-    created: float  # epoch seconds; Pacemaker makes a new container at each start
+    image: str  # The image's ID.
+    created: float  # Seconds since the epoch. Pacemaker makes a new container at each start.
     exit_code: int
+    # The main process, or 0 if none runs. The number is the host's: a sidecar sees it only with --pid=host.
+    pid: int = 0
 
 
 def inspect(machine: Machine, name: str) -> Container | None:
-    """None if there is no such container."""
+    """Return the state of a container on this host, or None if there is no such container."""
     found = _inspect(machine, engine_of(name), "container", name)
     if found is None:
         return None
     state = found.get("State", {})
     return Container(
-        bool(state.get("Running")), _bare(found.get("Image")), _instant(found), state.get("ExitCode", 0)
+        running=bool(state.get("Running")),
+        image=_without_algorithm(found.get("Image")),
+        created=_epoch_seconds(found.get("Created")),
+        exit_code=state.get("ExitCode", 0),
+        pid=state.get("Pid", 0),
     )
 
 
 def image_id(machine: Machine, engine: str, reference: str) -> str | None:
-    """What the reference names now."""
+    """Return the ID of the image that a reference names now, or None if it names none on this host."""
     found = _inspect(machine, engine, "image", reference)
-    return None if found is None else _bare(found.get("Id"))
+    return None if found is None else _without_algorithm(found.get("Id"))
 
 
 def image_ids(machine: Machine, engine: str, names: Sequence[str]) -> dict[str, str]:
-    """Of containers and of image references. Empty unless all of them exist."""
-    with contextlib.suppress(NoAnswer, ValueError, AttributeError):
-        found = json.loads(_command(machine, engine, "inspect", "--", *names).stdout)
-        if len(found) == len(names):
-            return {name: _bare(each.get("Image") or each.get("Id")) for name, each in zip(names, found)}
-    return {}
+    """Return the image ID of each container and image reference, or nothing unless all of them exist."""
+    try:
+        objects = json.loads(_run(machine, engine, "inspect", "--", *names).stdout)
+        ids = [_without_algorithm(found.get("Image") or found.get("Id")) for found in objects]
+    except (NoAnswer, ValueError, TypeError, AttributeError):
+        return {}
+    return dict(zip(names, ids)) if len(ids) == len(names) else {}
 
 
 def execute(
@@ -64,103 +84,86 @@ def execute(
     env: Mapping[str, str] | None = None,
     data: bytes = b"",
 ) -> tuple[int, str]:
-    """Its exit code and output, run in the container or else on this host."""
-    engine = engine_of(container) if container else ""
-    # A variable is passed on by its name alone, so that its value is on no command line.
-    passed = [*(f"--env={name}" for name in env or ()), *(["--interactive"] if data else [])]
+    """Run a command in a container, or on this host if that is None. Return its exit code and output.
+
+    The output has standard error too if the command failed.
+    """
+    command = list(argv)
+    if container:
+        # A variable is passed on by its name alone, so that its value is on no command line.
+        options = [f"--env={name}" for name in env or ()]
+        if data:
+            options.append("--interactive")
+        command = [engine_of(container), "exec", *options, container, *argv]
     try:
-        done = machine.run(
-            [engine, "exec", *passed, container, *argv] if container else argv,
-            timeout,
-            data,
-            {"LC_ALL": "C.UTF-8", **(env or {})},
-        )
+        done = machine.run(command, timeout, data, {"LC_ALL": "C.UTF-8", **(env or {})})
     except subprocess.TimeoutExpired:
         raise NoAnswer(f"{argv[0]} did not end within {timeout:g} s") from None
     except OSError as error:
-        with _api(engine, timeout) as client:
-            if client:
-                code, output = client.containers.get(container).exec_run(list(argv), tty=True)
-                return code, output.decode(errors="replace").replace("\r\n", "\n")
-        raise NoAnswer(f"{engine or argv[0]} cannot be run on this node ({error.strerror})") from None
-    return done.returncode, (done.stderr + done.stdout if done.returncode else done.stdout).decode(
-        errors="replace"
-    )
+        raise NoAnswer(f"{command[0]} cannot be run on this node ({error.strerror})") from None
+    if container and done.returncode == _ENGINE_ERROR:
+        inspect(machine, container)  # An engine that cannot be reached says nothing about the service.
+    output = done.stderr + done.stdout if done.returncode else done.stdout
+    return done.returncode, output.decode(errors="replace")
 
 
 def send_signal(machine: Machine, container: str, name: str) -> None:
+    """Send the signal of this name to a container's main process."""
     engine = engine_of(container)
-    with _api(engine) as client:
-        if client:
-            client.containers.get(container).kill(name)
-            return
-    if (done := _command(machine, engine, "kill", f"--signal={name}", container)).returncode:
-        raise NoAnswer(f"{engine} kill exited with {done.returncode}")
+    done = _run(machine, engine, "kill", f"--signal={name}", container)
+    if done.returncode:
+        raise _failure(f"{engine} kill", done)
 
 
 def following(container: str) -> list[str]:
-    """A command that prints its log. Pacemaker removes a container that has died, log and all.
+    """Return a command that waits for a container to start, and then prints its log as it grows.
 
-    It waits for the start, since `logs --follow` ends at once on a container that is only created.
+    The log cannot be read afterwards, since Pacemaker removes a container that has died.
     """
-    script = (
-        'command -v "$0" >/dev/null && until "$0" container inspect --format "{{.State.Status}}" "$1" 2>&1 | '
-        'grep -qxE "running|stopped|exited"; do sleep 0.1; done && exec "$0" logs --follow "$1"'
-    )
-    return ["/bin/sh", "-c", script, engine_of(container), container]
+    return ["/bin/sh", "-c", _FOLLOW_LOG, engine_of(container), container]
 
 
 def engine_of(container: str) -> str:
+    """Return the engine's command, which Pacemaker puts into the name of a bundle's container."""
     match = CONTAINER.fullmatch(container)
     return match[2] if match else "podman"
 
 
-@contextlib.contextmanager
-def _api(engine: str, timeout: float = _PATIENCE) -> Iterator[Any]:
-    """A client, or None. If the socket is there but its service is not, the block is left."""
-    address = os.environ.get("CONTAINER_HOST", "")
-    path = address[len("unix://") :] if address.startswith("unix://") else _SOCKET
-    if engine != "podman" or not os.path.exists(path):
-        yield None
-        return
-    import podman  # slow, so only when there is something to talk to
-
-    with (
-        contextlib.suppress(OSError, ValueError, podman.errors.PodmanError),
-        podman.PodmanClient(base_url=f"unix://{path}", timeout=timeout) as client,
-    ):
-        yield client
-
-
-def _command(machine: Machine, engine: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _run(machine: Machine, engine: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        return machine.run([engine, *arguments], _PATIENCE)
-    except (OSError, subprocess.TimeoutExpired):
-        raise NoAnswer(f"{engine} does not answer on this node, by its socket or by its command") from None
+        return machine.run([engine, *arguments], _TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise NoAnswer(f"{engine} did not answer on this node within {_TIMEOUT:g} s") from None
+    except OSError as error:
+        raise NoAnswer(f"{engine} cannot be run on this node ({error.strerror})") from None
 
 
 def _inspect(machine: Machine, engine: str, kind: str, name: str) -> dict[str, Any] | None:
-    with _api(engine) as client:
-        if client:
-            manager = client.images if kind == "image" else client.containers
-            return dict(manager.get(name).attrs) if manager.exists(name) else None
-    done = _command(machine, engine, "inspect", f"--type={kind}", "--", name)
-    with contextlib.suppress(ValueError, LookupError):
+    done = _run(machine, engine, "inspect", f"--type={kind}", "--", name)
+    try:
         return dict(json.loads(done.stdout)[0])
-    if re.search(rb"no such (container|image|object)|image not known", done.stderr, re.IGNORECASE):
-        return None
-    raise NoAnswer(f"{engine} inspect exited with {done.returncode} on this node")
+    except (ValueError, LookupError, TypeError):
+        if _NOT_FOUND.search(done.stderr):
+            return None
+        raise _failure(f"{engine} inspect", done) from None
 
 
-def _bare(image: object) -> str:
+def _failure(command: str, done: subprocess.CompletedProcess[bytes]) -> NoAnswer:
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    cause = f" ({last_line[-200:]})" if last_line else ""
+    return NoAnswer(f"{command} exited with {done.returncode} on this node{cause}")
+
+
+def _without_algorithm(image: object) -> str:
+    """Return an image ID without the "sha256:" that only docker puts before it."""
     return str(image).rpartition(":")[2]
 
 
-def _instant(found: dict[str, Any]) -> float:
-    """0 if unreadable. Engines give nanoseconds, which fromisoformat does not take."""
-    match = re.fullmatch(r"(.{19})(\.[0-9]+)?(Z|[+-][0-9:]{5})", str(found.get("Created")))
+def _epoch_seconds(timestamp: object) -> float:
+    """Return an engine's timestamp in seconds since the epoch, or 0 if it cannot be read."""
+    match = _TIMESTAMP.fullmatch(str(timestamp))
     if not match:
         return 0.0
-    return datetime.fromisoformat(match[1] + match[3].replace("Z", "+00:00")).timestamp() + float(
-        match[2] or 0
-    )
+    # Before Python 3.11, fromisoformat takes neither nanoseconds nor a Z.
+    whole = datetime.fromisoformat(match["seconds"] + match["zone"].replace("Z", "+00:00"))
+    return whole.timestamp() + float(match["fraction"] or 0)

@@ -202,10 +202,8 @@ def test_a_replica_that_another_caller_restarted_on_the_new_files_is_done(cluste
     assert other.starts("web-clone") == EACH_ONCE
 
 
-@pytest.mark.parametrize("socket", [True, False], ids=["api", "command"])
-def test_a_moved_tag_restarts_the_replica(cluster, socket):
+def test_a_moved_tag_restarts_the_replica(cluster):
     cluster.add("proxy-bundle")
-    cluster.podman_socket("node-0", on=socket)
     manifest(cluster, {"name": "proxy", "resource": "proxy-bundle", "min_healthy": 0})
     assert apply(cluster).ends().verdict == ("unchanged", None)
 
@@ -219,7 +217,7 @@ def test_a_moved_tag_restarts_the_replica(cluster, socket):
     blind = apply(cluster, env={"PATH": "/usr/local/bin"}).ends()
 
     assert blind.verdict == ("unchanged", None)
-    assert ("The image was not checked" in blind.stderr) is not socket
+    assert "The image was not checked" in blind.stderr
 
 
 def test_an_init_command_does_not_erase_what_a_killed_run_left_unproven(cluster):

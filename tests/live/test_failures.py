@@ -217,7 +217,6 @@ def test_a_container_that_dies_just_after_started_is_caught(cluster):
 
     assert follower.verdict == ("refused", "would-exceed-unavailable")
     cluster.clear_faults()
-    cluster.podman_socket("node-0")
     assert (
         Run(cluster, "restart", "proxy-bundle", "--min-healthy", "1").ends().starts("proxy-bundle")
         == EACH_ONCE
@@ -232,7 +231,6 @@ def test_a_container_with_a_like_name_does_not_vouch_for_the_real_one(cluster):
     cluster.run(
         "node-0", "podman", "run", "-d", "--net=host", "--name", f"{real}1", "localhost/ha:v1", "sleep", "300"
     )
-    cluster.podman_socket("node-0")
     cluster.fault("proxy-bundle", "node-0", exit_after=3)
 
     assert Run(cluster, "restart", "proxy-bundle").ends(1).verdict == ("failed", "unhealthy")

@@ -119,10 +119,9 @@ def test_nodes_have_a_syslog_and_a_switch_for_podmans_socket(cluster: Cluster) -
     cluster.run("node-0", "logger", "a line to find")
     until(lambda: "a line to find" in cluster.syslog("node-0"), 10)
 
-    ping = "import podman; assert podman.PodmanClient(base_url='unix:///run/podman/podman.sock').ping()"
     for on in (True, False):
         cluster.podman_socket("node-0", on=on)
-        assert (cluster.run("node-0", "/opt/venv/bin/python", "-c", ping, check=False).returncode == 0) == on
+        assert (cluster.run("node-0", "podman", "--remote", "version", check=False).returncode == 0) == on
 
 
 def test_signals_reach_a_spawned_program(cluster: Cluster) -> None:
