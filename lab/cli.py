@@ -13,8 +13,11 @@ from pathlib import Path
 
 from lab import demo, rootfs, tools
 from lab.cluster import Cluster, rack, resources
+from lab.cluster.config import Voting
 from lab.host import CHECKOUT, LabError
 from lab.observer import Observer
+
+VOTING = {"device": Voting(device=True), "tie-breaker": Voting(tie_breaker=True)}
 
 
 def build(options: argparse.Namespace) -> int:
@@ -35,6 +38,10 @@ def up(options: argparse.Namespace) -> int:
     wanted = [cluster.resource(name) for name in options.resources]
     cluster.up(detach=True)
     try:
+        if options.quorum:
+            cluster.set_voting(VOTING[options.quorum])
+        if options.fencing:
+            cluster.enable_fencing()
         if wanted:
             cluster.add(*wanted)
     except BaseException:
@@ -127,6 +134,8 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("service", nargs="?", default="galera", choices=demo.SERVICES)
         if word == "up":
             command.add_argument("--nodes", type=int, default=3, help="how many (default: %(default)s)")
+            command.add_argument("--quorum", choices=VOTING, help="a quorum device, or auto_tie_breaker")
+            command.add_argument("--fencing", action="store_true", help="add a fence device, and use it")
         if word in ("up", "add"):
             count = "*" if word == "up" else "+"
             command.add_argument("resources", nargs=count, help=", ".join(resources.CATALOGUE))

@@ -426,10 +426,31 @@ class Cluster:
 
     def add_remote(self) -> str:
         """Add a Pacemaker Remote node, and return its name: remote-0, remote-1..."""
-        name = f"remote-{len(self._installed()) - len(self.nodes)}"
+        remotes = [name for name in self._installed() if name.startswith("remote-")]
+        name = f"remote-{len(remotes)}"
         self._each(self._commission, [name])
         self.add(resources.remote(name))
         return name
+
+    def set_voting(self, voting: config.Voting) -> None:
+        """Restart the whole cluster under other rules of quorum. A quorum device gets the machine ARBITER."""
+        if voting.device and "corosync-qnetd" not in rootfs.packages(self.release):
+            raise LabError(f"a quorum device runs only on {rootfs.DEFAULT_RELEASE}, not on {self.release}")
+        if voting.device and config.ARBITER not in self._installed():
+            self._each(self._commission, [config.ARBITER])
+        self._each(lambda node: node.stop_cluster(120), self.nodes)
+        for node in self.nodes:
+            self.path(node, config.COROSYNC).write_text(config.corosync(self.name, self.nodes, voting))
+        self._each(Node.start_cluster, self.nodes)
+        self._await_online(self.nodes)
+        if voting.device:
+            self.until(self.device_votes, 60, "the quorum device to vote")
+        self.settle()
+
+    def device_votes(self) -> bool:
+        """Whether every node has the vote of the quorum device."""
+        listing = self.run(self.nodes[0], "corosync-quorumtool", "-s", check=False).stdout
+        return listing.count("A,V,") == len(self.nodes)
 
     def enable_fencing(self) -> None:
         """Add the device `fence`. A node that it fences stays off until `boot_node`."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from lab.cluster.rack import SUBNET
 
 MOST_NODES = 32
+ARBITER = "arbiter-0"  # The machine that runs corosync-qnetd.
+COROSYNC = "/etc/corosync/corosync.conf"
 
 PROPERTIES = {
     "stonith-enabled": "false",
@@ -39,7 +42,8 @@ graphroot = "/var/lib/containers/storage"
 
 def address(node: str) -> str:
     kind, _, number = node.rpartition("-")
-    return f"{SUBNET}.{int(number) + (100 if kind == 'remote' else 10)}"
+    first = {"remote": 100, "arbiter": 150}.get(kind, 10)
+    return f"{SUBNET}.{first + int(number)}"
 
 
 def hosts() -> str:
@@ -52,11 +56,37 @@ def _section(title: str, values: Mapping[str, object], inner: str = "") -> str:
     return f"{title} {{\n" + "".join(f"    {line}\n" for line in body.splitlines()) + "}\n"
 
 
-def corosync(cluster: str, nodes: list[str]) -> str:
-    members = "".join(
-        _section("node", {"name": node, "nodeid": number, "ring0_addr": address(node)})
-        for number, node in enumerate(nodes, 1)
-    )
+@dataclass(frozen=True)
+class Voting:
+    """How Corosync counts votes. By default each node has one, and a pair has `two_node`."""
+
+    device: bool = False
+    tie_breaker: bool = False
+    votes: Mapping[str, int] = field(default_factory=dict)  # For the nodes that have more than one.
+
+
+def _quorum(nodes: list[str], voting: Voting) -> str:
+    """Return the quorum section as pcs writes it: `two_node` gives way to every other rule."""
+    options: dict[str, object] = {"provider": "corosync_votequorum"}
+    if voting.tie_breaker:
+        options["auto_tie_breaker"] = 1
+    if voting == Voting() and len(nodes) == 2:
+        options["two_node"] = 1
+    if not voting.device:
+        return _section("quorum", options)
+    net = _section("net", {"host": address(ARBITER), "algorithm": "ffsplit", "tls": "off"})
+    return _section("quorum", options, _section("device", {"model": "net", "votes": 1}, net))
+
+
+def _member(node: str, number: int, voting: Voting) -> str:
+    options = {"name": node, "nodeid": number, "ring0_addr": address(node)}
+    if node in voting.votes:
+        options["quorum_votes"] = voting.votes[node]
+    return _section("node", options)
+
+
+def corosync(cluster: str, nodes: list[str], voting: Voting) -> str:
+    members = "".join(_member(node, number, voting) for number, node in enumerate(nodes, 1))
     # The token outlasts the stalls of a busy host. udpu, unlike knet, has no links to bring up first.
     totem = {
         "version": 2,
@@ -69,7 +99,7 @@ def corosync(cluster: str, nodes: list[str]) -> str:
     return (
         _section("totem", totem)
         + _section("system", {"sched_rr": "no", "move_to_root_cgroup": "no"})
-        + _section("quorum", {"provider": "corosync_votequorum", "two_node": int(len(nodes) == 2)})
+        + _quorum(nodes, voting)
         + _section("logging", {**logging, "timestamp": "on"})
         + _section("nodelist", {}, members)
     )

@@ -65,7 +65,7 @@ class Node:
             "etc/resolv.conf": "",
             "etc/containers/containers.conf": config.CONTAINERS,
             "etc/containers/storage.conf": config.STORAGE,
-            "etc/corosync/corosync.conf": config.corosync(self.rack.name, members),
+            "etc/corosync/corosync.conf": config.corosync(self.rack.name, members, config.Voting()),
             "etc/pacemaker/authkey": authkey,
             "etc/galera/my.cnf": config.galera(self.name, members),
             "etc/redis-lab/redis.conf": config.REDIS,
@@ -184,12 +184,24 @@ class Node:
         if self.name.startswith("remote-"):
             self.daemon("pacemaker-remoted")
             return
+        if self.name == config.ARBITER:
+            self.run("mkdir", "-p", "/run/corosync-qnetd")
+            self.daemon("corosync-qnetd", "-f", "-s", "off")
+            return
         if not self.running("corosync"):
             self.run("sh", "-c", "corosync </dev/null >>/var/log/daemons.log 2>&1")
+        if "device {" in self.path(config.COROSYNC).read_text() and not self.running("corosync-qdevice"):
+            self._start_quorum_device()
         self.daemon("pacemakerd")
 
+    def _start_quorum_device(self) -> None:
+        """Start corosync-qdevice once Corosync answers, since it tries to connect only once."""
+        until(lambda: not self.run("corosync-cmapctl", check=False).returncode, 30, "Corosync to answer")
+        self.run("mkdir", "-p", "/run/corosync-qdevice")
+        self.daemon("corosync-qdevice", "-f")
+
     def stop_cluster(self, deadline: float) -> None:
-        for program in ("pacemaker-remoted", "pacemakerd", "corosync"):
+        for program in ("pacemaker-remoted", "pacemakerd", "corosync-qdevice", "corosync-qnetd", "corosync"):
             self.terminate(program, deadline)
 
     def load_image(self, variant: str, tag: str) -> str:
