@@ -1,4 +1,10 @@
-"""Join crm_mon's view and the CIB into classified resources and replicas: host, container, service."""
+"""Joins crm_mon's output and the CIB into a snapshot: every resource, with the replicas that it should have.
+
+1. Describe each resource, with a replica for every instance that crm_mon lists.
+2. crm_mon also lists instances that have no node to run on, and those are not down. If any instance is
+   stopped or unpromoted, ask the scheduler what a healthy cluster would run.
+3. Keep the replicas that run, and one stopped replica for each that is missing.
+"""
 
 from __future__ import annotations
 
@@ -14,177 +20,253 @@ from .formats import ids
 from .formats.configured import Configured
 from .formats.crm_mon import Ban, Failure, Listed, Node, Status, base_name
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
-from .model.snapshot import Resource, Snapshot
+from .model.snapshot import Replica, Resource, Snapshot
 from .reasons import Reason
 from .simulate.placement import Expected
 
 _MARGIN = 30.0  # seconds on top of the operation timeouts, for probes and the scheduler
 _CONNECTION_TIMEOUT = 60.0  # what Pacemaker gives a bundle's connection to start
-_UNASKED = "How many replicas should run is a guess: only the CIB and crm_simulate can tell."
-_GROUPED = "Output grouped by node leaves out the names of healthy clones and groups. Add --cib."
+_NO_SCHEDULER = "How many replicas should run is a guess: only the CIB and crm_simulate can tell."
+_GROUPED_BY_NODE = "Output grouped by node leaves out the names of healthy clones and groups. Add --cib."
 
-# Where the scheduler would run everything if all were well. None if it cannot be asked.
+# Returns where the scheduler would run everything in a healthy cluster, or None if it cannot be asked.
 Expect = Callable[[], Optional[Mapping[str, Expected]]]
 
 
 def join(status: Status, cib: Cib | None, expect: Expect = lambda: None) -> Snapshot:
-    """`expect` is called only if something is not running or not promoted."""
-    owners = {part.name: each.id for each in status.resources for part in each.parts}
-    owners.update({each.group: each.id for each in status.resources if each.group})
+    """Return the snapshot. `expect` runs the scheduler, so it is called only if an instance is idle."""
+    owners = _owners(status)
+    failures = _failures_by_resource(status, cib, owners)
+    bans = _bans_by_resource(status, owners)
+    described = [
+        _describe(listed, status, cib, failures.get(listed.id, []), bans.get(listed.id, []))
+        for listed in status.resources
+    ]
+    hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]
+    warnings = []
+    placements: Mapping[str, Expected] = {}
+    if any(_needs_scheduler(resource, hosts) for resource in described):
+        answer = expect()
+        if answer is None:
+            warnings.append(_NO_SCHEDULER)
+        else:
+            placements = answer
+    if status.guessed:
+        warnings.append(_GROUPED_BY_NODE)
+    resources = {}
+    for resource in described:
+        expected = placements.get(resource.id) or _guess_placement(resource, hosts, status)
+        resources[resource.id] = _with_wanted_replicas(resource, hosts, expected)
+    return Snapshot(resources, status.nodes, status.dc, status.quorum, cib, tuple(warnings))
+
+
+def _owners(status: Status) -> dict[str, str]:
+    """Return the top-level resource of every primitive and cloned group."""
+    owners = {part.name: listed.id for listed in status.resources for part in listed.parts}
+    owners.update({listed.group: listed.id for listed in status.resources if listed.group})
+    return owners
+
+
+def _failures_by_resource(
+    status: Status, cib: Cib | None, owners: dict[str, str]
+) -> dict[str, list[Failure]]:
     failures: dict[str, list[Failure]] = {}
     for failure in status.failures:
         # Call ids repeat inside a guest, so only the transition tells two failures apart.
         transition = cib.failure_keys.get((failure.resource, failure.node), "") if cib else ""
         owner = owners.get(base_name(failure.resource), "")
         failures.setdefault(owner, []).append(failure._replace(key=f"{failure.key} {transition[:24]}"))
+    return failures
+
+
+def _bans_by_resource(status: Status, owners: dict[str, str]) -> dict[str, list[Ban]]:
     bans: dict[str, list[Ban]] = {}
     for ban in status.bans:
         name = base_name(ban.resource)
         bans.setdefault(owners.get(name, name), []).append(ban)
-    listed = [
-        _resource(
-            replicas.with_actions(each, cib), status, cib, failures.get(each.id, []), bans.get(each.id, [])
-        )
-        for each in status.resources
-    ]
-    hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]
-    expected = expect() if any(_is_open(each, hosts) for each in listed) else {}
-    resources = {
-        each.id: _as_wanted(each, hosts, (expected or {}).get(each.id) or _guess(each, hosts, status))
-        for each in listed
-    }
-    warnings = (_UNASKED,) * (expected is None) + (_GROUPED,) * status.guessed
-    return Snapshot(resources, status.nodes, status.dc, status.quorum, cib, warnings)
+    return bans
 
 
-def _resource(
+def _describe(
     listed: Listed, status: Status, cib: Cib | None, failures: list[Failure], bans: list[Ban]
 ) -> Resource:
-    """With a replica for every instance that crm_mon lists."""
-    top = cib.resources.get(listed.id) if cib else None
-    found = settings.find(listed, status, cib, failures)
-    instances = tuple(
-        replicas.of(listed, status, failures, {o.member for o in found if o.reason is Reason.DISABLED})
-    )
-    services = listed.services
-    known = (part.agent for part in services if agents.of(part.agent) is not agents.ORDINARY)
+    """Return the resource, with a replica for every instance that crm_mon lists."""
+    listed = replicas.with_actions(listed, cib)
+    configured = cib.resources.get(listed.id) if cib else None
+    blockers = settings.find(listed, status, cib, failures)
+    disabled_members = {blocker.member for blocker in blockers if blocker.reason is Reason.DISABLED}
     resource = Resource(
         id=listed.id,
-        kind="ocf-bundle" if listed.tag == "bundle" and services else listed.tag,
-        mode=_mode(listed, top),
-        replicas=instances,
-        agent=next(known, services[0].agent if services else ""),
-        members=tuple(dict.fromkeys(part.name for part in services)),
+        kind="ocf-bundle" if listed.tag == "bundle" and listed.services else listed.tag,
+        mode=_mode(listed, configured),
+        replicas=tuple(replicas.of(listed, status, failures, disabled_members)),
+        agent=_main_agent(listed),
+        members=tuple(dict.fromkeys(part.name for part in listed.services)),
         single=len(listed.instances) == 1,
-        timeout=_timeout(top),
-        monitor_interval=max(each.monitor_interval for each in top.walk()) if top else 0,
-        blockers=found,
+        timeout=_restart_timeout(configured),
+        monitor_interval=max(inner.monitor_interval for inner in configured.walk()) if configured else 0,
+        blockers=blockers,
         failures=tuple(failures),
         bans=tuple(ban for ban in bans if not ids.is_ours(ban.id)),
-        edited=any(ids.is_ours(ban.id) and not ban.id.startswith(ids.of(ids.PIN)) for ban in bans)
-        or any(each.edits for each in (top.walk() if top else ())),
+        edited=_is_edited(bans, configured),
         parts=listed.parts,
         group=listed.group,
     )
-    resource = replace(resource, promoted_max=_promoted_max(resource, listed, top))
-    if not cib or not top:
-        return resource
-    recorded = tuple(replicas.with_records(resource, replica, cib) for replica in instances)
-    checks = (failure for replica in recorded for failure in replica.failures)
-    return replace(resource, replicas=recorded, failures=tuple(dict.fromkeys((*failures, *checks))))
+    resource = replace(resource, promoted_max=_promoted_max(resource, listed, configured))
+    return _with_records(resource, cib) if cib and configured else resource
 
 
-def _is_open(resource: Resource, hosts: Sequence[Node]) -> bool:
-    """Whether it takes the scheduler to tell a replica that is missing from one that is not wanted."""
-    promoted = sum(replica.role == PROMOTED for replica in resource.replicas)
-    # A clone lists a stopped instance for each guest of a bundle too. Only a unique one numbers them.
-    is_everywhere = len(resource.hosts) >= len(hosts) and all(part.id == part.name for part in resource.parts)
-    is_placed = (
-        resource.single
-        or all(r.host for r in resource.replicas)
-        or (resource.kind == "clone" and is_everywhere)
-    )
-    return not is_placed or promoted < min(
-        resource.promoted_max or 0, sum(bool(r.host) for r in resource.replicas)
-    )
+def _with_records(resource: Resource, cib: Cib) -> Resource:
+    """Add what only the CIB tells of the replicas. A check of ours that failed counts as a failure."""
+    recorded = tuple(replicas.with_records(resource, replica, cib) for replica in resource.replicas)
+    failures = [*resource.failures, *(failure for replica in recorded for failure in replica.failures)]
+    return replace(resource, replicas=recorded, failures=tuple(dict.fromkeys(failures)))
 
 
-def _guess(resource: Resource, hosts: Sequence[Node], status: Status) -> Expected:
-    """From crm_mon's bans alone. A bundle is taken to want all that it states."""
-    banned = {ban.node for ban in resource.bans if not ban.promoted_only}
-    opt_in = status.options.get("symmetric-cluster") == "false"
-    troubled = {failure.node for failure in resource.failures}
-    names = [replica.host for replica in resource.replicas if replica.host]
-    for node in hosts:
-        is_likely = not node.available or node.name in troubled or not (node.remote or opt_in)
-        if is_likely and node.name not in {*names, *banned}:
-            names.append(node.name)
-    return Expected((*names, *[""] * len(resource.replicas) * resource.is_bundle), None)
+def _main_agent(listed: Listed) -> str:
+    """Return the first agent in the resource that we have a module for, or else the first of all."""
+    for part in listed.services:
+        if agents.of(part.agent) is not agents.ORDINARY:
+            return part.agent
+    return listed.services[0].agent if listed.services else ""
 
 
-def _as_wanted(resource: Resource, hosts: Sequence[Node], expected: Expected) -> Resource:
-    """crm_mon lists instances that have no node to run on. Those are not down."""
-    running = [replica for replica in resource.replicas if replica.host]
-    stopped = [replica for replica in resource.replicas if not replica.host]
-    vacant = list((Counter(expected.hosts) - Counter(replica.host or "" for replica in running)).elements())
-    missing = max(0, len(expected.hosts) - len(running))
-    if resource.kind == "clone":  # any instance may fill any vacancy
-        available = {node.name for node in hosts if node.available}
-        causes = [
-            tuple(f for f in resource.failures if f.node == host and host in available) for host in vacant
-        ]
-        down = [
-            replace(spare, failures=own, failed=any(each.fatal for each in own))
-            for spare, own in zip(stopped[:missing], sorted(causes, key=lambda own: not own))
-        ]
-        wanted = running + down or [replace(stopped[0], failures=(), failed=False)]
-    else:
-        spares = sorted(stopped, key=lambda replica: not replica.failures)[missing:] if running else []
-        wanted = [replica for replica in resource.replicas if not any(replica is each for each in spares)]
-    most = resource.promoted_max or 0
-    promotions = min(most, len(wanted if expected.promoted is None else expected.promoted))
-    for number, replica in enumerate(wanted):
-        is_due = most >= len(wanted) and (expected.promoted is None or replica.host in expected.promoted)
-        if replica.lag or (replica.role == UNPROMOTED and (is_due or agents.of(resource.agent).promotes_all)):
-            wanted[number] = replace(replica, ready=False)
-    single = resource.single or len(wanted) == 1
-    return replace(
-        resource,
-        replicas=tuple(replicas.with_sites(wanted)),
-        single=single,
-        promotions=promotions,
-        absent=tuple(
-            node
-            for node in hosts
-            if not node.available and node.name not in resource.hosts and (single or node.name in vacant)
-        ),
-    )
+def _is_edited(bans: list[Ban], configured: Configured | None) -> bool:
+    """Return whether a ban or a meta attribute of ours is in force. A pin alone takes nothing down."""
+    if any(ids.is_ours(ban.id) and not ban.id.startswith(ids.of(ids.PIN)) for ban in bans):
+        return True
+    return configured is not None and any(inner.edits for inner in configured.walk())
 
 
-def _promoted_max(resource: Resource, listed: Listed, top: Configured | None) -> int | None:
-    if any(part.target_role == UNPROMOTED for part in listed.services) or resource.mode != "promotable":
-        return 0
-    if top:
-        return top.promoted_max
-    if agents.of(resource.agent).promotes_all:
-        return len(resource.replicas)
-    return 1 if sum(replica.role == PROMOTED for replica in resource.replicas) == 1 else None
-
-
-def _mode(listed: Listed, top: Configured | None) -> str | None:
+def _mode(listed: Listed, configured: Configured | None) -> str | None:
+    """Return promotable, active-active or active-passive, or None where crm_mon alone cannot tell."""
     roles = {part.role for part in listed.services}
-    if listed.promotable or (top and top.promoted_max and roles):
+    if listed.promotable or (configured and configured.promoted_max and roles):
         return "promotable"
-    if listed.tag == "bundle" and roles and not top and STARTED not in roles:
+    # crm_mon does not say whether a bundle is promotable. Only the roles of its service can show that.
+    if listed.tag == "bundle" and roles and not configured and STARTED not in roles:
         return "promotable" if roles - {STOPPED, "Starting", "Stopping"} else None
     return "active-passive" if len(listed.instances) == 1 else "active-active"
 
 
-def _timeout(top: Configured | None) -> float:
-    if not top:
+def _promoted_max(resource: Resource, listed: Listed, configured: Configured | None) -> int | None:
+    """Return how many replicas may be promoted, or None where crm_mon alone cannot tell."""
+    if resource.mode != "promotable" or any(part.target_role == UNPROMOTED for part in listed.services):
+        return 0
+    if configured:
+        return configured.promoted_max
+    if agents.of(resource.agent).promotes_all:
+        return len(resource.replicas)
+    return 1 if _count_promoted(resource) == 1 else None
+
+
+def _count_promoted(resource: Resource) -> int:
+    return sum(replica.role == PROMOTED for replica in resource.replicas)
+
+
+def _restart_timeout(configured: Configured | None) -> float:
+    """Return the most seconds that Pacemaker lets the restart of one replica take."""
+    if not configured:
         return Resource.timeout
-    operations = ("demote", "stop", "start", "promote") if top.promoted_max else ("stop", "start")
-    seconds = sum(each.timeouts[op] for each in top.walk() if each.tag == "primitive" for op in operations)
-    if top.tag == "bundle":
-        seconds += top.timeouts["stop"] + top.timeouts["start"] + _CONNECTION_TIMEOUT * bool(top.children)
+    operations = ("demote", "stop", "start", "promote") if configured.promoted_max else ("stop", "start")
+    primitives = [inner for inner in configured.walk() if inner.tag == "primitive"]
+    seconds = sum(primitive.timeouts[operation] for primitive in primitives for operation in operations)
+    if configured.tag == "bundle":
+        seconds += configured.timeouts["stop"] + configured.timeouts["start"]
+        if configured.children:
+            seconds += _CONNECTION_TIMEOUT
     return seconds + _MARGIN
+
+
+def _needs_scheduler(resource: Resource, hosts: Sequence[Node]) -> bool:
+    """Return whether it takes the scheduler to tell a missing replica or primary from an unwanted one."""
+    running = sum(replica.host is not None for replica in resource.replicas)
+    if _count_promoted(resource) < min(resource.promoted_max or 0, running):
+        return True
+    if resource.single or running == len(resource.replicas):
+        return False
+    # An anonymous clone that runs on every host still lists a stopped instance for each bundle's guest.
+    is_anonymous_clone = resource.kind == "clone" and all(part.id == part.name for part in resource.parts)
+    return not (is_anonymous_clone and len(resource.hosts) >= len(hosts))
+
+
+def _guess_placement(resource: Resource, hosts: Sequence[Node], status: Status) -> Expected:
+    """Return where the resource probably belongs, judged by the bans that crm_mon lists."""
+    banned = {ban.node for ban in resource.bans if not ban.promoted_only}
+    failed_on = {failure.node for failure in resource.failures}
+    is_opt_in = status.options.get("symmetric-cluster") == "false"
+    names = [replica.host for replica in resource.replicas if replica.host]
+    for node in hosts:
+        is_allowed_by_default = not node.remote and not is_opt_in
+        is_likely = is_allowed_by_default or not node.available or node.name in failed_on
+        if is_likely and node.name not in names and node.name not in banned:
+            names.append(node.name)
+    if resource.is_bundle:  # it is taken to want every replica that it states, whatever the hosts
+        names += [""] * len(resource.replicas)
+    return Expected(tuple(names), promoted=None)
+
+
+def _with_wanted_replicas(resource: Resource, hosts: Sequence[Node], expected: Expected) -> Resource:
+    """Return the resource without the instances that would not run in a healthy cluster either."""
+    running = Counter(replica.host for replica in resource.replicas if replica.host)
+    vacant_hosts = list((Counter(expected.hosts) - running).elements())
+    missing = max(0, len(expected.hosts) - sum(running.values()))
+    if resource.kind == "clone":
+        wanted = _wanted_of_clone(resource, missing, vacant_hosts, hosts)
+    else:
+        wanted = _wanted_of_others(resource, missing)
+    wanted = [
+        replace(replica, ready=False) if _falls_short(resource, replica, len(wanted), expected) else replica
+        for replica in wanted
+    ]
+    promotable = len(wanted) if expected.promoted is None else len(expected.promoted)
+    single = resource.single or len(wanted) == 1
+    unavailable = [node for node in hosts if not node.available and node.name not in resource.hosts]
+    return replace(
+        resource,
+        replicas=tuple(replicas.with_sites(wanted)),
+        single=single,
+        promotions=min(resource.promoted_max or 0, promotable),
+        absent=tuple(node for node in unavailable if single or node.name in vacant_hosts),
+    )
+
+
+def _wanted_of_clone(
+    clone: Resource, missing: int, vacant_hosts: list[str], hosts: Sequence[Node]
+) -> list[Replica]:
+    """Return the running instances, and `missing` stopped ones. There is always at least one.
+
+    Any instance of a clone may fill any vacancy, so each stopped one is given the failures of one vacant
+    host, and hosts with failures come first.
+    """
+    wanted = [replica for replica in clone.replicas if replica.host]
+    stopped = [replica for replica in clone.replicas if not replica.host]
+    available = {node.name for node in hosts if node.available}
+    relevant = [failure for failure in clone.failures if failure.node in available]
+    by_vacancy = [tuple(failure for failure in relevant if failure.node == host) for host in vacant_hosts]
+    by_vacancy.sort(key=lambda failures: not failures)
+    for replica, failures in zip(stopped[:missing], by_vacancy):
+        wanted.append(replace(replica, failures=failures, failed=any(failure.fatal for failure in failures)))
+    return wanted or [replace(stopped[0], failures=(), failed=False)]
+
+
+def _wanted_of_others(resource: Resource, missing: int) -> list[Replica]:
+    """Return the running replicas, and `missing` stopped ones, failed ones first. If none runs, all."""
+    stopped = [number for number, replica in enumerate(resource.replicas) if not replica.host]
+    if len(stopped) == len(resource.replicas):
+        return list(resource.replicas)
+    stopped.sort(key=lambda number: not resource.replicas[number].failures)
+    idle = stopped[missing:]
+    return [replica for number, replica in enumerate(resource.replicas) if number not in idle]
+
+
+def _falls_short(resource: Resource, replica: Replica, wanted: int, expected: Expected) -> bool:
+    """Return whether a replica that Pacemaker may show as healthy lags, or should have been promoted."""
+    if replica.lag:
+        return True
+    if replica.role != UNPROMOTED:
+        return False
+    if agents.of(resource.agent).promotes_all:
+        return True
+    all_are_promoted = (resource.promoted_max or 0) >= wanted
+    return all_are_promoted and (expected.promoted is None or replica.host in expected.promoted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,10 +19,14 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 DEFAULTS = "the resource defaults"
+SCORE = "master-"  # with a primitive's id, the node attribute that holds its promotion score
 _OPERATIONS = ("demote", "stop", "start", "promote")
 _DEFAULT_TIMEOUT = 20.0
-_ONE_OFF = re.compile(r"(.+)_(last|last_failure|migrate_to|migrate_from)_0")
-SCORE = "master-"  # with a primitive's id, the node attribute that holds its promotion score
+_NOT_RUNNING = 7  # an agent's exit code
+_PENDING = "-1"  # the op-status of an action that has no result yet
+# The id of a history entry that is not a recurring monitor's: the resource, and the kind of entry.
+_ONE_OFF_ENTRY = re.compile(r"(.+)_(last|last_failure|migrate_to|migrate_from)_0")
+# Attributes and properties that change in ordinary operation, and say nothing of where resources belong.
 _INCIDENTAL = (SCORE, "standby", "last-lrm-refresh", "dc-version")
 
 
@@ -30,7 +34,7 @@ class Operation(NamedTuple):
     """The last thing that Pacemaker did with a resource on a node."""
 
     name: str
-    key: str  # unique to this run of it
+    key: str  # the transition key, which no other run of the operation shares
     pending: bool
     code: int
     began: int  # epoch seconds, on that node's clock
@@ -38,11 +42,14 @@ class Operation(NamedTuple):
 
     @property
     def left_it_stopped(self) -> bool:
-        return not self.pending and (self.name, self.code) in (("stop", 0), ("monitor", 7))
+        """Whether it was a successful stop, or a probe that found the resource stopped."""
+        return not self.pending and (self.name, self.code) in (("stop", 0), ("monitor", _NOT_RUNNING))
 
 
 @dataclass(frozen=True)
 class Cib:
+    """One version of the CIB."""
+
     root: Element  # never changed; edits go to copies
     facts: Facts
     version: tuple[int, int]  # of the configuration: admin_epoch and epoch
@@ -50,168 +57,215 @@ class Cib:
     resources: Mapping[str, Configured]  # the top-level ones
     edits: frozenset[str]  # the ids of our constraints and meta attribute sets, expired or not
     history: Mapping[str, Mapping[str, Operation]]  # by resource, then node
-    failure_keys: Mapping[tuple[str, str], str]  # by resource and node
+    failure_keys: Mapping[tuple[str, str], str]  # the last failure's transition key, by resource and node
     rejoining: tuple[str, ...]  # members that the DC has yet to admit, or whose history it is rewriting
 
     @cached_property
     def links(self) -> constraints.Links:
+        """Which resources the constraints tie together."""
         return constraints.parse(self.root)
 
     @cached_property
     def marks(self) -> list[str]:
-        """The ids of what ties a replica to a token, or to old parameters."""
-        kinds = tuple(map(ids.of, ids.MARKS))
-        return [name for name in self.facts.by_id if name.startswith(kinds)]
+        """The ids of our per-node overrides, which keep one replica on a token or on old parameters."""
+        prefixes = tuple(ids.of(kind) for kind in ids.MARKS)
+        return [name for name in self.facts.by_id if name.startswith(prefixes)]
 
     def marks_of(self, kind: str, *names: str) -> list[str]:
-        """`names` narrow it down: a resource, then a host, then a unit."""
-        own = ids.of(kind, *names)
-        return [mark for mark in self.marks if mark.startswith(own)]
+        """Return the ids of one kind of override. `names` narrow them: a resource, a host, a primitive."""
+        prefix = ids.of(kind, *names)
+        return [name for name in self.marks if name.startswith(prefix)]
 
     @cached_property
     def attributes(self) -> dict[str, dict[str, str]]:
-        """By node. A transient one hides a permanent one."""
-        found: dict[str, dict[str, str]] = {}
-        for node in (
-            *self.root.iterfind("configuration/nodes/node"),
-            *self.root.iterfind("status/node_state"),
-        ):
-            for owner in (node, node.find("transient_attributes")):
-                table = rules.table(owner, "instance_attributes", self.facts)
-                found.setdefault(node.get("uname") or node.get("id", ""), {}).update(table)
-        return found
+        """The node attributes, by node. A transient one hides a permanent one of the same name."""
+        by_node: dict[str, dict[str, str]] = {}
+        for path in ("configuration/nodes/node", "status/node_state"):
+            for node in self.root.iterfind(path):
+                attributes = by_node.setdefault(_node_name(node), {})
+                for owner in (node, node.find("transient_attributes")):
+                    attributes.update(rules.table(owner, "instance_attributes", self.facts))
+        return by_node
 
     @cached_property
     def intent(self) -> int:
-        """The same for two CIBs if the operator has asked the same of them."""
-
-        def of(element: Element) -> int:
-            theirs = (e for e in element if not ids.is_ours(e.get("id")))
-            inner = (of(e) for e in theirs if not e.get("name", "").startswith(_INCIDENTAL))
-            return hash((element.tag, *sorted(element.items()), *inner))
-
-        return hash(tuple(map(of, self.root.iterfind("configuration"))))
+        """A hash of the operator's configuration, without our edits, standbys and promotion scores."""
+        return hash(tuple(_hash_of_intent(section) for section in self.root.iterfind("configuration")))
 
     @cached_property
     def state(self) -> int:
-        """The same for two CIBs that differ only in our records, and in when our edits expire."""
-        status = map(etree.tostring, self.root.iterfind("status"))
-        others = (*map(self.root.get, ("have-quorum", "dc-uuid")), *status)
-        return hash((self.intent, self.edits, *self.marks, repr(self.attributes), *others))
+        """A hash of all that crm_mon goes by. It leaves out our records, and when our edits expire."""
+        configuration = (self.intent, self.edits, tuple(self.marks), repr(self.attributes))
+        membership = (self.root.get("have-quorum"), self.root.get("dc-uuid"))
+        status = tuple(etree.tostring(section) for section in self.root.iterfind("status"))
+        return hash((configuration, membership, status))
 
     @property
     def promoted_role(self) -> str:
-        """As this CIB may spell it."""
+        """The name of the promoted role that this CIB's schema accepts."""
         schema = values.version(self.root.get("validate-with"))
-        is_new = schema >= (3, 7) if schema else values.version(self.root.get("crm_feature_set")) >= (3, 9)
-        return values.PROMOTED if is_new else "Master"
+        feature_set = values.version(self.root.get("crm_feature_set"))
+        has_new_names = schema >= (3, 7) if schema else feature_set >= (3, 9)
+        return values.PROMOTED if has_new_names else "Master"
 
     def element(self, name: str) -> Element:
+        """Return the element of the configuration that has this id."""
         return self.facts.by_id[name]
 
     def parameters(self, primitive: str | Element, node: str) -> dict[str, str]:
-        """Those in force on a node, inherited ones included. An element need not be this CIB's."""
+        """Return a primitive's parameters on a node, with those of its template and its parents.
+
+        The primitive is an id, or an element that need not be part of this CIB.
+        """
         facts = replace(self.facts, node={**self.attributes.get(node, {}), "#uname": node})
         element = self.element(primitive) if isinstance(primitive, str) else primitive
-        sources = [element, facts.by_id.get(element.get("template", "?")), *element.iterancestors(*RESOURCES)]
-        tables = (rules.table(source, "instance_attributes", facts) for source in reversed(sources))
-        return {name: value for table in tables for name, value in table.items()}
+        strongest_first = [element, _template(element, facts), *element.iterancestors(*RESOURCES)]
+        parameters: dict[str, str] = {}
+        for source in reversed(strongest_first):
+            parameters.update(rules.table(source, "instance_attributes", facts))
+        return parameters
 
 
 def parse(root: Element, now: float) -> Cib:
-    section = {child.tag: child for child in root.iterfind("configuration/*")}
-    # A reference to a resource has the id of that resource.
-    named = (e for e in root.iterfind("configuration//*[@id]") if e.tag not in ("resource_ref", "obj_ref"))
-    facts = Facts(now, {e.get("id", ""): e for e in named if e.tag != "node"})
-    reader = _Reader(facts, section.get("rsc_defaults"), section.get("op_defaults"))
-    tops = [reader.resource(e, {}) for e in root.iterfind("configuration/resources/*") if e.tag in RESOURCES]
-    dated = root.xpath("configuration/constraints/*/@id | configuration/resources//meta_attributes[rule]/@id")
+    """Read a <cib> element. Rules with dates are judged at the time `now`."""
+    sections = {section.tag: section for section in root.iterfind("configuration/*")}
+    facts = Facts(now, _elements_by_id(root))
+    reader = _ResourceReader(facts, sections.get("rsc_defaults"), sections.get("op_defaults"))
+    resources = [
+        reader.read(element, inherited={})
+        for element in root.iterfind("configuration/resources/*")
+        if element.tag in RESOURCES
+    ]
     history, failure_keys = _history(root)
     return Cib(
         root=root,
         facts=facts,
         version=(values.integer(root.get("admin_epoch")), values.integer(root.get("epoch"))),
-        properties=rules.table(section.get("crm_config"), "cluster_property_set", facts),
-        resources={top.id: top for top in tops},
-        edits=frozenset(filter(ids.is_ours, map(str, dated))).union(
-            *(each.edits for top in tops for each in top.walk())
-        ),
+        properties=rules.table(sections.get("crm_config"), "cluster_property_set", facts),
+        resources={resource.id: resource for resource in resources},
+        edits=_our_edits(root, resources),
         history=history,
         failure_keys=failure_keys,
         rejoining=tuple(
-            state.get("uname", "")
-            for state in root.iterfind("status/node_state")
-            if state.get("crmd", "0") not in ("offline", "0")
-            # Without fencing, crm_mon shows such a node as offline, and what runs there as stopped.
-            and (state.get("join") in ("down", "pending") or state.find("lrm") is None)
+            state.get("uname", "") for state in root.iterfind("status/node_state") if _is_rejoining(state)
         ),
     )
 
 
+def _elements_by_id(root: Element) -> dict[str, Element]:
+    # A reference has the id of the resource that it names, and a node may share its id with anything.
+    return {
+        element.get("id", ""): element
+        for element in root.iterfind("configuration//*[@id]")
+        if element.tag not in ("resource_ref", "obj_ref", "node")
+    }
+
+
+def _our_edits(root: Element, resources: list[Configured]) -> frozenset[str]:
+    """Return the ids of our constraints and meta attribute sets."""
+    dated = root.xpath("configuration/constraints/*/@id | configuration/resources//meta_attributes[rule]/@id")
+    edits = {str(name) for name in dated if ids.is_ours(name)}
+    for resource in resources:
+        for inner in resource.walk():
+            edits |= inner.edits
+    return frozenset(edits)
+
+
+def _hash_of_intent(element: Element) -> int:
+    children = [
+        _hash_of_intent(child)
+        for child in element
+        if not ids.is_ours(child.get("id")) and not child.get("name", "").startswith(_INCIDENTAL)
+    ]
+    return hash((element.tag, *sorted(element.items()), *children))
+
+
+def _node_name(node: Element) -> str:
+    return node.get("uname") or node.get("id", "")
+
+
+def _is_rejoining(state: Element) -> bool:
+    """Return whether a node's controller runs, while the DC has not admitted it or lacks its history.
+
+    Without fencing, crm_mon shows such a node as offline, and what runs there as stopped.
+    """
+    if state.get("crmd", "0") in ("offline", "0"):
+        return False
+    return state.get("join") in ("down", "pending") or state.find("lrm") is None
+
+
 def _history(root: Element) -> tuple[dict[str, dict[str, Operation]], dict[tuple[str, str], str]]:
+    """Return the last operation, and the key of the last failure, of every resource on every node."""
     history: dict[str, dict[str, Operation]] = {}
-    failure_keys = {}
+    failure_keys: dict[tuple[str, str], str] = {}
     for state in root.iterfind("status/node_state"):
-        node = state.get("uname") or state.get("id", "")
-        found = ((_ONE_OFF.fullmatch(entry.get("id", "")), entry) for entry in state.iter("lrm_rsc_op"))
-        # A migration has entries of its own, so the one called "last" need not be the last.
-        for match, entry in sorted(((m, e) for m, e in found if m), key=lambda pair: _turn(pair[1])):
-            if match[2] == "last_failure":
-                failure_keys[match[1], node] = entry.get("transition-key", "")
+        node = _node_name(state)
+        # A migration has entries of its own, so the entry called "last" need not be the latest.
+        for entry in sorted(state.iter("lrm_rsc_op"), key=_order_of_execution):
+            match = _ONE_OFF_ENTRY.fullmatch(entry.get("id", ""))
+            if not match:
                 continue
-            history.setdefault(match[1], {})[node] = Operation(
-                name=entry.get("operation", ""),
-                key=entry.get("transition-key", ""),
-                pending=entry.get("op-status") == "-1",
-                code=values.integer(entry.get("rc-code")),
-                began=values.integer(entry.get("last-rc-change")),
-                digests=f"{entry.get('op-digest', '')[:8]} {entry.get('op-restart-digest', '')[:8]}",
-            )
+            resource, kind = match.groups()
+            if kind == "last_failure":
+                failure_keys[resource, node] = entry.get("transition-key", "")
+            else:
+                history.setdefault(resource, {})[node] = _operation(entry)
     return history, failure_keys
 
 
-def _turn(entry: Element) -> tuple[bool, int]:
-    return entry.get("op-status") == "-1", values.integer(entry.get("call-id"))
+def _order_of_execution(entry: Element) -> tuple[bool, int]:
+    """Sort by call id. A pending action has none yet, and is the latest."""
+    return entry.get("op-status") == _PENDING, values.integer(entry.get("call-id"))
+
+
+def _operation(entry: Element) -> Operation:
+    return Operation(
+        name=entry.get("operation", ""),
+        key=entry.get("transition-key", ""),
+        pending=entry.get("op-status") == _PENDING,
+        code=values.integer(entry.get("rc-code")),
+        began=values.integer(entry.get("last-rc-change")),
+        digests=f"{entry.get('op-digest', '')[:8]} {entry.get('op-restart-digest', '')[:8]}",
+    )
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _ResourceReader:
+    """Reads resources, with what they get from templates, parents and the defaults."""
+
     facts: Facts
     resource_defaults: Element | None
     operation_defaults: Element | None
 
-    def resource(self, element: Element, inherited: Mapping[str, Setting]) -> Configured:
-        name = element.get("id", "")
-        template = self.facts.by_id.get(element.get("template", "?"))
+    def read(self, element: Element, inherited: Mapping[str, Setting]) -> Configured:
+        """Read a resource and those inside it. `inherited` holds its parents' meta attributes."""
+        template = _template(element, self.facts)
         sources = [element] if template is None else [element, template]
-        agent = ":".join(filter(None, (sources[-1].get(key) for key in ("class", "provider", "type"))))
+        agent = _agent(sources[-1])
         facts = replace(self.facts, agent=agent)
-        handed_down = dict(inherited)
+        # The children do not inherit the defaults, since a rule there may depend on the agent.
+        heritable = dict(inherited)
         for source in reversed(sources):
-            handed_down.update(_settings(source, source.get("id", ""), facts))
-        meta = {**_settings(self.resource_defaults, DEFAULTS, facts), **handed_down}
-        promoted_max = _promoted_max(element, {key: each.value for key, each in meta.items()})
+            heritable.update(_settings(source, source.get("id", ""), facts))
+        meta = {**_settings(self.resource_defaults, DEFAULTS, facts), **heritable}
+        operations = _operations(sources, facts)
         return Configured(
-            id=name,
+            id=element.get("id", ""),
             tag="clone" if element.tag == "master" else str(element.tag),
             agent=agent,
             meta=meta,
-            timeouts={op: self._timeout(sources, replace(facts, operation=op)) for op in _OPERATIONS},
-            children=tuple(self.resource(child, handed_down) for child in element.iterchildren(*RESOURCES)),
-            edits=frozenset(
-                each.get("id", "")
-                for each in element.iterchildren("meta_attributes")
-                if any(map(_is_ours, each))
-                and all(rules.holds(rule, facts) for rule in each.iterfind("rule"))
-            ),
-            promoted_max=promoted_max,
-            monitor_interval=max(
-                (values.duration(op.get("interval")) or 0 for op in _operations(sources, facts)), default=0
-            ),
+            timeouts={
+                name: self._timeout(operations, replace(facts, operation=name)) for name in _OPERATIONS
+            },
+            children=tuple(self.read(child, heritable) for child in element.iterchildren(*RESOURCES)),
+            edits=_our_sets_in_force(element, facts),
+            promoted_max=_promoted_max(element, {name: setting.value for name, setting in meta.items()}),
+            monitor_interval=max((values.duration(op.get("interval")) or 0 for op in operations), default=0),
         )
 
-    def _timeout(self, sources: list[Element], facts: Facts) -> float:
-        for op in _operations(sources, facts):
+    def _timeout(self, operations: list[Element], facts: Facts) -> float:
+        """Return the seconds that Pacemaker allows the operation which `facts` names."""
+        for op in operations:
             if op.get("name") == facts.operation:
                 text = op.get("timeout") or rules.table(op, "meta_attributes", facts).get("timeout")
                 if seconds := values.duration(text):
@@ -220,12 +274,28 @@ class _Reader:
         return values.duration(default) or _DEFAULT_TIMEOUT
 
 
-def _operations(sources: list[Element], facts: Facts) -> Iterator[Element]:
-    lists = (rules.referent(each, facts) for source in sources for each in source.iterchildren("operations"))
-    return (op for each in lists for op in each)
+def _template(resource: Element, facts: Facts) -> Element | None:
+    name = resource.get("template")
+    return None if name is None else facts.by_id.get(name)
+
+
+def _agent(primitive: Element) -> str:
+    """Return `class:provider:type`, without the parts that are not set."""
+    parts = (primitive.get("class"), primitive.get("provider"), primitive.get("type"))
+    return ":".join(part for part in parts if part)
+
+
+def _operations(sources: list[Element], facts: Facts) -> list[Element]:
+    """Return the <op> elements of a resource and of its template."""
+    operations: list[Element] = []
+    for source in sources:
+        for section in source.iterchildren("operations"):
+            operations.extend(rules.referent(section, facts))
+    return operations
 
 
 def _settings(owner: Element | None, where: str, facts: Facts) -> dict[str, Setting]:
+    """Return the operator's meta attributes that are in force on one element."""
     return {
         pair.get("name", ""): Setting(pair.get("value", ""), where, pair.get("id", ""))
         for pair in reversed(list(rules.pairs(owner, "meta_attributes", facts)))
@@ -233,11 +303,23 @@ def _settings(owner: Element | None, where: str, facts: Facts) -> dict[str, Sett
     }
 
 
+def _our_sets_in_force(resource: Element, facts: Facts) -> frozenset[str]:
+    """Return the ids of the meta attribute sets that hold a setting of ours, and have not expired."""
+    return frozenset(
+        attribute_set.get("id", "")
+        for attribute_set in resource.iterchildren("meta_attributes")
+        if any(_is_ours(pair) for pair in attribute_set)
+        and all(rules.holds(rule, facts) for rule in attribute_set.iterfind("rule"))
+    )
+
+
 def _is_ours(pair: Element) -> bool:
+    """Return whether we wrote this nvpair, and the operator has not given it a value since."""
     return ids.is_ours(pair.get("id")) and pair.get("value") in ids.OUR_VALUES
 
 
 def _promoted_max(element: Element, meta: Mapping[str, str]) -> int:
+    """Return how many instances may be promoted, which is 0 for a resource that is not promotable."""
     engine = next(element.iterchildren(*ENGINES), None)
     if engine is not None:
         return values.integer(engine.get("promoted-max") or engine.get("masters"))

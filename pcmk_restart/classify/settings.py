@@ -1,8 +1,12 @@
-"""What forbids a restart, and where it is set. crm_mon says whether; the CIB says where."""
+"""Finds what keeps Pacemaker from restarting a resource: it is disabled, unmanaged or blocked.
+
+crm_mon says whether that is so. The CIB says where the setting is, and so how to undo it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from ..cib import Cib
 from ..formats import ids, values
@@ -11,154 +15,214 @@ from ..formats.crm_mon import CONTAINER, UNNAMED, Failure, Listed, Node, Part, S
 from ..model.snapshot import Blocker
 from ..reasons import Reason
 
+_ALL_DISABLED = Blocker(
+    Reason.DISABLED,
+    "Every resource is disabled: the cluster property stop-all-resources is true. "
+    "Undo that with: crm_attribute --name stop-all-resources --delete",
+)
+_ALL_IN_MAINTENANCE = Blocker(
+    Reason.MAINTENANCE,
+    "Every resource is unmanaged: the cluster property maintenance-mode is true. "
+    "When the maintenance is over: crm_attribute --name maintenance-mode --delete",
+)
+
+
+class MetaAttribute(NamedTuple):
+    """A meta attribute that disables a resource or makes it unmanaged."""
+
+    reason: Reason
+    name: str
+    setting: Setting
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.setting.value} is set on {self.setting.where}"
+
+    def undo_command(self, top: Configured | None) -> str:
+        """Return the command that deletes it. `top` is the top-level resource that it affects."""
+        # crm_resource finds neither the defaults, nor a template, nor the primitive in a bundle.
+        reachable = []
+        if top:
+            reachable = [top.id] if top.tag == "bundle" else [inner.id for inner in top.walk()]
+        if self.setting.where in reachable:
+            return f"crm_resource --resource {self.setting.where} --meta --delete-parameter {self.name}"
+        return f"""cibadmin --delete --xml-text '<nvpair id="{self.setting.pair}"/>'"""
+
 
 def find(listed: Listed, status: Status, cib: Cib | None, failures: Iterable[Failure]) -> tuple[Blocker, ...]:
-    top = cib.resources.get(listed.id) if cib else None
-    if all(part.orphaned for part in listed.parts) and not top:
-        return (
-            Blocker(Reason.ORPHANED, f"{listed.id} is no longer configured, so it would not start again."),
-        )
+    """Return the blockers of a top-level resource, each once."""
     finder = _Finder(listed, status, cib)
-    found: list[Blocker] = []
+    if not finder.top and all(part.orphaned for part in listed.parts):
+        message = f"{listed.id} is no longer configured, so it would not start again."
+        return (Blocker(Reason.ORPHANED, message),)
+    has_members = listed.tag == "group" or listed.group is not None
+    blockers: list[Blocker] = []
     for instance in listed.instances:
         for position, part in enumerate(instance):
-            member = part.name if listed.tag == "group" or listed.group else None
-            # Without its first member nothing of a group runs.
-            found += finder.disabled(part, member if position else None)
-            found += finder.unmanaged(part, member) or finder.blocked(part, failures)
-    if any(each.reason is Reason.DISABLED and not each.member for each in found):
-        found = [each for each in found if each.reason is not Reason.DISABLED or not each.member]
-    return tuple(dict.fromkeys(found))
+            member = part.name if has_members else None
+            # Nothing of a group runs without its first member, so that one disables the whole group.
+            blockers += finder.disabled(part, member if position > 0 else None)
+            if blocker := finder.unmanaged(part, member) or finder.blocked(part, failures):
+                blockers.append(blocker)
+    return tuple(dict.fromkeys(_without_needless_members(blockers)))
+
+
+def unmanaging(resource: Configured | None) -> MetaAttribute | None:
+    """Return the meta attribute that makes the resource unmanaged, if there is one."""
+    if resource is None:
+        return None
+    if values.boolean(resource.value("maintenance")) is True:
+        return MetaAttribute(Reason.MAINTENANCE, "maintenance", resource.meta["maintenance"])
+    if values.boolean(resource.value("is-managed")) is False:
+        return MetaAttribute(Reason.UNMANAGED, "is-managed", resource.meta["is-managed"])
+    return None
+
+
+def disabling(resource: Configured | None) -> MetaAttribute | None:
+    """Return the meta attribute that disables the resource, if there is one."""
+    if resource and values.role(resource.value("target-role")) == values.STOPPED:
+        return MetaAttribute(Reason.DISABLED, "target-role", resource.meta["target-role"])
+    return None
+
+
+def _without_needless_members(blockers: list[Blocker]) -> list[Blocker]:
+    """Leave out that single members are disabled, where the whole resource is."""
+    if any(blocker.reason is Reason.DISABLED and not blocker.member for blocker in blockers):
+        return [
+            blocker for blocker in blockers if blocker.reason is not Reason.DISABLED or not blocker.member
+        ]
+    return blockers
 
 
 class _Finder:
+    """Examines the parts of one top-level resource. `member` is the part's name, if it is in a group."""
+
     def __init__(self, listed: Listed, status: Status, cib: Cib | None) -> None:
-        self.name, self.status, self.cib = listed.id, status, cib
-        containers = (part for part in listed.parts if part.nodes and CONTAINER.fullmatch(part.id))
-        self.hosts = {CONTAINER.sub(r"\1-\3", part.id): part.nodes[0] for part in containers}  # by guest
-        self.top = top = cib.resources.get(listed.id) if cib else None
-        self.unmanaged_parts = {part.id for part in listed.parts if not part.managed}
-        self.configured = {each.id: each for each in top.walk()} if top else {}
-        self.edits = [name for each in self.configured.values() for name in each.edits]
+        self.top = cib.resources.get(listed.id) if cib else None
+        self._name = listed.id
+        self._status = status
+        self._cib = cib
+        self._configured = {inner.id: inner for inner in self.top.walk()} if self.top else {}
+        self._our_edits = [edit for inner in self._configured.values() for edit in inner.edits]
+        self._unmanaged_parts = {part.id for part in listed.parts if not part.managed}
+        self._host_of_guest = {
+            CONTAINER.sub(r"\1-\3", part.id): part.nodes[0]
+            for part in listed.parts
+            if part.nodes and CONTAINER.fullmatch(part.id)
+        }
 
-    def masked(self, kind: str) -> bool:
-        """Our own edit hides from crm_mon what the operator has set."""
-        return any(name.startswith(ids.of(kind)) for name in self.edits)
-
-    def disabled(self, part: Part, member: str | None) -> Iterator[Blocker]:
-        if self.status.options.get("stop-all-resources") == "true":
-            yield Blocker(
-                Reason.DISABLED,
-                "Every resource is disabled: the cluster property stop-all-resources is true. "
-                "Undo that with: crm_attribute --name stop-all-resources --delete",
-            )
-        settings = self.configured.get(part.name, self.top)
-        setting = settings.meta.get("target-role") if settings else None
-        shown = None if self.masked(ids.DOWN) else part.target_role
-        if setting and values.role(setting.value) == values.STOPPED and shown in (None, values.STOPPED):
-            yield self._set(Reason.DISABLED, "target-role", setting, member)
-        elif shown == values.STOPPED:
+    def disabled(self, part: Part, member: str | None) -> list[Blocker]:
+        """Return the settings that disable the part."""
+        blockers = []
+        if self._status.options.get("stop-all-resources") == "true":
+            blockers.append(_ALL_DISABLED)
+        shown_role = None if self._has_our_edit(ids.DOWN) else part.target_role
+        attribute = disabling(self._configured.get(part.name, self.top))
+        if attribute and shown_role in (None, values.STOPPED):
+            blockers.append(self._blocker_for(attribute, member))
+        elif shown_role == values.STOPPED:
+            subject = member or self._name
             message = (
-                f"{member or self.name} is disabled: its target-role is Stopped. "
-                f"Enable it first, as with: pcs resource enable {member or self.name}"
+                f"{subject} is disabled: its target-role is Stopped. "
+                f"Enable it first, as with: pcs resource enable {subject}"
             )
-            yield Blocker(Reason.DISABLED, message, member=member)
+            blockers.append(Blocker(Reason.DISABLED, message, member=member))
+        return blockers
 
-    def unmanaged(self, part: Part, member: str | None) -> list[Blocker]:
-        if self.status.options.get("maintenance-mode") == "true":
-            message = (
-                "Every resource is unmanaged: the cluster property maintenance-mode is true. "
-                "When the maintenance is over: crm_attribute --name maintenance-mode --delete"
-            )
-            return [Blocker(Reason.MAINTENANCE, message)]
-        if not part.managed and (found := _switched_off(self.configured.get(part.name, self.top))):
-            return [self._set(*found, member)]
-        for node in filter(None, map(self.status.nodes.get, part.nodes)):
-            if node.maintenance and not (node.container and (part.blocked or self._inherits(node))):
-                return [self._node_in_maintenance(node)]
-        if part.managed:
-            return []
-        if (
-            part.blocked
-            or self.masked(ids.HOLD)
-            or any(map(self._host_in_maintenance, (part.id, *part.nodes)))
-        ):
-            return []
-        if self.cib and values.boolean(self.cib.properties.get("is-managed-default")) is False:
-            message = (
-                f"{self.name} is unmanaged: the cluster property is-managed-default is false. "
-                "Undo that with: crm_attribute --name is-managed-default --delete"
-            )
-            return [Blocker(Reason.UNMANAGED, message)]
-        what = "maintenance=true" if part.maintenance else "is-managed=false or maintenance=true"
-        message = f"{member or self.name} is unmanaged. Look for {what} on it, its parents and the defaults."
-        return [Blocker(Reason.MAINTENANCE if part.maintenance else Reason.UNMANAGED, message, member=member)]
+    def unmanaged(self, part: Part, member: str | None) -> Blocker | None:
+        """Return the setting of the cluster, the resource or its node that makes the part unmanaged."""
+        if self._status.options.get("maintenance-mode") == "true":
+            return _ALL_IN_MAINTENANCE
+        attribute = unmanaging(self._configured.get(part.name, self.top))
+        if attribute and not part.managed:
+            return self._blocker_for(attribute, member)
+        if node := self._node_in_maintenance(part):
+            return self._blocker_for_node(node)
+        if part.managed or part.blocked or self._has_our_edit(ids.HOLD):
+            return None
+        if any(self._is_host_in_maintenance(guest) for guest in (part.id, *part.nodes)):
+            return None  # that is reported for the container
+        return self._blocker_without_attribute(part, member)
 
-    def blocked(self, part: Part, failures: Iterable[Failure]) -> list[Blocker]:
-        own = [f for f in failures if f.concerns(part) and f.node in part.nodes and f.operation != UNNAMED]
-        operations = {each.operation for each in own} if part.failed else set()
-        # A failed start or promote left no service running, so replacing the replica is safe. After any
-        # other failure, the service might be killed with its container, or run twice.
-        if "stop" not in operations and (not part.blocked or operations & {"start", "promote"}):
-            return []
-        where = " on " * bool(part.nodes) + ", ".join(self.hosts.get(node, node) for node in part.nodes)
-        cause = f"its {own[0].operation} failed ({own[0].cause})" if own else "Pacemaker cannot act on it"
+    def blocked(self, part: Part, failures: Iterable[Failure]) -> Blocker | None:
+        """Return the blocker for a failure after which nobody knows whether the service runs.
+
+        Such a service might be killed with its container, or run twice. A failed start or promote left no
+        service running, so it is safe to replace that replica, even if Pacemaker has blocked it.
+        """
+        own_failures = [
+            failure
+            for failure in failures
+            if failure.concerns(part) and failure.node in part.nodes and failure.operation != UNNAMED
+        ]
+        failed_operations = {failure.operation for failure in own_failures} if part.failed else set()
+        may_still_run = part.blocked and not failed_operations & {"start", "promote"}
+        if "stop" not in failed_operations and not may_still_run:
+            return None
+        hosts = ", ".join(self._host_of_guest.get(node, node) for node in part.nodes)
+        where = f" on {hosts}" if hosts else ""
+        cause = "Pacemaker cannot act on it"
+        if own_failures:
+            cause = f"its {own_failures[0].operation} failed ({own_failures[0].cause})"
         message = (
             f"{part.name} is blocked{where}: {cause}. Find out whether it still runs, "
-            f"then: crm_resource --cleanup --resource {self.name}"
+            f"then: crm_resource --cleanup --resource {self._name}"
         )
-        return [Blocker(Reason.BLOCKED, message)]
+        return Blocker(Reason.BLOCKED, message)
 
-    def _inherits(self, guest: Node) -> bool:
-        """A guest shows as in maintenance when its container is unmanaged, for whatever reason."""
+    def _has_our_edit(self, kind: str) -> bool:
+        """Return whether such an edit is in force. If so, crm_mon shows our value and not the operator's."""
+        return any(edit.startswith(ids.of(kind)) for edit in self._our_edits)
+
+    def _node_in_maintenance(self, part: Part) -> Node | None:
+        """Return a node of the part that the operator has put in maintenance."""
+        for name in part.nodes:
+            node = self._status.nodes.get(name)
+            if node is None or not node.maintenance:
+                continue
+            if not node.container or not (part.blocked or self._inherits_maintenance(node)):
+                return node
+        return None
+
+    def _inherits_maintenance(self, guest: Node) -> bool:
+        """Return whether a guest shows as in maintenance only because its container is unmanaged."""
         return (
-            self.masked(ids.HOLD)
-            or self._host_in_maintenance(guest.name)
-            or guest.container in self.unmanaged_parts
-            or _switched_off(self.top) is not None
+            self._has_our_edit(ids.HOLD)
+            or self._is_host_in_maintenance(guest.name)
+            or guest.container in self._unmanaged_parts
+            or unmanaging(self.top) is not None
         )
 
-    def _host_in_maintenance(self, guest: str) -> bool:
-        host = self.status.nodes.get(self.hosts.get(guest, ""))
+    def _is_host_in_maintenance(self, guest: str) -> bool:
+        host = self._status.nodes.get(self._host_of_guest.get(guest, ""))
         return host is not None and host.maintenance
 
-    def _node_in_maintenance(self, node: Node) -> Blocker:
+    def _blocker_for(self, attribute: MetaAttribute, member: str | None) -> Blocker:
+        state = "disabled" if attribute.reason is Reason.DISABLED else "unmanaged"
+        # What a group's members inherit is said once, of the group.
+        subject = member if member == attribute.setting.where else self._name
+        message = f"{subject} is {state}: {attribute}. To undo that: {attribute.undo_command(self.top)}"
+        return Blocker(attribute.reason, message, member=member)
+
+    def _blocker_for_node(self, node: Node) -> Blocker:
         cause = "that node is in maintenance"
         undo = f"crm_attribute --node {node.name} --name maintenance --delete"
-        # A remote node takes that over from the resource that connects to it, and a guest from its machine.
-        behind = self.cib.resources.get(node.container or node.name) if self.cib and node.remote else None
-        if found := _switched_off(behind):
-            _, name, setting = found
-            cause, undo = (
-                f"{name}={setting.value} is set on {setting.where}",
-                self._undo(name, setting, behind),
-            )
+        # A remote node inherits maintenance from the resource that connects to it, a guest from its machine.
+        provider = self._cib.resources.get(node.container or node.name) if self._cib and node.remote else None
+        if attribute := unmanaging(provider):
+            cause = str(attribute)
+            undo = attribute.undo_command(provider)
         message = f"Everything on {node.name} is unmanaged: {cause}. When that is over: {undo}"
-        return Blocker(Reason.MAINTENANCE, message, self.hosts.get(node.name, node.name))
+        return Blocker(Reason.MAINTENANCE, message, self._host_of_guest.get(node.name, node.name))
 
-    def _set(self, reason: Reason, name: str, setting: Setting, member: str | None) -> Blocker:
-        state = "disabled" if reason is Reason.DISABLED else "unmanaged"
-        # What a group's members inherit is said once, of the group.
-        subject = member if member == setting.where else self.name
-        message = (
-            f"{subject} is {state}: {name}={setting.value} is set on {setting.where}. "
-            f"To undo that: {self._undo(name, setting, self.top)}"
-        )
+    def _blocker_without_attribute(self, part: Part, member: str | None) -> Blocker:
+        """Return the blocker for a part that crm_mon shows as unmanaged, where we found no meta attribute."""
+        if self._cib and values.boolean(self._cib.properties.get("is-managed-default")) is False:
+            message = (
+                f"{self._name} is unmanaged: the cluster property is-managed-default is false. "
+                "Undo that with: crm_attribute --name is-managed-default --delete"
+            )
+            return Blocker(Reason.UNMANAGED, message)
+        reason = Reason.MAINTENANCE if part.maintenance else Reason.UNMANAGED
+        what = "maintenance=true" if part.maintenance else "is-managed=false or maintenance=true"
+        message = f"{member or self._name} is unmanaged. Look for {what} on it, its parents and the defaults."
         return Blocker(reason, message, member=member)
-
-    def _undo(self, name: str, setting: Setting, top: Configured | None) -> str:
-        # crm_resource finds neither the defaults, nor a template, nor the primitive in a bundle.
-        if top and setting.where in ([top.id] if top.tag == "bundle" else [each.id for each in top.walk()]):
-            return f"crm_resource --resource {setting.where} --meta --delete-parameter {name}"
-        return f"""cibadmin --delete --xml-text '<nvpair id="{setting.pair}"/>'"""
-
-
-def _switched_off(resource: Configured | None) -> tuple[Reason, str, Setting] | None:
-    """The reason, name and setting of a meta attribute that makes the resource unmanaged."""
-    for reason, name, value in (
-        (Reason.MAINTENANCE, "maintenance", True),
-        (Reason.UNMANAGED, "is-managed", False),
-    ):
-        if resource and values.boolean(resource.value(name)) is value:
-            return reason, name, resource.meta[name]
-    return None
