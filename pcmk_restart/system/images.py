@@ -9,7 +9,7 @@ from .machine import Machine
 
 
 def has_moved(machine: Machine, snapshot: Snapshot, bundle: str, replica: Replica) -> bool:
-    """Raises containers.NoAnswer if that cannot be known."""
+    """Return whether the tag names another image than the replica runs. Raises containers.NoAnswer."""
     assert snapshot.cib
     if not replica.container or not replica.host:
         return False
@@ -25,23 +25,28 @@ def has_moved(machine: Machine, snapshot: Snapshot, bundle: str, replica: Replic
     return named != running.image
 
 
-def outdated(machine: Machine, snapshot: Snapshot) -> set[str]:
-    """The containers here whose tag has moved on, by one call. Empty where the engine cannot be asked."""
-    cib, here = snapshot.cib, machine.hostname().partition(".")[0]
-    wanted = {
-        replica.container: definition.engine(cib.element(each.id)).get("image", "")
-        for each in snapshot.resources.values()
-        for replica in each.replicas
-        if cib
-        and each.id in cib.resources
-        and replica.container
-        and (replica.host or "").partition(".")[0] == here
-    }
-    if not wanted:
+def outdated(machine: Machine, snapshot: Snapshot, local_node: str | None) -> set[str]:
+    """Return the containers on this node whose tag has moved on, or none if the engine cannot be asked."""
+    references = _references_on(snapshot, local_node) if local_node else {}
+    if not references:
         return set()
-    found = containers.image_ids(machine, containers.engine_of(min(wanted)), [*wanted, *set(wanted.values())])
+    engine = containers.engine_of(min(references))
+    image_ids = containers.image_ids(machine, engine, [*references, *set(references.values())])
     return {
-        name
-        for name, image in wanted.items()
-        if name in found and found.get(image, found[name]) != found[name]
+        container
+        for container, reference in references.items()
+        if container in image_ids and reference in image_ids and image_ids[container] != image_ids[reference]
     }
+
+
+def _references_on(snapshot: Snapshot, node: str) -> dict[str, str]:
+    """Return the containers on a node, each with the image that its bundle names."""
+    references = {}
+    for resource in snapshot.resources.values():
+        if not snapshot.cib or resource.id not in snapshot.cib.resources:
+            continue
+        for replica in resource.replicas:
+            if replica.container and replica.host == node:
+                engine = definition.engine(snapshot.cib.element(resource.id))
+                references[replica.container] = engine.get("image", "")
+    return references

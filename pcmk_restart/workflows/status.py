@@ -1,4 +1,4 @@
-"""A snapshot as the JSON document of `pcmk-restart status`."""
+"""Builds the JSON document of `pcmk-restart status` from a snapshot."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from ..cib import Cib
 from ..classify import blockers
 from ..formats import ids
-from ..formats.crm_mon import UNNAMED, Failure
+from ..formats.crm_mon import UNNAMED
 from ..formats.values import UNPROMOTED
 from ..model import names, records
 from ..model.request import Request
@@ -18,61 +18,104 @@ from ..results import SCHEMA
 from ..system import images, processes
 from ..system.pacemaker import Pacemaker
 
+_MOST_COMPLAINTS = 8
+_MOST_NAMES = 5
+
 
 def of(pacemaker: Pacemaker, asked: Iterable[str]) -> dict[str, Any]:
+    """Read the cluster, and return the document for the resources asked for, or for all."""
     snapshot = pacemaker.read()
-    return document(
-        snapshot,
-        asked,
-        pacemaker.machine.now(),
-        images.outdated(pacemaker.machine, snapshot) if pacemaker.live else (),
-    )
+    return document(snapshot, asked, pacemaker.machine.now(), _old_images(pacemaker, snapshot))
 
 
 def document(
     snapshot: Snapshot, asked: Iterable[str], now: float, old_images: Collection[str] = ()
 ) -> dict[str, Any]:
-    """`old_images` names the containers here whose tag has moved on."""
-    named = (names.owner(snapshot, name) for name in names.untagged(snapshot, asked))
-    chosen = {each.id: each for each in named} or snapshot.resources
-    warnings = [f"This may be incomplete: {snapshot.unsettled}."] if snapshot.unsettled else []
-    configured = snapshot.cib.resources if snapshot.cib else ()
-    if unlisted := [name for name in configured if name not in snapshot.resources]:
-        which = ", ".join(unlisted[:5]) + (", ..." if unlisted[5:] else "")
-        warnings.append(f"crm_mon lists no instance of {which}. Without --inactive it omits what is stopped.")
-    warnings = [blockers.NO_STATUS] if snapshot.lacks_status else [*warnings, *snapshot.warnings]
+    """Return the document. `old_images` names the containers on this node whose tag has moved on."""
     return {
         "schema": SCHEMA,
-        "cluster": {
-            "name": snapshot.properties.get("cluster-name"),
-            "dc": snapshot.dc,
-            "quorum": snapshot.quorum,
-            "nodes": [
-                {
-                    "name": node.name,
-                    "state": "unknown" if snapshot.lacks_status else node.state,
-                    "maintenance": node.maintenance,
-                }
-                for node in snapshot.nodes.values()
-                if node.name not in snapshot.guests
-            ],
-            "warnings": warnings,
-        },
-        "resources": [_resource(snapshot, each, now, old_images) for each in chosen.values()],
+        "cluster": _cluster(snapshot),
+        "resources": [_resource(snapshot, resource, now, old_images) for resource in chosen(snapshot, asked)],
     }
+
+
+def chosen(snapshot: Snapshot, asked: Iterable[str]) -> list[Resource]:
+    """Return the top-level resources behind these names, or all of them if no name is given."""
+    named = [names.owner(snapshot, name).id for name in names.untagged(snapshot, asked)]
+    return [snapshot.resources[name] for name in dict.fromkeys(named or snapshot.resources)]
+
+
+def state_of(run: records.Run, now: float) -> str:
+    """Return whether a run is `in-progress` or was `cut-short`."""
+    return "in-progress" if run.seems_alive(now) and not processes.has_exited(run.process) else "cut-short"
+
+
+def complaint(status: dict[str, Any]) -> str | None:
+    """Return what `status --check` fails on, in one line, or None if all is well."""
+    complaints = [] if status["cluster"]["quorum"] else ["the cluster has no quorum"]
+    for resource in status["resources"]:
+        if fault := _worst_fault(resource):
+            complaints.append(f"{resource['id']} {fault}")
+    if len(complaints) > _MOST_COMPLAINTS:
+        complaints[_MOST_COMPLAINTS:] = [f"and {len(complaints) - _MOST_COMPLAINTS} more"]
+    return "; ".join(complaints) or None
+
+
+def _worst_fault(resource: dict[str, Any]) -> str | None:
+    if resource["state"] != "ready":
+        return f"is {resource['state']}"
+    if resource["run"] and resource["run"]["state"] == "cut-short":
+        return "has a run that was cut short"
+    if resource["held"]:
+        return "is held"
+    if outdated := [replica["node"] for replica in resource["replicas"] if replica["outdated"]]:
+        return f"is outdated on {', '.join(outdated)}"
+    if any(replica["owed"] for replica in resource["replicas"]):
+        return "is owed its agent's work after a start"
+    return None
+
+
+def _old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Collection[str]:
+    if not pacemaker.live or not any(resource.is_bundle for resource in snapshot.resources.values()):
+        return ()
+    return images.outdated(pacemaker.machine, snapshot, pacemaker.local_node(snapshot))
+
+
+def _cluster(snapshot: Snapshot) -> dict[str, Any]:
+    return {
+        "name": snapshot.properties.get("cluster-name"),
+        "dc": snapshot.dc,
+        "quorum": snapshot.quorum,
+        "nodes": [
+            {
+                "name": node.name,
+                "state": "unknown" if snapshot.lacks_status else node.state,
+                "maintenance": node.maintenance,
+            }
+            for node in snapshot.hosts
+        ],
+        "warnings": _warnings(snapshot),
+    }
+
+
+def _warnings(snapshot: Snapshot) -> list[str]:
+    """Return sentences on what this snapshot cannot tell."""
+    if snapshot.lacks_status:
+        return [blockers.NO_STATUS]
+    warnings = []
+    if snapshot.unsettled:
+        warnings.append(f"This may be incomplete: {snapshot.unsettled}.")
+    configured = snapshot.cib.resources if snapshot.cib else {}
+    if unlisted := [name for name in configured if name not in snapshot.resources]:
+        which = ", ".join(unlisted[:_MOST_NAMES]) + (", ..." if len(unlisted) > _MOST_NAMES else "")
+        warnings.append(f"crm_mon lists no instance of {which}. Without --inactive it omits what is stopped.")
+    return [*warnings, *snapshot.warnings]
 
 
 def _resource(
     snapshot: Snapshot, resource: Resource, now: float, old_images: Collection[str]
 ) -> dict[str, Any]:
-    obstacles = [(each.reason.value, each.message) for each in resource.blockers]
-    if isinstance(end := blockers.of_resource(snapshot, Request(resource.id)), End):
-        obstacles.append(
-            (end.reason.value if end.reason else "", " ".join((end.message, *map(str, end.advice))))
-        )
-    run = snapshot.runs.get(snapshot.holder(resource.id) or resource.id)
-    if not run and (drain := snapshot.runs.get(records.NODES)) and resource.id in drain.covers:
-        run = drain
+    run = _run_on(snapshot, resource)
     return {
         "id": resource.id,
         "kind": resource.kind,
@@ -80,61 +123,67 @@ def _resource(
         "state": resource.state,
         "agent": resource.agent or None,
         "replicas": [
-            _replica(snapshot, resource, replica, replica.container in old_images)
+            _replica(snapshot, resource, replica, has_old_image=replica.container in old_images)
             for replica in resource.replicas
         ],
-        "obstacles": [{"reason": reason, "message": message} for reason, message in dict.fromkeys(obstacles)],
+        "obstacles": _blockers(snapshot, resource),
         "bans": [
             {"id": ban.id, "node": ban.node, "promoted_only": ban.promoted_only} for ban in resource.bans
         ],
         "held": bool(snapshot.holder(resource.id)) if snapshot.cib else None,
         "run": _run(run, now) if run else None,
-        "tokens": _tokens(snapshot.cib, resource.id) if snapshot.cib else None,
+        "tokens": _hosts_with_tokens(snapshot.cib, resource.id) if snapshot.cib else None,
     }
 
 
-def _replica(snapshot: Snapshot, resource: Resource, replica: Replica, old_image: bool) -> dict[str, Any]:
-    failure = replica.failures[0] if replica.failures else None
-    if replica.failed and not failure:
-        failure = Failure(resource.id, "", UNNAMED, "crm_mon does not say why", "", fatal=False)
-    unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
+def _blockers(snapshot: Snapshot, resource: Resource) -> list[dict[str, str]]:
+    """Return all the resource's own blockers, and the one of the cluster that would refuse a restart."""
+    found = [(blocker.reason, blocker.message) for blocker in resource.blockers]
+    refusal = blockers.of_resource(snapshot, Request(resource.id))
+    if isinstance(refusal, End) and refusal.reason:
+        sentences = [advice for advice in refusal.advice if isinstance(advice, str)]
+        found.append((refusal.reason, " ".join((refusal.message, *sentences))))
+    return [{"reason": reason.value, "message": message} for reason, message in dict.fromkeys(found)]
+
+
+def _run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
+    """Return the run that works on the resource or keeps it unmanaged, or else a drain that covers it."""
+    if run := snapshot.runs.get(snapshot.holder(resource.id) or resource.id):
+        return run
+    drain = snapshot.runs.get(records.NODES)
+    return drain if drain and resource.id in drain.covers else None
+
+
+def _replica(
+    snapshot: Snapshot, resource: Resource, replica: Replica, *, has_old_image: bool
+) -> dict[str, Any]:
+    # crm_mon alone does not always tell whether an unpromoted replica should have been promoted.
+    is_unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
     return {
         "node": snapshot.guests.get(replica.host or "", replica.host),
         "role": replica.role,
-        "ready": None if unknown else replica.ready,
+        "ready": None if is_unknown else replica.ready,
         "container": replica.container,
         "lag": replica.lag or None,
         "owed": replica.post_start_pending,
-        "outdated": replica.outdated or old_image if snapshot.cib else None,
-        "failure": failure
-        and {"node": replica.site or failure.node, "operation": failure.operation, "cause": failure.cause},
+        "outdated": (replica.outdated or has_old_image) if snapshot.cib else None,
+        "failure": _failure(replica),
     }
 
 
-def _tokens(cib: Cib, bundle: str) -> list[str]:
-    """The hosts for which release 0.1 left one."""
-    own = map(cib.element, cib.marks_of(ids.TOKEN, bundle))
-    return sorted(each.get("value", "") for each in own if each.tag == "expression")
+def _failure(replica: Replica) -> dict[str, str] | None:
+    if replica.failures:
+        failure = replica.failures[0]
+        return {"node": replica.site or failure.node, "operation": failure.operation, "cause": failure.cause}
+    if replica.failed:
+        return {"node": replica.site or "", "operation": UNNAMED, "cause": "crm_mon does not say why"}
+    return None
 
 
-def state_of(run: records.Run, now: float) -> str:
-    return "in-progress" if run.seems_alive(now) and not processes.has_exited(run.process) else "cut-short"
-
-
-def complaint(status: dict[str, Any]) -> str | None:
-    """What `status --check` fails on, in one line."""
-    found = [] if status["cluster"]["quorum"] else ["the cluster has no quorum"]
-    for each in status["resources"]:
-        outdated = [replica["node"] for replica in each["replicas"] if replica["outdated"]]
-        faults = {
-            f"is {each['state']}": each["state"] != "ready",
-            "has a run that was cut short": (each["run"] or {}).get("state") == "cut-short",
-            "is held": each["held"],
-            f"is outdated on {', '.join(outdated)}": outdated,
-            "is owed its agent's work after a start": any(replica["owed"] for replica in each["replicas"]),
-        }
-        found += [f"{each['id']} {fault}" for fault, applies in faults.items() if applies][:1]
-    return "; ".join(found[:8]) + f"; and {len(found) - 8} more" * (len(found) > 8) or None
+def _hosts_with_tokens(cib: Cib, bundle: str) -> list[str]:
+    """Return the hosts for which release 0.1 left a token in the bundle."""
+    elements = (cib.element(name) for name in cib.marks_of(ids.TOKEN, bundle))
+    return sorted(element.get("value", "") for element in elements if element.tag == "expression")
 
 
 def _run(run: records.Run, now: float) -> dict[str, Any]:
