@@ -26,7 +26,11 @@ MORE_PACKAGES = {
     "trixie": "crmsh",
 }
 # Large, and wanted only by long tests: these are in a root filesystem of their own.
-HEAVY_PACKAGES = {"bookworm": "postgresql-15 rabbitmq-server resource-agents-paf"}
+HEAVY_PACKAGES = {
+    "bookworm": "ovn-central postgresql-15 rabbitmq-server resource-agents-paf",
+    # Without xmllint, each of RabbitMQ's nodes silently forms a cluster of its own.
+    "trixie": "haproxy iputils-arping libxml2-utils postgresql-17 rabbitmq-server resource-agents-paf",
+}
 MINIMAL = (
     "--mode=root",
     "--variant=minbase",
@@ -124,7 +128,7 @@ def base(release: str) -> Path:
 def heavy(release: str) -> Path:
     """As `base`, with the heavy packages. They come last, so that users have the same ids in both."""
     if not heavy_packages(release):
-        raise LabError(f"only {', '.join(HEAVY_PACKAGES)} has a root filesystem with the heavy packages")
+        raise LabError(f"only {' and '.join(HEAVY_PACKAGES)} have a root filesystem with the heavy packages")
     install = (
         '--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -o DPkg::Chroot-Directory="$1"'
         f" install --yes {HEAVY_PACKAGES[release]}"
