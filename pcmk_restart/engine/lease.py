@@ -1,4 +1,7 @@
-"""The lease on a resource, which also holds the journal of the run that has it."""
+"""The lease on a resource, which also holds the journal of the run that has it.
+
+Renewing the lease renews the run's dated edits too. So when a run dies or hangs, they all expire together.
+"""
 
 from __future__ import annotations
 
@@ -15,30 +18,33 @@ from ..model.edits import Change
 from ..model.records import Run
 from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, refused
 from ..reasons import Reason
-from ..system import processes
+from ..system import processes, users
 from .loop import Task, writing
 from .session import Session
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_MARGIN = 5.0  # seconds before their expiry after which edits are not renewed any more
+# An edit that is this many seconds from its expiry is not renewed: the write might revive an expired one.
+_MARGIN = 2.0
 
 
 class Lease:
     run: Run
-    _renewed: float  # when the last renewal that is known to have landed was sent
+    _renewed_at: float
 
     def __init__(self, session: Session, resource: str) -> None:
         self.session, self.resource = session, resource
         self.edits: set[str] = set()  # the ids of the dated edits that this run has made, and renews
         self.displaced: Run | None = None  # the dead run that we took it from
-        self.saw_renewal = False
+        self.saw_renewal = False  # of a rival's lease
         self.period = records.RENEW_EVERY  # of renewals that no other write carries
+        self._writer = session.loop.writer
         self._reset()
 
     @property
     def stored(self) -> Run | None:
+        """The run that the CIB has for this resource, whoever it belongs to."""
         return self.session.snapshot.runs.get(self.resource)
 
     @property
@@ -46,16 +52,23 @@ class Lease:
         stored = self.stored
         if stored is None or stored.id != self.run.id or stored.released:
             return False
-        self._had, self._renewed = True, self._sent.get(stored.beat, self._renewed)
+        self._was_mine = True
+        self._renewed_at = self._sent_at.get(stored.beat, self._renewed_at)
         return True
+
+    @property
+    def age(self) -> float:
+        """Seconds since we sent the last renewal that is known to have landed."""
+        return self.session.machine.monotonic() - self._renewed_at
 
     @property
     def is_sure(self) -> bool:
         """Whether it was renewed so lately that nobody can take it over within half of its life."""
-        return self.mine and self.session.machine.monotonic() - self._renewed < records.LEASE_LIFE / 2
+        return self.mine and self.age < records.LEASE_LIFE / 2
 
     @property
     def cancelled(self) -> End | None:
+        """The ending of this run, if someone has cancelled it."""
         if self.session.snapshot.properties.get(records.cancel_id(self.resource)) != self.run.id:
             return None
         return refused(
@@ -63,107 +76,129 @@ class Lease:
         )
 
     def lost(self) -> End | None:
-        if self.mine or not self._had:
+        """Return the ending of this run if it had the lease and has it no longer."""
+        if self.mine or not self._was_mine:
             return None
-        taker = f"{self.stored.node} took it over" if self.stored else "it was removed"
-        advice = f"See: pcmk-restart status {self.resource}"
-        return refused(Reason.LEASE_LOST, f"This run lost its lease on {self.resource}: {taker}. {advice}")
+        how = f"{self.stored.node} took it over" if self.stored else "it was removed"
+        return refused(
+            Reason.LEASE_LOST,
+            f"This run lost its lease on {self.resource}: {how}.",
+            f"See: pcmk-restart status {self.resource}",
+        )
 
     def rival(self, covers: Iterable[str] = ()) -> Run | None:
-        """A live run that has a claim on the resource, or on one of these."""
+        """Return a live run that has a claim on the resource, or on one of `covers`."""
         return self._rival_of(self.run, covers)
 
     def turn(self, covers: Iterable[str] = ()) -> Verdict:
-        """None if no live run is in the way. A holder has its own deadline, so waiting for it has none."""
-        if (lost := self.lost()) or not (rival := self.rival(covers)):
+        """Return None if no live run is in the way. A holder has its own deadline, so the wait has none."""
+        if lost := self.lost():
             return lost
+        rival = self.rival(covers)
+        if rival is None:
+            return None
         why = f"waiting for {rival.command} of {rival.resource} from {rival.node}, which holds the lease"
-        is_free = not self.mine  # two holders must not wait for each other for ever
-        return Wait(why, idle=True, excused=is_free, unhurried=is_free)
+        holds_nothing = not self.mine  # two holders must not wait for each other for ever
+        return Wait(why, idle=True, excused=holds_nothing, unhurried=holds_nothing)
 
     def claim(self, covers: Iterable[str] = ()) -> Verdict:
-        """None once the lease is ours and covers these too, and what a dead run had written is gone."""
-        snapshot, covered = self.session.snapshot, sorted({*self.run.covers, *covers} - {self.resource})
+        """Return None once the lease is ours and covers these too, and a dead run's edits are gone."""
+        snapshot = self.session.snapshot
+        covered = sorted({*self.run.covers, *covers} - {self.resource})
         if self.mine and self.stored and self.stored.covers == covered:
             return self.write(Change(remove=leftovers.of_dead_run(snapshot, self.resource, self.edits)))
         if verdict := self.turn(covered):
             return verdict
-        if snapshot.unsettled or not snapshot.quorum:
-            return Wait(snapshot.unsettled) if snapshot.unsettled else NO_QUORUM
+        if snapshot.unsettled:
+            return Wait(snapshot.unsettled)
+        if not snapshot.quorum:
+            return NO_QUORUM
         if not self.mine and (dead := self.stored):
-            # Its replica is unproven until someone proves it, so its journal lives on in ours.
+            # Its replica is unverified until someone verifies it, so its journal lives on in ours.
             self.displaced = dead
             self.note(hosts=dead.hosts, request=dead.request, progress=dead.progress)
-        if self not in self.session.loop.writer.held:
-            self.session.loop.writer.held.append(self)
+        if self not in self._writer.held:
+            self._writer.held.append(self)
         self.note(covers=covered)
-        return writing(Change(put=(self._record(),)))
+        return writing(Change(put=self._renewed()))
 
     def note(self, **journal: Any) -> None:
-        """It is stored with the next write."""
+        """Change the journal. It is stored with the next write."""
         self.run = replace(self.run, **journal)
 
     def write(self, change: Change) -> Verdict:
-        if self._is_ahead:
-            change = replace(change, put=(*change.put, self._record()))
+        """Return a Wait that writes the change, with the journal if that has news. None if neither is due."""
+        if self._has_unstored_step:
+            change = replace(change, put=(*self._renewed(), *change.put))
         return writing(replace(change, lease=self._condition))
 
     def finish(self, end: End, *, changed: bool, keep: bool = False) -> Task[End]:
-        """Release it, and return how the run ends: the write can take long, and a success may not last.
+        """Release the lease, and return how the run ends: the write can take long, and success may not last.
 
         A run that changed nothing leaves no history.
         """
         judged, run = self.session.snapshot, self.run
-        vouches = changed and not end.reason and self in self.session.loop.writer.held
-        yield from self.release(end if changed else None, keep=keep)
-        if not vouches or self._rival_of(run, run.covers):  # the next in turn may have begun
-            return end
-        return gate.lapsed(self.session.snapshot, judged, (self.resource, *run.covers)) or end
+        vouches = changed and not end.reason and self in self._writer.held
+        problem = yield from self._give_up(end if changed else None, keep)
+        if vouches and not self._rival_of(run, run.covers):  # else the next in turn may have begun
+            end = gate.lapsed(self.session.snapshot, judged, (self.resource, *run.covers)) or end
+        return replace(end, advice=(*end.advice, problem)) if problem else end
 
     def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:
-        """`end` goes into the history. The journal stays if asked for, or if its replica is unproven."""
-        if self not in self.session.loop.writer.held:
-            return
-        keep |= bool(self.run.hosts or self.session.snapshot.edits(self.resource, ids.HOLD))
-        self.edits.clear()
+        """Release the lease, put `end` into the history, and warn if the cluster does not take that.
 
-        def rest() -> Change:
-            snapshot, last = self.session.snapshot, self.abandonment()
-            if not self.mine or not snapshot.quorum:
-                return Change()
-            if not keep:
-                return replace(
-                    last, put=self._chronicle(end), remove=leftovers.after_run(snapshot, self.resource)
-                )
-            return (
-                replace(last, put=())
-                if snapshot.edits(self.resource, *ids.DATED)
-                else replace(last, remove=())
-            )
-
-        self._is_leaving = True
-        yield from self.session.loop.store(self.resource, rest)
-        self.session.loop.writer.held.remove(self)
-        self.displaced = None
-        self._reset()
+        The journal stays if `keep` is set, or if a replica in it is unverified.
+        """
+        if problem := (yield from self._give_up(end, keep)):
+            self.session.reporter.say(self.resource, problem, kind="warning")
 
     def renewal(self, *, alone: bool) -> Sequence[Element]:
-        cib = self.session.snapshot.cib
-        if not cib or not self.mine or self._is_leaving:
-            return []
-        age = self.session.machine.monotonic() - self._renewed
-        if age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
-            self.edits.clear()
-        if age < (self.period if alone else records.RENEW_EVERY / 2) and (alone or not self._is_ahead):
-            return []
-        expiry = self.session.loop.writer.expiry
-        return [self._record(), *(edits.renewal(cib, name, expiry) for name in self.edits & cib.edits)]
+        """Return what renews the lease and our edits, if that is due. Beside another write it is sooner."""
+        if not self.mine or self._is_leaving:
+            return ()
+        if alone:
+            is_due = self.age >= self.period
+        else:
+            is_due = self.age >= records.RENEW_EVERY / 2 or self._has_unstored_step
+        return self._renewed() if is_due else ()
 
     def abandonment(self) -> Change:
-        """Let what we stopped start again, and leave the journal for `recover`."""
+        """Return the change that lets what we stopped start again, and leaves the journal for `recover`."""
         released = replace(self.run, released=True)
         dated = edits.lifted(ids.of(kind, self.resource) for kind in ids.DATED)
         return Change(put=(edits.lease(released),), remove=dated, lease=self._condition)
+
+    def _give_up(self, end: End | None, keep: bool) -> Task[str]:
+        """Release the lease. Return a sentence for the user if that could not be written."""
+        if self not in self._writer.held:
+            return ""
+        keep |= bool(self.run.hosts) or self.session.snapshot.holder(self.resource) == self.resource
+        self.edits.clear()
+        self._is_leaving = True
+        problem = yield from self.session.loop.store(self.resource, lambda: self._last_write(end, keep))
+        is_left_behind = self.mine
+        self._writer.held.remove(self)
+        self.displaced = None
+        self._reset()
+        if not is_left_behind:
+            return ""
+        cause = problem.message if problem else NO_QUORUM.message
+        return (
+            f"The end of this run could not be recorded in the CIB. {cause} Its constraints expire by "
+            f"themselves. To tidy up: pcmk-restart recover {self.resource}"
+        )
+
+    def _last_write(self, end: End | None, keep: bool) -> Change:
+        snapshot, abandonment = self.session.snapshot, self.abandonment()
+        if not self.mine or not snapshot.quorum:
+            return Change()
+        if not keep:
+            everything = leftovers.after_run(snapshot, self.resource)
+            return replace(abandonment, put=self._history(end), remove=everything)
+        # Once the journal says "released" the lease is no longer ours, so the edits must go first.
+        if snapshot.edits(self.resource, *ids.DATED):
+            return replace(abandonment, put=())
+        return replace(abandonment, remove=())
 
     def _rival_of(self, ours: Run, covers: Iterable[str]) -> Run | None:
         wanted = {self.resource, *covers}
@@ -171,16 +206,14 @@ class Lease:
         alive = [run for run in others if wanted & {run.resource, *run.covers} and self._is_alive(run)]
         return alive[0] if alive else None
 
-    def _chronicle(self, end: End | None) -> tuple[Element, ...]:
+    def _history(self, end: End | None) -> tuple[Element, ...]:
+        """Return the history with the dead run that we displaced and with this one, unless it is stored."""
         old = new = self.session.snapshot.past_runs(self.resource)
         if self.displaced:
             new = new.with_run(self.displaced, "cut-short", None)
         if end:
-            new = new.with_run(
-                replace(self.run, renewed=self._began),
-                end.outcome.value,
-                end.reason.value if end.reason else None,
-            )
+            reason = end.reason.value if end.reason else None
+            new = new.with_run(replace(self.run, renewed=self._began), end.outcome.value, reason)
         return (edits.record(records.history_id(self.resource), new),) if new != old else ()
 
     @property
@@ -189,35 +222,45 @@ class Lease:
         return f"configuration/{records.RUNS}[{ours}]"
 
     @property
-    def _is_ahead(self) -> bool:
+    def _has_unstored_step(self) -> bool:
         """Whether the stored journal has yet to learn of the step in flight."""
-        journals = (
-            json.dumps([run.hosts, run.request, run.progress]) for run in (self.run, self.stored) if run
-        )
-        return bool(self.run.hosts) and len(set(journals)) > 1
+
+        def journal(run: Run) -> str:
+            return json.dumps([run.hosts, run.request, run.progress])
+
+        stored = self.stored
+        return bool(self.run.hosts) and stored is not None and journal(stored) != journal(self.run)
 
     def _reset(self) -> None:
         session = self.session
-        node = session.local or session.machine.hostname()
         self.run = Run(
-            self.resource,
-            os.urandom(6).hex(),
-            node,
-            processes.identity(os.getpid()),
-            session.command,
+            resource=self.resource,
+            id=os.urandom(6).hex(),
+            node=session.local or session.machine.hostname(),
+            process=processes.identity(os.getpid()),
+            command=session.command,
             comment=session.comment,
+            user=users.caller(),
         )
-        self._had, self._is_leaving, self._renewed = False, False, 0.0
+        self._was_mine = False
+        self._is_leaving = False
         self._began = int(session.machine.now())
-        self._sent: dict[int, float] = {}  # when each beat was written
+        self._renewed_at = 0.0
+        self._sent_at: dict[int, float] = {}  # by beat
 
-    def _record(self) -> Element:
-        self.note(beat=self.run.beat + 1, renewed=int(self.session.machine.now()))
-        self._sent[self.run.beat] = self.session.machine.monotonic()
-        return edits.lease(self.run)
+    def _renewed(self) -> tuple[Element, ...]:
+        """Return the lease with its next beat, and new dates for our edits that have not expired."""
+        cib, machine = self.session.snapshot.cib, self.session.machine
+        assert cib
+        if self.age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
+            self.edits.clear()
+        self.note(beat=self.run.beat + 1, renewed=int(machine.now()))
+        self._sent_at[self.run.beat] = machine.monotonic()
+        dates = (edits.renewal(cib, name, self._writer.expiry) for name in self.edits & cib.edits)
+        return edits.lease(self.run), *dates
 
     def _is_alive(self, run: Run) -> bool:
-        """By our own clock only. A wrong guess is safe, since each of a holder's writes tests its lease."""
+        """Judge by our own clock only. A wrong guess is safe: each of a holder's writes tests its lease."""
         if run.released or processes.has_exited(run.process):
             return False
         now = self.session.machine.monotonic()

@@ -17,7 +17,9 @@ from .snapshot import Snapshot
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-LIFE = 45.0  # seconds until a dated edit expires, unless its run renews it
+# Seconds until a dated edit expires, unless its run renews it. Corosync takes at least 2 s to notice that a
+# node is lost, so an edit whose run died with that node delays the failover by 20 s at the most.
+LIFE = 22.0
 
 
 class Edit(NamedTuple):
@@ -46,12 +48,15 @@ class Change:
     remove: tuple[str, ...] = ()  # XPaths below <configuration>
     replace: Element | None = None  # a top-level resource
     lease: str = ""  # a condition on <cib> that is enough for `remove`, whatever else has changed
+    only_if: tuple[str, ...] = ()  # conditions on <cib> that `replace` needs besides the version
 
     def __bool__(self) -> bool:
         return bool(self.put or self.remove) or self.replace is not None
 
     def __add__(self, other: Change) -> Change:
-        return Change(self.put + other.put, self.remove + other.remove, self.replace, self.lease)
+        return Change(
+            self.put + other.put, self.remove + other.remove, self.replace, self.lease, self.only_if
+        )
 
     def applied_to(self, root: Element) -> Element:
         """A copy of a CIB, as cibadmin would leave it."""

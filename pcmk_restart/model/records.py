@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 FORMAT = 1
-_OPTIONAL = ("starts", "owed", "sealed", "untried", "comment")  # release 0.1 ignores these, and may drop them
 # The other records are cluster properties. A run's changes with every step, so it is the description of a
 # template that nothing uses. A changed property makes the DC put off its next transition by a second, and
 # in Pacemaker 3 a changed node attribute starts an election.
@@ -44,6 +43,7 @@ class Run:
     request: dict[str, Any] = field(default_factory=dict)
     progress: dict[str, Any] = field(default_factory=dict)
     comment: str = ""
+    user: str = ""
 
     def seems_alive(self, now: float) -> bool:
         """For display only, since clocks differ. Whoever wants the lease watches it instead."""
@@ -86,6 +86,7 @@ class History:
             "id": run.id,
             "when": run.renewed,
             "node": run.node,
+            "user": run.user,
             "command": run.command,
             "comment": run.comment,
         }
@@ -118,8 +119,7 @@ def rollover_id(resource: str) -> str:
 
 
 def dump(record: Record) -> str:
-    kept = {name: value for name, value in asdict(record).items() if value or name not in _OPTIONAL}
-    return json.dumps({"format": FORMAT, **kept}, separators=(",", ":"))
+    return json.dumps({"format": FORMAT, **asdict(record)}, separators=(",", ":"))
 
 
 def load(kind: type[_R], text: str | None) -> _R:

@@ -12,23 +12,35 @@ from ..reasons import Reason
 from ..results import SCHEMA
 from . import status
 
-_FIELDS = {"when": int, "node": str, "command": str, "comment": str, "outcome": str, "reason": str}
+_FIELDS = {
+    "when": int,
+    "node": str,
+    "user": str,
+    "command": str,
+    "comment": str,
+    "outcome": str,
+    "reason": str,
+}
 
 
 def document(snapshot: Snapshot, asked: Iterable[str], now: float) -> dict[str, Any]:
-    """Oldest first. The drains and returns of nodes concern every resource, and have none of their own."""
+    """Return the runs, oldest first. Drains and returns of nodes are always listed, with no resource."""
     if snapshot.cib is None:
         raise InputError(Reason.BAD_USAGE, "history needs the CIB, which holds its records. Add --cib.")
     named = [names.owner(snapshot, name).id for name in names.untagged(snapshot, asked)]
-    found = []
+    runs = []
     for name in dict.fromkeys((*(named or snapshot.resources), records.NODES)):
-        past = snapshot.past_runs(name)
+        history = snapshot.past_runs(name)
         if run := snapshot.runs.get(name):
-            past = past.with_run(run, status.state_of(run, now), None)
-        for entry in (each for each in past.runs if isinstance(each, dict)):
-            known = {
-                key: entry[key] or None if isinstance(entry.get(key), kind) else None
-                for key, kind in _FIELDS.items()
-            }
-            found.append({"resource": None if name == records.NODES else name, **known})
-    return {"schema": SCHEMA, "runs": sorted(found, key=lambda each: each["when"] or 0)}
+            history = history.with_run(run, status.state_of(run, now), None)
+        runs += [_shown(name, entry) for entry in history.runs if isinstance(entry, dict)]
+    return {"schema": SCHEMA, "runs": sorted(runs, key=lambda run: run["when"] or 0)}
+
+
+def _shown(name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the entry with every field. One that is missing, empty or damaged is None."""
+    shown: dict[str, Any] = {"resource": None if name == records.NODES else name}
+    for field, kind in _FIELDS.items():
+        value = entry.get(field)
+        shown[field] = value if value and isinstance(value, kind) else None
+    return shown

@@ -91,14 +91,14 @@ def test_an_expired_edit_changes_no_decision_of_the_scheduler(tools, tmp_path, n
 
 
 @pytest.mark.parametrize("dc", NODES[:2], ids=["dc-named", "dc-misnamed"])
-@pytest.mark.parametrize("skew", [7200, -7200])
+@pytest.mark.parametrize("skew", [7200, -7200, 8])
 def test_a_ban_lasts_its_usual_time_whatever_the_other_clocks(filed, skew, dc):
     filed.dc, filed.skews = dc, {node: skew for node in NODES if node != dc}
     filed.add("web-clone").run("restart", "web-clone", skew=skew, killed_after=2)
 
-    filed.sleep(40)
+    filed.sleep(19)
     assert is_whole(filed, "web-clone", 2)
-    filed.sleep(7)
+    filed.sleep(4)
     assert is_whole(filed, "web-clone")
 
 
