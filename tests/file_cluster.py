@@ -90,6 +90,7 @@ class FileCluster:
         self.time = self.born = float(int(time.time()))
         self.log, self.writes = [], []
         self.faults = {}  # by unit, operation and host: a test on the action's parameters
+        self.fault_code = 1  # what the actions in `faults` answer
         self.scores = {}  # by host: the promotion score that an agent gives instead of its usual one
         self.programs = {}  # by name: a function from the node and the arguments to a code and an output
         self.dc = NODES[0]  # by the controllers. The CIB names the first node, whatever this is
@@ -326,7 +327,7 @@ class FileCluster:
         ]
         if doomed:
             played, after = self._transition(
-                root, [f"{a.unit}_{a.operation}_0@{node}=1" for node, a in doomed]
+                root, [f"{a.unit}_{a.operation}_0@{node}={self.fault_code}" for node, a in doomed]
             )
         if not played:
             self._settled = state

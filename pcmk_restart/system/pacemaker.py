@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 
 
 _CALLS = {
-    "cleanup": ("crm_resource", "--cleanup"),
-    "refresh": ("crm_resource", "--refresh", "--force"),  # without --force, the whole bundle is probed
+    "cleanup": ("crm_resource", "--cleanup", "--resource={}"),
+    # Without --force, the whole bundle is probed.
+    "refresh": ("crm_resource", "--refresh", "--force", "--resource={}"),
+    # What a failed start leaves: the resource stays off the node until it is cleaned up.
+    "bar": ("crm_attribute", "--name=fail-count-{}#start_0", "--lifetime=reboot", "--update=INFINITY"),
     # On Pacemaker 3, a write under <nodes> by cibadmin makes every node join again.
     "standby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--update=on"),
     "unstandby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--delete"),
@@ -81,8 +84,8 @@ class Pacemaker:
         """False without quorum: like a write, each of these can raise the CIB's version."""
         if not self._is_quorate(PATIENCE):
             return False
-        named = [f"--resource={call.resource}"] if call.resource else []
-        self.tools.run(*_CALLS[call.action], *named, f"--node={call.node}")
+        command = (word.format(call.resource) for word in _CALLS[call.action])
+        self.tools.run(*command, f"--node={call.node}")
         return True
 
     def last_written(self, dc: str) -> str | None:

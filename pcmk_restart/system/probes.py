@@ -1,0 +1,204 @@
+"""Asks this node, or a container on it, what a start or a reload would meet there. Nothing here changes it.
+
+Every function raises containers.NoAnswer if it cannot ask. Values go by standard input, since a command
+line can be read by every user.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..decide.proxies import ConfigTest, Process, Program
+from . import containers
+from .containers import NoAnswer
+from .machine import Machine
+
+_PATIENCE = 60.0  # seconds for one command
+_NOT_RUN = (125, 126, 127)  # the exit codes of an engine or a shell that could not run the command
+
+# From a sidecar, or without root, the files that an agent would see cannot be seen.
+_AS_AN_AGENT = r"""
+sees_the_same_files() {
+    for p in /proc/[0-9]*; do
+        read -r name <"$p/comm" || continue
+        case $name in pacemaker-execd | pacemaker-remot) [ "$p/root" -ef / ] && return ;; esac
+    done
+    return 1
+} 2>/dev/null
+sees_the_same_files || exit 126
+"""
+
+# The CIB's file has no name, so a kill leaves no password behind. Level 10 asks for the checks of the node.
+_VALIDATE = r"""
+file=$(mktemp) || exit 126
+exec 3<>"$file"
+rm -f "$file"
+cat >&3
+export CIB_file=/proc/$$/fd/3 OCF_CHECK_LEVEL=10
+crm_resource --validate --verbose --resource="$1" --timeout=120s 2>&1
+"""
+
+_CHANGE_TIMES = r"""while IFS= read -r path; do stat -L -c %Z -- "$path" 2>/dev/null || echo; done"""
+
+# A line for each process. For one that can be trusted, its executable, cgroup and arguments follow.
+_PROCESSES = r"""
+field() { printf '\037'; tr -d '\n\037'; }
+me=$(id -u)
+for p in /proc/[0-9]*; do
+    read -r name <"$p/comm" || continue
+    case $name in haproxy | nginx) ;; *) continue ;; esac
+    state=Z parent=0 user=
+    while read -r key value _; do
+        case $key in State:) state=$value ;; PPid:) parent=$value ;; Uid:) user=$value ;; esac
+    done <"$p/status"
+    [ "$state" != Z ] || continue
+    printf '%s %s %s' "${p#/proc/}" "$parent" "$name"
+    if [ "$user" = "$me" ] && [ "$p/root" -ef / ]; then
+        readlink "$p/exe" | field
+        cat "$p/cgroup" | field
+        cat "$p/cmdline" | field
+    elif [ "$p" = /proc/1 ]; then
+        printf '\037\037'
+        cat "$p/cmdline" | field
+    fi
+    echo
+done 2>/dev/null
+"""
+
+# HAProxy's own variables would make the test behave as a process that is reloading.
+_WITH_ENVIRONMENT = r"""
+pid=$1
+shift
+tr '\0' '\n' <"/proc/$pid/environ" | {
+    while IFS= read -r pair; do
+        case ${pair%%=*} in
+        "" | [0-9]* | *[!A-Za-z0-9_]* | HAPROXY_MWORKER* | HAPROXY_PROCESSES | HAPROXY_STARTUPLOGS_FD) ;;
+        *) export "$pair" ;;
+        esac
+    done
+    exec "$@"
+}
+"""
+
+
+class Reply(NamedTuple):
+    code: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the engine has started a container."""
+
+    command: tuple[str, ...]
+    mounts: Mapping[str, str]  # the source of each target
+    environment: tuple[str, ...]
+    user: str
+    directory: str
+    has_host_network: bool
+
+
+@dataclass(frozen=True)
+class Place:
+    """This node, or one container on it."""
+
+    machine: Machine
+    container: str | None
+
+    def validate(self, primitive: str, cib: bytes) -> Reply:
+        """Have Pacemaker run the agent's `validate-all` for a primitive of this CIB."""
+        return self._shell(_AS_AN_AGENT + _VALIDATE, primitive, data=cib)
+
+    def change_times(self, paths: Collection[str]) -> dict[str, float | None]:
+        """Return when each file last changed, or None for one that is missing."""
+        if not paths:
+            return {}
+        reply = self._shell(_CHANGE_TIMES, data="".join(f"{path}\n" for path in paths).encode())
+        lines = reply.output.splitlines()
+        if reply.code or len(lines) != len(paths):
+            raise NoAnswer("the files could not be examined")
+        return {path: float(line) if line.isdecimal() else None for path, line in zip(paths, lines)}
+
+    def processes(self) -> list[Process]:
+        """Return those of HAProxy and nginx."""
+        reply = self._shell(_PROCESSES)
+        try:
+            return [_process(line) for line in reply.output.split("\n") if line]
+        except ValueError:
+            raise NoAnswer("the processes could not be listed") from None
+
+    def run_test(self, test: ConfigTest, *, as_an_agent: bool = False) -> Reply:
+        if as_an_agent:
+            return self._shell(_AS_AN_AGENT + 'exec "$@"', *test.argv)
+        if test.environment_of is not None:
+            return self._shell(_WITH_ENVIRONMENT, str(test.environment_of), *test.argv)
+        return _run(self.machine, self.container, test.argv)
+
+    def launch(self) -> Launch:
+        reply = _run(self.machine, None, [self._engine, "inspect", "--type=container", self._name])
+        try:
+            found = json.loads(reply.output)[0]
+            config = found["Config"]
+            return Launch(
+                command=tuple(config.get("Cmd") or ()),
+                mounts={mount["Destination"]: mount["Source"] for mount in found.get("Mounts") or ()},
+                environment=tuple(config.get("Env") or ()),
+                user=config.get("User") or "0",
+                directory=config.get("WorkingDir") or "/",
+                has_host_network=found["HostConfig"]["NetworkMode"] == "host",
+            )
+        except (ValueError, LookupError):
+            raise NoAnswer(f"{self._engine} does not describe {self.container}") from None
+
+    def has_stale_mounts(self, launch: Launch) -> bool:
+        """Return whether a mount's source has been replaced. The container then still sees the old one."""
+        seen = _run(self.machine, self.container, ["stat", "-L", "-c", "%i", "--", *launch.mounts])
+        try:
+            return seen.output.split() != [str(os.stat(source).st_ino) for source in launch.mounts.values()]
+        except OSError:
+            return True
+
+    def run_test_in_new_container(self, test: ConfigTest, launch: Launch, image: str) -> Reply:
+        """Run it in a passing container from this image, with the mounts and settings of ours."""
+        argv = [
+            *(self._engine, "run", "--rm", "--pull=never", "--security-opt=label=disable"),
+            f"--volumes-from={self._name}",
+            "--network=host" if launch.has_host_network else f"--network=container:{self._name}",
+            *(f"--user={launch.user}", f"--workdir={launch.directory}", "--env-file=/dev/stdin"),
+            *(f"--entrypoint={launch.command[0]}", "--", image, *test.argv[1:]),
+        ]
+        variables = "".join(f"{pair}\n" for pair in launch.environment if "\n" not in pair)
+        return _run(self.machine, None, argv, variables.encode())
+
+    @property
+    def _name(self) -> str:
+        assert self.container
+        return self.container
+
+    @property
+    def _engine(self) -> str:
+        return containers.engine_of(self._name)
+
+    def _shell(self, script: str, *arguments: str, data: bytes = b"") -> Reply:
+        return _run(self.machine, self.container, ["sh", "-c", script, "sh", *arguments], data)
+
+
+def _run(machine: Machine, container: str | None, argv: Sequence[str], data: bytes = b"") -> Reply:
+    reply = Reply(*containers.execute(machine, container, argv, _PATIENCE, data=data))
+    if reply.code in _NOT_RUN:
+        raise NoAnswer(f"{argv[0]} exited with {reply.code}")
+    return reply
+
+
+def _process(line: str) -> Process:
+    head, *details = line.split("\x1f")
+    pid, parent, name = head.split()
+    if not details:
+        return Process(int(pid), int(parent), Program(name))
+    executable, cgroup, command_line = details
+    arguments = tuple(filter(None, command_line.split("\0")))
+    return Process(int(pid), int(parent), Program(name), arguments, executable, cgroup)
