@@ -30,7 +30,7 @@ def test_the_rpm_bundles_the_libraries_that_it_does_not_require():
 
 def test_the_man_page_has_every_option_under_its_command():
     page = run(sys.executable, PACKAGING / "man_page.py", env={"PYTHONPATH": str(CHECKOUT)})
-    sections = dict(part.split("\n", 1) for part in re.split(r"\n\.S[SH] ", page.replace("\\-", "-")))
+    sections = dict(re.findall(r"^\.S[SH] ([^\n]*)(.*?)(?=^\.S[SH] )", page.replace("\\-", "-"), re.M | re.S))
 
     for name, command in {"OPTIONS": cli, **cli.commands}.items():
         for option in command.params:
