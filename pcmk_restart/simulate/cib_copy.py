@@ -1,4 +1,7 @@
-"""A copy of the cluster, played forward by Pacemaker's scheduler. We add only what the agents would do."""
+"""Plays a copy of the CIB forward with Pacemaker's scheduler, and adds only what the agents would do.
+
+The functions that take a `root` and return nothing change it in place.
+"""
 
 from __future__ import annotations
 
@@ -12,115 +15,139 @@ from ..formats.crm_mon import Failure, base_name
 from ..model import edits
 from ..model.snapshot import Resource, Snapshot
 from . import transition
-from .transition import Actions
+from .transition import Action, Actions
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 _MOST_TRANSITIONS = 6
 _PENDING = "status//lrm_rsc_op[@op-status='-1']"
+_LATEST_CALL = 999999  # Pacemaker orders a resource's history by call id.
 
 
 class Scheduler(Protocol):
     def play(self, root: Element) -> tuple[Element, Element] | None:
-        """The next transition's graph, and the CIB after it. None where there is no scheduler to ask."""
+        """Return the next transition's graph and the CIB after it, or None if there is no scheduler."""
 
-    def snapshot_of(self, root: Element) -> Snapshot: ...
+    def snapshot_of(self, root: Element) -> Snapshot:
+        """Return the cluster that this CIB describes."""
 
 
 class Settled(NamedTuple):
+    """A cluster in which Pacemaker has nothing left to do, and the transitions that led there."""
+
     snapshot: Snapshot
     transitions: tuple[Actions, ...]
 
     @property
     def actions(self) -> Actions:
-        return tuple(action for each in self.transitions for action in each)
+        return transition.flatten(self.transitions)
+
+
+class _TransitionKey(NamedTuple):
+    """The parts of a history entry's transition-key, which reads ACTION:TRANSITION:EXPECTED_CODE:DC."""
+
+    number: int
+    expected_code: str
+    dc: str
+
+    @classmethod
+    def of(cls, entry: Element) -> _TransitionKey:
+        _, number, code, dc, *_ = f"{entry.get('transition-key', '')}:::".split(":")
+        return cls(values.integer(number), code or "0", dc)
 
 
 def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot) -> Settled | None:
-    """Play until nothing is left to do. `last` is the look before `root`, `first` that before the step."""
+    """Play transitions until nothing is left to do. Return None if there is no scheduler to ask.
+
+    `last` is the snapshot from which `root` was made, and `first` is the one before the whole step.
+    """
+    is_unedited = last.cib is not None and root is last.cib.root
     transitions: list[Actions] = []
-    given = root
     while len(transitions) < _MOST_TRANSITIONS:
-        if not (played := scheduler.play(root)):
+        played = scheduler.play(root)
+        if played is None:
             return None
         graph, root = played
-        if not (
-            actions := transition.parse(graph, last, [action for each in transitions for action in each])
-        ):
+        actions = transition.parse(graph, last, transition.flatten(transitions))
+        if not actions:
             break
         transitions.append(actions)
-        touched = [last.resources[name] for name in {a.resource for a in actions} if name in last.resources]
-        promotable = [each for each in touched if each.promoted_max]
-        for each in promotable:
-            _score(root, actions, each, first.resources.get(each.id, each))
-        is_alone = len(touched) == 1 and len(last.linked(touched[0].id)) == 1
-        if not _feed(root, actions, first) and is_alone and not promotable:
-            break  # nothing else can follow, so spare the scheduler
-    is_same = not transitions and last.cib is not None and given is last.cib.root
-    return Settled(last if is_same else scheduler.snapshot_of(root), tuple(transitions))
+        agents_acted = _act_as_agents(root, actions, last, first)
+        if not agents_acted and _concerns_one_unlinked_resource(actions, last):
+            break  # Nothing else can follow, so the scheduler need not confirm that.
+    if is_unedited and not transitions:
+        return Settled(last, ())
+    return Settled(scheduler.snapshot_of(root), tuple(transitions))
 
 
 def has_pending(root: Element) -> bool:
+    """Whether any action is under way."""
     return root.find(_PENDING) is not None
 
 
 def finish_pending(root: Element) -> None:
-    """The scheduler leaves an action that is under way as it is. Let it succeed."""
+    """Let every action that is under way succeed. The scheduler would leave it as it is."""
     for entry in root.iterfind(_PENDING):
-        _succeed(entry, 999999)
+        _succeed(entry, _LATEST_CALL)
 
 
 def finish_outlived(root: Element) -> None:
-    """A partition can lose a result for good. The action is over if a later transition has acted there."""
+    """End each pending action after which a later transition has acted on that resource and node.
+
+    A partition can lose a result for good, and the action would then look pending for ever.
+    """
     for entry in root.iterfind(_PENDING):
-        number, dc = _transition(entry)
-        done = (each for each in entry.xpath("../lrm_rsc_op[@op-status='0']") if _transition(each)[1] == dc)
-        if calls := [values.integer(each.get("call-id")) for each in done if _transition(each)[0] > number]:
-            _succeed(entry, min(calls) - 1)
-
-
-def _transition(entry: Element) -> tuple[int, str]:
-    """Its number, and the DC that counts it."""
-    _, number, _, dc, *_ = f"{entry.get('transition-key', '')}:::".split(":")
-    return values.integer(number), dc
+        pending = _TransitionKey.of(entry)
+        later_calls = []
+        for finished in entry.xpath("../lrm_rsc_op[@op-status='0']"):
+            key = _TransitionKey.of(finished)
+            if key.dc == pending.dc and key.number > pending.number:
+                later_calls.append(values.integer(finished.get("call-id")))
+        if later_calls:
+            _succeed(entry, min(later_calls) - 1)
 
 
 def _succeed(entry: Element, call: int) -> None:
-    key = entry.get("transition-key", "::0:")
-    code = [*key.split(":"), "0", "0"][2]
-    entry.attrib.update(
-        {"op-status": "0", "rc-code": code, "call-id": str(call), "transition-magic": f"0:{code};{key}"}
-    )
+    code = _TransitionKey.of(entry).expected_code
+    entry.set("op-status", "0")
+    entry.set("rc-code", code)
+    entry.set("call-id", str(call))
+    entry.set("transition-magic", f"0:{code};{entry.get('transition-key', '::0:')}")
 
 
 def forget(root: Element, failures: Iterable[Failure]) -> None:
-    """What a cleanup does: it erases the fail count and the history."""
-    doomed = {(each.node, base_name(each.resource)) for each in failures}
-    for state in root.iterfind("status/node_state") if doomed else ():
-        for each in list(state.iter("lrm_resource", "nvpair")):
-            name = each.get("name", "").partition("#")[0].replace("fail-count-", "", 1) or each.get("id", "")
-            parent = each.getparent()
-            if (state.get("uname"), base_name(name)) in doomed and parent is not None:
-                parent.remove(each)
+    """Erase the fail count and the history behind each failure, as a cleanup does."""
+    cleaned = {(failure.node, base_name(failure.resource)) for failure in failures}
+    if not cleaned:
+        return
+    for state in root.iterfind("status/node_state"):
+        for element in list(state.iter("lrm_resource", "nvpair")):
+            # A fail count is named fail-count-RESOURCE#OPERATION_INTERVAL. A history has the resource's id.
+            counted = element.get("name", "").partition("#")[0].replace("fail-count-", "", 1)
+            resource = base_name(counted or element.get("id", ""))
+            parent = element.getparent()
+            if (state.get("uname"), resource) in cleaned and parent is not None:
+                parent.remove(element)
 
 
 def state_of(root: Element, node: str, *, remote: bool = False) -> Element:
+    """Return a node's <node_state>, which is added if there is none."""
     for state in root.iterfind("status/node_state"):
         if state.get("uname") == node:
             return state
-    known = (
-        each.get("id") for each in root.iterfind("configuration/nodes/node") if each.get("uname") == node
-    )
-    status = next(root.iterchildren("status"), None)
-    state = edits.child(
-        edits.child(root, "status") if status is None else status, "node_state", next(known, node), uname=node
-    )
-    state.attrib.update({"remote_node": "true"} if remote else {})
+    status = root.find("status")
+    if status is None:
+        status = edits.child(root, "status")
+    node_ids = root.xpath("configuration/nodes/node[@uname=$node]/@id", node=node)
+    state = edits.child(status, "node_state", str(node_ids[0]) if node_ids else node, uname=node)
+    if remote:
+        state.set("remote_node", "true")
     return state
 
 
 def transient(root: Element, node: str) -> dict[str, str]:
+    """Return a node's transient attributes."""
     pairs = root.xpath("status/node_state[@uname=$node]/transient_attributes/*/nvpair", node=node)
     return {pair.get("name", ""): pair.get("value", "") for pair in pairs}
 
@@ -128,53 +155,102 @@ def transient(root: Element, node: str) -> dict[str, str]:
 def set_attributes(
     root: Element, node: str, wanted: Mapping[str, str | None], *, remote: bool = False
 ) -> None:
-    """Transient ones. None deletes."""
+    """Set some of a node's transient attributes. The value None deletes one."""
     if not wanted:
         return
-    state, kept = state_of(root, node, remote=remote), {**transient(root, node), **wanted}
-    state[:] = [each for each in state if each.tag != "transient_attributes"]
+    state = state_of(root, node, remote=remote)
+    merged = {**transient(root, node), **wanted}
+    for old in state.findall("transient_attributes"):
+        state.remove(old)
     holder = edits.child(state, "transient_attributes", state.get("id"))
     pairs = edits.child(holder, "instance_attributes", f"status-{state.get('id')}")
-    for name, value in kept.items():
+    for name, value in merged.items():
         if value is not None:
             edits.child(pairs, "nvpair", ids.of("status", node, name), name=name, value=value)
 
 
-def _feed(root: Element, actions: Actions, first: Snapshot) -> bool:
-    """Attributes go with the stop of what feeds them, and return with its start."""
+def _acted_on(actions: Actions, snapshot: Snapshot) -> list[Resource]:
+    names = dict.fromkeys(action.resource for action in actions)
+    return [snapshot.resources[name] for name in names if name in snapshot.resources]
+
+
+def _concerns_one_unlinked_resource(actions: Actions, snapshot: Snapshot) -> bool:
+    resources = _acted_on(actions, snapshot)
+    return len(resources) == 1 and len(snapshot.linked(resources[0].id)) == 1
+
+
+def _act_as_agents(root: Element, actions: Actions, last: Snapshot, first: Snapshot) -> bool:
+    """Set the node attributes that the agents would after these actions. Return whether any may differ."""
+    promotable = [resource for resource in _acted_on(actions, last) if resource.promoted_max]
+    for resource in promotable:
+        _set_promotion_scores(root, actions, resource, first.resources.get(resource.id, resource))
+    has_changed = _set_agents_attributes(root, actions, first)
+    return has_changed or bool(promotable)
+
+
+def _set_agents_attributes(root: Element, actions: Actions, first: Snapshot) -> bool:
+    """Have an attribute such as pingd go with its agent's stop, and return with its start.
+
+    Return whether there was any such attribute.
+    """
     assert first.cib
-    fed = False
-    for action in sorted(actions, key=lambda action: action.operation == "start"):
-        name = base_name(action.unit)
-        had = transient(first.cib.root, action.host) if action.operation in ("stop", "start") else {}
-        owner = first.cib.resources.get(action.resource)
-        for each in (each for each in owner.walk() if each.id == name) if had and owner else ():
-            left = attributes.after_stop(name, each.agent, first.cib.parameters(name, action.host), had)
-            set_attributes(
-                root, action.host, left if action.operation == "stop" else {k: had[k] for k in left}
-            )
-            fed |= bool(left)
-    return fed
+    stops = [action for action in actions if action.operation == "stop"]
+    starts = [action for action in actions if action.operation == "start"]
+    has_changed = False
+    for action in (*stops, *starts):
+        while_running = transient(first.cib.root, action.host)
+        after_stop = _attributes_after_stop(first, action, while_running)
+        if action.operation == "stop":
+            set_attributes(root, action.host, after_stop)
+        else:
+            set_attributes(root, action.host, {name: while_running[name] for name in after_stop})
+        has_changed = has_changed or bool(after_stop)
+    return has_changed
 
 
-def _score(root: Element, actions: Actions, resource: Resource, before: Resource) -> None:
-    """Agents score the primary highest, and give a score to a replica that has started."""
-    demoted, promoted, started = (
-        transition.hosts(actions, resource.id, op) for op in ("demote", "promote", "start")
-    )
-    known = {
-        each.host: each.score for each in (*before.replicas, *resource.replicas) if each.score is not None
-    }
+def _attributes_after_stop(
+    first: Snapshot, action: Action, while_running: Mapping[str, str]
+) -> Mapping[str, str | None]:
+    """Return the attributes that the action's primitive keeps on its host, as its stop leaves them."""
+    assert first.cib
+    owner = first.cib.resources.get(action.resource)
+    if owner is None or not while_running:
+        return {}
+    name = base_name(action.unit)
+    for primitive in owner.walk():
+        if primitive.id == name:
+            parameters = first.cib.parameters(name, action.host)
+            return attributes.after_stop(name, primitive.agent, parameters, while_running)
+    return {}
+
+
+def _set_promotion_scores(root: Element, actions: Actions, resource: Resource, before: Resource) -> None:
+    scores = _new_promotion_scores(actions, resource, before)
+    own_actions = [action for action in actions if action.resource == resource.id]
+    for host, node in {(action.host, action.node) for action in own_actions if action.host in scores}:
+        score = {SCORE + resource.members[0]: str(scores[host])}
+        # The scores of a group's members add up, so the first member gets the whole of it.
+        present = transient(root, node)
+        zeroed = {SCORE + member: "0" for member in resource.members[1:] if SCORE + member in present}
+        set_attributes(root, node, {**zeroed, **score}, remote=node != host)
+        set_attributes(root, host, score)
+
+
+def _new_promotion_scores(actions: Actions, resource: Resource, before: Resource) -> dict[str, int]:
+    """Return the scores that change, by host. Agents score the primary highest, and score what starts."""
+    demoted = transition.hosts(actions, resource.id, "demote")
+    promoted = transition.hosts(actions, resource.id, "promote")
+    replicas = (*before.replicas, *resource.replicas)
+    known = {replica.host: replica.score for replica in replicas if replica.score is not None}
     scores: dict[str, int] = {}
     for old, new in zip(sorted(demoted - promoted), sorted(promoted - demoted)):
         if known.get(old, 0) > known.get(new, 0) > 0:
-            scores |= {old: known[new], new: known[old]}
-    # One that served without a score will not have one after a restart either.
-    served = {replica.host for replica in before.replicas if replica.ready and before.has_primary}
-    scores |= {host: 1 for host in started - served if host not in known or not before.has_primary}
-    for host, node in {(a.host, a.node) for a in actions if a.resource == resource.id and a.host in scores}:
-        others = {SCORE + name: "0" for name in resource.members[1:] if SCORE + name in transient(root, node)}
-        set_attributes(
-            root, node, {**others, SCORE + resource.members[0]: str(scores[host])}, remote=node != host
-        )
-        set_attributes(root, host, {SCORE + resource.members[0]: str(scores[host])})
+            scores[old] = known[new]
+            scores[new] = known[old]
+    # Beside a primary, a replica keeps its score. One that served without any gets none by a restart.
+    unchanged: set[str | None] = set()
+    if before.has_primary:
+        unchanged = {*known, *(replica.host for replica in before.replicas if replica.ready)}
+    for host in transition.hosts(actions, resource.id, "start") - unchanged:
+        scores[host] = 1
+    return scores

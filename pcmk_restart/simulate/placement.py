@@ -1,9 +1,12 @@
-"""How many replicas should run, where and in which role: what the scheduler says of a cluster made well."""
+"""The desired placement: how many replicas should run, where, and in which role.
+
+We do not work that out ourselves. We ask the scheduler about a copy of the cluster in which all is well.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..cib import SCORE, Cib
@@ -12,106 +15,161 @@ from ..formats.crm_mon import base_name
 from ..model import edits
 from ..model.snapshot import Replica, Resource, Snapshot
 from . import cib_copy, transition
+from .transition import Action
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_TROUBLES = ("standby", "shutdown", "terminate", "fail-count-", "last-failure-", "#health")
+# The beginnings of the node attributes that keep resources off a node.
+_NODE_BLOCKERS = ("standby", "shutdown", "terminate", "fail-count-", "last-failure-", "#health")
+# The options by which an operator keeps Pacemaker from acting.
 _SWITCHES = ("is-managed", "is-managed-default", "maintenance", "maintenance-mode", "stop-all-resources")
+# With these, the scheduler places everything in its first transition.
 _PROPERTIES = {"stonith-enabled": "false", "enable-startup-probes": "false", "no-quorum-policy": "ignore"}
+_MEMBER = {"in_ccm": "true", "crmd": "online", "join": "member", "expected": "member"}
 
 
 class Expected(NamedTuple):
-    hosts: tuple[str, ...]  # one for each replica
-    promoted: tuple[str, ...] | None  # None: not known
+    """Where a resource should run."""
+
+    hosts: tuple[str, ...]  # One for each replica.
+    promoted: tuple[str, ...] | None  # None if that is not known.
 
 
 def as_it_is(snapshot: Snapshot) -> dict[str, Expected]:
+    """Return the present placement, for a cluster in which nothing is missing."""
     return {
-        name: Expected(
-            tuple(r.host or "" for r in each.replicas),
-            tuple(r.host or "" for r in each.replicas if r.role == values.PROMOTED),
-        )
-        for name, each in snapshot.resources.items()
+        name: Expected(_hosts(resource.replicas), _hosts(_promoted(resource.replicas)))
+        for name, resource in snapshot.resources.items()
     }
 
 
 def made_well(cib: Cib, snapshot: Snapshot) -> Element:
-    """Every node is back, nothing has failed or is switched off, and every replica may be promoted."""
+    """Return a copy of the CIB in which all is well.
+
+    Every node is back, nothing has failed or is switched off, and every replica may be promoted.
+    """
     root = edits.Change(remove=edits.lifted([ids.PREFIX])).applied_to(cib.root)
     root.set("have-quorum", "1")
-    for pair in list(root.iter("nvpair")):
-        name, value = pair.get("name", ""), pair.get("value")
-        is_off = name == "target-role" and values.role(value) == values.STOPPED
-        is_trouble = name.startswith(_TROUBLES) and not pair.xpath("ancestor::resources")
-        if is_off or is_trouble or name in (*_SWITCHES, *_PROPERTIES, "fencing-enabled"):
-            pair.set("name", f"was-{name}")
-    for section in root.iterfind("configuration/crm_config"):
-        holder = edits.child(section, "cluster_property_set", ids.of("well"))
-        for name, value in _PROPERTIES.items():
-            edits.child(holder, "nvpair", ids.of("well", name), name=name, value=value)
-    sound = {
-        (node, part.name)
-        for each in snapshot.resources.values()
-        for replica in _sound(each, snapshot)
-        for part in each.parts
-        for node in part.nodes
-        if node in (replica.host, replica.guest) or part.id == replica.guest
-    }
-    for state in root.iterfind("status/node_state"):
-        for history in state.iterfind("lrm/lrm_resources"):
-            history[:] = [e for e in history if (state.get("uname"), base_name(e.get("id", ""))) in sound]
-    scores = {
-        SCORE + m: "1" for each in snapshot.resources.values() if each.promoted_max for m in each.members
-    }
-    # A node that is away has lost its transient attributes. It will get those that its peers agree on.
-    present = [cib_copy.transient(cib.root, node.name) for node in snapshot.hosts if node.available]
-    usual = dict(set.intersection(*(set(each.items()) for each in present))) if present else {}
-    usual = {name: value for name, value in usual.items() if not name.startswith(_TROUBLES)}
-    for node in snapshot.nodes.values():
-        state, own = cib_copy.state_of(root, node.name, remote=node.remote), cib.attributes.get(node.name, {})
-        state.attrib.pop("node_fenced", "")
-        if not node.remote:
-            state.attrib.update({"in_ccm": "true", "crmd": "online", "join": "member", "expected": "member"})
-        lacking = {name: value for name, value in usual.items() if name not in own and not node.available}
-        unscored = {name: value for name, value in scores.items() if values.score(own.get(name)) <= 0}
-        cib_copy.set_attributes(root, node.name, {**lacking, **unscored}, remote=node.remote)
+    _lift_blockers(root)
+    _forget_unhealthy_replicas(root, snapshot)
+    _bring_nodes_back(root, cib, snapshot)
     return root
 
 
 def read(graph: Element, snapshot: Snapshot) -> Mapping[str, Expected]:
-    """From the transition that follows `made_well`."""
-    planned: dict[tuple[str, str, str], Counter[str]] = {}
+    """Return the placement after the transition that the scheduler plans for the CIB from `made_well`."""
+    planned: dict[str, list[Action]] = defaultdict(list)
     for action in transition.parse(graph, snapshot):
-        unit = "" if action.is_container else base_name(action.unit)
-        planned.setdefault((action.resource, unit, action.operation), Counter())[action.host] += 1
-
-    def after(name: str, unit: str, now: list[Replica], loses: str, gains: str) -> tuple[str, ...]:
-        hosts = Counter(replica.host or "" for replica in now) - planned.get((name, unit, loses), Counter())
-        for operation in (gains, "migrate_from") if gains == "start" else (gains,):
-            hosts += planned.get((name, unit, operation), Counter())
-        return tuple(hosts.elements())
-
-    expected = {}
-    for name, each in snapshot.resources.items():
-        sound, first = list(_sound(each, snapshot)), next(iter(each.members), "")
-        promoted = [replica for replica in sound if replica.role == values.PROMOTED]
-        expected[name] = Expected(
-            after(name, "" if each.is_bundle else first, sound, "stop", "start"),
-            after(name, first, promoted, "demote", "promote"),
-        )
-    return expected
+        planned[action.resource].append(action)
+    return {
+        name: _placement_after(planned[name], resource, snapshot)
+        for name, resource in snapshot.resources.items()
+    }
 
 
-def _sound(resource: Resource, snapshot: Snapshot) -> Iterator[Replica]:
-    """Those that keep their history. The others start anew."""
-    for replica in resource.replicas:
-        node = snapshot.nodes.get(replica.host or "")
-        is_up = node is not None and node.state not in ("offline", "unclean", "pending")
-        if (
-            is_up
-            and not replica.busy
-            and (replica.ready or replica.lag or replica.role == values.UNPROMOTED)
-            and not replica.failed
-        ):
-            yield replica
+def _placement_after(actions: list[Action], resource: Resource, snapshot: Snapshot) -> Expected:
+    # A replica is counted by its container if it has one, and else by its first primitive.
+    of_service = [action for action in actions if base_name(action.unit) in resource.members[:1]]
+    of_service = [action for action in of_service if not action.is_container]
+    of_replica = [action for action in actions if action.is_container] if resource.is_bundle else of_service
+    healthy = _healthy_replicas(resource, snapshot)
+    return Expected(
+        hosts=_hosts_after(healthy, of_replica, leaving="stop", arriving=("start", "migrate_from")),
+        promoted=_hosts_after(_promoted(healthy), of_service, leaving="demote", arriving=("promote",)),
+    )
+
+
+def _hosts_after(
+    replicas: list[Replica], actions: list[Action], *, leaving: str, arriving: tuple[str, ...]
+) -> tuple[str, ...]:
+    hosts = Counter(_hosts(replicas))
+    hosts -= Counter(action.host for action in actions if action.operation == leaving)
+    for operation in arriving:
+        hosts += Counter(action.host for action in actions if action.operation == operation)
+    return tuple(hosts.elements())
+
+
+def _hosts(replicas: Iterable[Replica]) -> tuple[str, ...]:
+    return tuple(replica.host or "" for replica in replicas)
+
+
+def _promoted(replicas: Iterable[Replica]) -> list[Replica]:
+    return [replica for replica in replicas if replica.role == values.PROMOTED]
+
+
+def _lift_blockers(root: Element) -> None:
+    """Undo every setting that keeps a resource from being placed."""
+    for pair in list(root.iter("nvpair")):
+        if _is_blocker(pair):
+            pair.set("name", f"was-{pair.get('name')}")  # It stays, since an id-ref may lead to it.
+    for section in root.iterfind("configuration/crm_config"):
+        holder = edits.child(section, "cluster_property_set", ids.of("well"))
+        for name, value in _PROPERTIES.items():
+            edits.child(holder, "nvpair", ids.of("well", name), name=name, value=value)
+
+
+def _is_blocker(pair: Element) -> bool:
+    name = pair.get("name", "")
+    if name == "target-role":
+        return values.role(pair.get("value")) == values.STOPPED
+    if name.startswith(_NODE_BLOCKERS):
+        return not pair.xpath("ancestor::resources")  # An agent's parameter may have such a name.
+    return name in (*_SWITCHES, *_PROPERTIES, "fencing-enabled")
+
+
+def _forget_unhealthy_replicas(root: Element, snapshot: Snapshot) -> None:
+    """Erase all history but that of the healthy replicas, so that the scheduler starts the others anew."""
+    kept = set()
+    for resource in snapshot.resources.values():
+        healthy = _healthy_replicas(resource, snapshot)
+        guests = {replica.guest for replica in healthy}
+        nodes = guests | {replica.host for replica in healthy}
+        for part in resource.parts:
+            # A guest's connection may run on another node than its container.
+            kept |= {(node, part.name) for node in part.nodes if node in nodes or part.id in guests}
+    for state in root.iterfind("status/node_state"):
+        node = state.get("uname")
+        for history in state.iterfind("lrm/lrm_resources"):
+            history[:] = [entry for entry in history if (node, base_name(entry.get("id", ""))) in kept]
+
+
+def _bring_nodes_back(root: Element, cib: Cib, snapshot: Snapshot) -> None:
+    """Make every node a member, with the attributes that it would have and with promotion scores."""
+    promotable = [resource for resource in snapshot.resources.values() if resource.promoted_max]
+    score_names = [SCORE + member for resource in promotable for member in resource.members]
+    usual = _usual_attributes(cib, snapshot)
+    for node in snapshot.nodes.values():
+        state = cib_copy.state_of(root, node.name, remote=node.remote)
+        state.attrib.pop("node_fenced", "")
+        if not node.remote:
+            state.attrib.update(_MEMBER)
+        own = cib.attributes.get(node.name, {})
+        added = {} if node.available else {name: value for name, value in usual.items() if name not in own}
+        added |= {name: "1" for name in score_names if values.score(own.get(name)) <= 0}
+        cib_copy.set_attributes(root, node.name, added, remote=node.remote)
+
+
+def _usual_attributes(cib: Cib, snapshot: Snapshot) -> dict[str, str]:
+    """Return the transient attributes that all available hosts agree on. A node that is away has none."""
+    tables = [cib_copy.transient(cib.root, node.name) for node in snapshot.hosts if node.available]
+    if not tables:
+        return {}
+    return {
+        name: value
+        for name, value in tables[0].items()
+        if not name.startswith(_NODE_BLOCKERS) and all(table.get(name) == value for table in tables)
+    }
+
+
+def _healthy_replicas(resource: Resource, snapshot: Snapshot) -> list[Replica]:
+    return [replica for replica in resource.replicas if _is_healthy(replica, snapshot)]
+
+
+def _is_healthy(replica: Replica, snapshot: Snapshot) -> bool:
+    node = snapshot.nodes.get(replica.host or "")
+    if node is None or node.state in ("offline", "unclean", "pending"):
+        return False
+    if replica.busy or replica.failed:
+        return False
+    return replica.ready or bool(replica.lag) or replica.role == values.UNPROMOTED

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
 
 from ..errors import ClusterError
 from ..model.snapshot import Snapshot
@@ -17,19 +16,21 @@ class Simulator:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
-        self._settled: tuple[Hashable, Settled | None] = (None, None)
+        self._asked_about: int | None = None  # The Cib.state to which the answer belongs.
+        self._answer: Settled | None = None
 
     def settled(self, snapshot: Snapshot) -> Settled | None:
         """Return the transitions that are due and what they leave, or None if there is no scheduler."""
         if not snapshot.cib:
             return None
-        if snapshot.cib.state != self._settled[0]:
+        if snapshot.cib.state != self._asked_about:
             root = snapshot.cib.root
             if cib_copy.has_pending(root):
                 root = copy.deepcopy(root)
                 cib_copy.finish_pending(root)
-            self._settled = snapshot.cib.state, cib_copy.settle(self.scheduler, root, snapshot, snapshot)
-        return self._settled[1]
+            self._answer = cib_copy.settle(self.scheduler, root, snapshot, snapshot)
+            self._asked_about = snapshot.cib.state
+        return self._answer
 
     def at_rest(self, snapshot: Snapshot) -> Snapshot:
         """Return the cluster once Pacemaker has done what it is doing, and what it is about to."""
@@ -45,17 +46,19 @@ class Simulator:
 
     def is_being_probed(self, snapshot: Snapshot, name: str) -> bool:
         """Whether a replica that looks stopped may yet be found running."""
-        online = snapshot.unprobed(name) & snapshot.up if name in snapshot.resources else set()
-        if not online:
+        if name not in snapshot.resources:
             return False
-        return snapshot.in_flight(name) or bool(
-            online & transition.hosts(self.planned(snapshot), name, "probe")
-        )
+        unprobed = snapshot.unprobed(name) & snapshot.up
+        if not unprobed:
+            return False
+        if snapshot.in_flight(name):
+            return True
+        return bool(unprobed & transition.hosts(self.planned(snapshot), name, "probe"))
 
     def pruned(self, snapshot: Snapshot, resource: str, *, all_of_them: bool = False) -> Snapshot:
         """Return the cluster without what a step on the resource cannot touch, if that saves time."""
         root = pruning.without_bystanders(snapshot, resource, all_of_them=all_of_them)
         try:
             return snapshot if root is None else self.scheduler.snapshot_of(root)
-        except ClusterError:  # saved files, and no Pacemaker
+        except ClusterError:  # Saved files are planned also where Pacemaker is not installed.
             return snapshot

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..formats.crm_mon import CONTAINER, base_name
@@ -11,16 +11,18 @@ from ..model.snapshot import Snapshot
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_COUNTED = ("stop", "demote", "start", "promote", "probe", "reload", "migrate_to", "migrate_from")
+_OPERATIONS = ("stop", "demote", "start", "promote", "probe", "reload", "migrate_to", "migrate_from")
 _ARRIVALS = ("start", "migrate_from")
 
 
 class Action(NamedTuple):
-    resource: str  # top-level
+    """One operation that the scheduler has planned. Recurring monitors and notifications are left out."""
+
+    resource: str  # The top-level resource.
     operation: str
     host: str
-    unit: str = ""
-    node: str = ""  # the guest, for the service in a bundle
+    unit: str = ""  # The primitive, container or connection that is acted on.
+    node: str = ""  # Where the agent runs. For the service in a bundle that is the guest, not the host.
 
     @property
     def is_container(self) -> bool:
@@ -28,8 +30,8 @@ class Action(NamedTuple):
         return match is not None and match[1] == self.resource
 
     def __str__(self) -> str:
-        verb = "migrate it on" if self.operation.startswith("migrate") else f"{self.operation} it on"
-        return f"Pacemaker is about to {verb} {self.host}"
+        verb = "migrate" if self.operation.startswith("migrate") else self.operation
+        return f"Pacemaker is about to {verb} it on {self.host}"
 
 
 Actions = tuple[Action, ...]
@@ -50,51 +52,83 @@ class Collateral(NamedTuple):
 def parse(
     graph: Element, snapshot: Snapshot, earlier: Iterable[Action] = (), *, connections: bool = False
 ) -> Actions:
-    """A bundle's connections may run on another node than their replica, and serve nobody."""
-    actions = []
-    for op in graph.iterfind("synapse/action_set/rsc_op"):
-        operation = "probe" if op.get("operation_key", "").endswith("_monitor_0") else op.get("operation", "")
-        primitive, node = op.find("primitive"), op.get("on_node", "")
+    """Return the actions in a transition graph. `earlier` are those played since the snapshot.
+
+    A bundle's connections are left out unless they are asked for: they serve no client, and may run on
+    another node than their replica.
+    """
+    actions = [
+        action for action in _actions(graph, snapshot) if connections or action.unit not in snapshot.guests
+    ]
+    new_hosts = {
+        _guest_of(action.unit): action.node
+        for action in (*earlier, *actions)
+        if action.is_container and action.operation == "start"
+    }
+
+    def host_of(action: Action) -> str:
+        """For a guest that moves, a stop is on its old host and a start on its new one."""
+        old = snapshot.guests.get(action.node)
+        new = new_hosts.get(action.node)
+        if action.operation in ("stop", "demote"):
+            return old or new or action.node
+        return new or old or action.node
+
+    return tuple(action._replace(host=host_of(action)) for action in actions)
+
+
+def _actions(graph: Element, snapshot: Snapshot) -> Iterator[Action]:
+    """Yield the graph's actions, with the node on which each runs standing in for its host."""
+    for element in graph.iterfind("synapse/action_set/rsc_op"):
+        operation = element.get("operation", "").removesuffix("-agent")  # as in reload-agent
+        if element.get("operation_key", "").endswith("_monitor_0"):
+            operation = "probe"
+        primitive = element.find("primitive")
         unit = "" if primitive is None else primitive.get("id", "")
-        if (
-            (operation := operation.removesuffix("-agent")) in _COUNTED
-            and unit
-            and (connections or unit not in snapshot.guests)
-        ):
-            actions.append(Action(snapshot.owners.get(base_name(unit), unit), operation, node, unit, node))
-    starting = (each for each in (*earlier, *actions) if each.is_container and each.operation == "start")
-    arriving = {CONTAINER.sub(r"\1-\3", each.unit): each.node for each in starting}
+        if unit and operation in _OPERATIONS:
+            node = element.get("on_node", "")
+            yield Action(snapshot.owners.get(base_name(unit), unit), operation, node, unit, node)
 
-    def host(action: Action) -> str:
-        now, then = snapshot.guests.get(action.node), arriving.get(action.node)
-        return (now or then if action.operation in ("stop", "demote") else then or now) or action.node
 
-    return tuple(action._replace(host=host(action)) for action in actions)
+def _guest_of(container: str) -> str:
+    """Return the guest node in a bundle's container, as db-bundle-0 for db-bundle-podman-0."""
+    return CONTAINER.sub(r"\1-\3", container)
+
+
+def flatten(transitions: Iterable[Actions]) -> Actions:
+    """Return the actions of several transitions, in their order."""
+    return tuple(action for actions in transitions for action in actions)
 
 
 def hosts(actions: Iterable[Action] | None, resource: str, *operations: str) -> set[str]:
-    """Where any of these operations, or any at all, is planned for the resource."""
+    """Return the hosts on which the resource has one of these operations, or any if none is given."""
     return {
-        a.host
-        for a in actions or ()
-        if a.resource == resource and (not operations or a.operation in operations)
+        action.host
+        for action in actions or ()
+        if action.resource == resource and (not operations or action.operation in operations)
     }
 
 
 def effects(transitions: Sequence[Actions]) -> tuple[Collateral, ...]:
-    """In their order. What stops in one transition may start again, there or elsewhere, in a later one."""
+    """Return what these transitions demote, restart, move and stop, in their order."""
     found: list[Collateral] = []
     for number, actions in enumerate(transitions):
-        for name in dict.fromkeys(action.resource for action in actions):
-            stopped = hosts(actions, name, "stop")
-            later = (hosts(each, name, *_ARRIVALS) for each in transitions[number:])
-            back = next(filter(None, later), set())
-            ever = hosts((action for each in transitions[number:] for action in each), name, *_ARRIVALS)
-            gone = stopped - (back if back - stopped else ever)
-            by_effect = {
-                "demote": hosts(actions, name, "demote") - stopped,
-                "restart": stopped - gone,
-                "move" if ever - stopped else "stop": gone,
-            }
-            found += [Collateral(name, effect, tuple(sorted(on))) for effect, on in by_effect.items() if on]
+        for resource in dict.fromkeys(action.resource for action in actions):
+            found += _effects_on(resource, transitions[number:])
     return tuple(found)
+
+
+def _effects_on(resource: str, transitions: Sequence[Actions]) -> list[Collateral]:
+    """Return the first transition's effects. What it stops may start again in a later one, or elsewhere."""
+    stopped = hosts(transitions[0], resource, "stop")
+    demoted = hosts(transitions[0], resource, "demote") - stopped
+    arrivals = [hosts(actions, resource, *_ARRIVALS) for actions in transitions]
+    first_arrivals: set[str] = next(filter(None, arrivals), set())
+    all_arrivals = set().union(*arrivals)
+    # What starts elsewhere first has moved, even if it comes back in the end.
+    restarted = stopped & (first_arrivals if first_arrivals - stopped else all_arrivals)
+    leaving = "move" if all_arrivals - stopped else "stop"
+    by_effect = {"demote": demoted, "restart": restarted, leaving: stopped - restarted}
+    return [
+        Collateral(resource, effect, tuple(sorted(nodes))) for effect, nodes in by_effect.items() if nodes
+    ]
