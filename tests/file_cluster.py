@@ -227,6 +227,9 @@ class FileCluster:
         if tool in self.programs:
             code, output = self.programs[tool](node, argv[1:])
             return subprocess.CompletedProcess(argv, code, *(b"", output.encode())[:: 1 if code else -1])
+        if "--empty" in options:
+            output = b'<cib crm_feature_set="3.16.1" validate-with="pacemaker-3.9"><configuration/></cib>'
+            return subprocess.CompletedProcess(argv, 0, output, b"")
         if tool == "crm_mon":
             return self._on_copy(argv, Path(env["CIB_file"]))
         if tool == "crm_simulate":

@@ -1,4 +1,4 @@
-"""Pacemaker's own reading of a CIB, and what its scheduler would do next. Both work on a private copy."""
+"""Runs crm_mon and crm_simulate on a private copy of a CIB: what Pacemaker sees, and what it would do."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lxml import etree
 
@@ -23,131 +23,167 @@ from .tools import USAGE, Tools, parse_output
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_PATIENCE = 600.0  # the scheduler needs minutes for thousands of resources
-_INVALID_TRANSITION = 1  # the graph and the CIB are there all the same
-# Beside operations, crm_mon omits the fail count of what has only been probed. Older ones need the second.
-_STYLES = ("--output-as=xml", "--exclude=operations"), ("--as-xml",)
+_TIMEOUT = 600.0  # The scheduler needs minutes for thousands of resources.
+_INVALID_TRANSITION = 1  # With this exit code, crm_simulate has written the graph and the CIB all the same.
+# Unless operations are excluded, crm_mon omits the fail count of what has only been probed.
+_XML_OPTIONS = ("--output-as=xml", "--exclude=operations")
+_OLD_XML_OPTIONS = ("--as-xml",)
+# The history entries that crm_simulate wrote with a digest. Its transition keys are made up, and end in x's.
+_SIMULATED = "status//lrm_rsc_op[@op-restart-digest or @op-secure-digest][contains(@transition-key,'xxxx')]"
+_DIGEST_ATTRIBUTES = ("op-force-restart", "op-restart-digest", "op-secure-params", "op-secure-digest")
+
+
+class _Reading(NamedTuple):
+    cib: cib.Cib
+    status: Element  # crm_mon's XML for that CIB.
 
 
 class Scheduler:
     def __init__(self, tools: Tools, restate: Callable[[Element], Element] | None = None) -> None:
-        """`restate` is for saved files, which can be planned without Pacemaker installed."""
-        self._tools, self._restate = tools, restate
-        self._native: set[str | None] = set()  # schemas that the tools have accepted, and did not upgrade
-        self._style: tuple[str, ...] = _STYLES[0]  # the first that crm_mon has not refused
-        self._whole: Snapshot | None = None  # the last look in which nothing was missing
-        self._followed: tuple[cib.Cib, Element] | None = None  # the last live CIB, and crm_mon's XML for it
-        self._expected: dict[int, Mapping[str, Expected] | None] = {}
+        """`restate` is given for saved files. It puts a CIB into the spelling of this machine's tools."""
+        self._tools = tools
+        self._restate = restate
+        self._xml_options: tuple[str, ...] = _XML_OPTIONS
+        self._valid_schemas: set[str | None] = set()  # The tools have accepted these without an upgrade.
+        self._last_live: _Reading | None = None
+        self._last_complete: Snapshot | None = None  # No replica was missing in it.
+        self._placements: dict[int, Mapping[str, Expected] | None] = {}  # By Cib.intent.
 
     def snapshot_of(self, root: Element | None, status: Element | None = None) -> Snapshot:
-        """Without `status`, crm_mon is run on this very CIB. Asking the cluster would show a later one."""
+        """Return the cluster that a CIB, crm_mon's XML or both describe.
+
+        Without `status`, crm_mon is run on this very CIB. Asking the cluster would show a later one.
+        """
         parsed = None if root is None else cib.parse(root, self._tools.machine.now())
-        return self._joined(parsed, self._status(parsed) if status is None else status)
+        if status is None:
+            assert parsed
+            status = self._run_crm_mon(parsed.root)
+        return self._snapshot(parsed, status)
 
     def follow(self, root: Element) -> Snapshot:
-        """A look at the live cluster. Many of its changes are only to our records, which crm_mon ignores."""
+        """Return a snapshot of the live cluster, whose CIB has just been read.
+
+        crm_mon is not run again if only our own records have changed, since it ignores them.
+        """
+        self._tools.require_feature_set(root)
         cib_copy.finish_outlived(root)
-        parsed, last = cib.parse(root, self._tools.machine.now()), self._followed
-        self._followed = parsed, (last[1] if last and last[0].state == parsed.state else self._status(parsed))
-        return self._joined(*self._followed)
-
-    def _joined(self, parsed: cib.Cib | None, status: Element) -> Snapshot:
-        shown = crm_mon.parse(status, parsed.resources if parsed else None)
-        asked = []
-
-        def expect() -> Mapping[str, Expected] | None:
-            asked.append(True)
-            return self._expect(parsed, shown) if parsed else None
-
-        snapshot = bundle.join(shown, parsed, expect)
-        self._whole = self._whole if asked else snapshot
-        return snapshot
+        parsed = cib.parse(root, self._tools.machine.now())
+        if self._last_live and self._last_live.cib.state == parsed.state:
+            status = self._last_live.status
+        else:
+            status = self._run_crm_mon(root)
+        self._last_live = _Reading(parsed, status)
+        return self._snapshot(parsed, status)
 
     def forget(self) -> None:
-        self._whole, self._followed, self._expected = None, None, {}
+        """Drop what is remembered of the cluster."""
+        self._last_live = None
+        self._last_complete = None
+        self._placements = {}
+        self._tools.forget_version()
 
     def play(self, root: Element) -> tuple[Element, Element] | None:
-        if played := self._simulate(root, "--simulate"):
-            _as_recorded_live(root, *played)
+        """Return the next transition's graph and the CIB after it, or None if there is no scheduler."""
+        played = self._try_crm_simulate(root, "--simulate")
+        if played:
+            graph, after = played
+            _drop_stale_digests(root, after)
+            _record_started_agents(graph, after)
         return played
 
     def accepts(self, root: Element) -> bool:
-        self._native.clear()
+        """Whether Pacemaker takes this CIB as valid. True also if its tools cannot be run."""
+        self._valid_schemas.clear()
         try:
-            self._run_simulation(root, "--run")
+            self._run_crm_simulate(root, "--run")
         except ClusterError as error:
             return error.kind not in (Reason.INVALID_CIB, Reason.TOOL_FAILED)
         return True
 
-    def _expect(self, parsed: cib.Cib, shown: crm_mon.Status) -> Mapping[str, Expected] | None:
-        if self._whole and self._whole.cib and self._whole.cib.intent == parsed.intent:
-            return placement.as_it_is(self._whole)
-        if parsed.intent not in self._expected:
-            listed = bundle.join(shown, parsed)
-            played = self._simulate(placement.made_well(parsed, listed), "--run")
-            self._expected[parsed.intent] = played and placement.read(played[0], listed)
-        return self._expected[parsed.intent]
+    def _snapshot(self, parsed: cib.Cib | None, status: Element) -> Snapshot:
+        shown = crm_mon.parse(status, parsed.resources if parsed else None)
+        is_complete = True
 
-    def _simulate(self, root: Element, mode: str) -> tuple[Element, Element] | None:
+        def desired_placement() -> Mapping[str, Expected] | None:
+            nonlocal is_complete
+            is_complete = False  # `join` asks only if something is not running or not promoted.
+            return self._desired_placement(parsed, shown) if parsed else None
+
+        snapshot = bundle.join(shown, parsed, desired_placement)
+        if is_complete:
+            self._last_complete = snapshot
+        return snapshot
+
+    def _desired_placement(self, parsed: cib.Cib, shown: crm_mon.Status) -> Mapping[str, Expected] | None:
+        complete = self._last_complete
+        if complete and complete.cib and complete.cib.intent == parsed.intent:
+            return placement.as_it_is(complete)
+        if parsed.intent not in self._placements:
+            listed = bundle.join(shown, parsed)
+            played = self._try_crm_simulate(placement.made_well(parsed, listed), "--run")
+            self._placements[parsed.intent] = placement.read(played[0], listed) if played else None
+        return self._placements[parsed.intent]
+
+    def _try_crm_simulate(self, root: Element, mode: str) -> tuple[Element, Element] | None:
+        """As `_run_crm_simulate`, but None if it fails on saved files, which can be planned without it."""
         try:
-            return self._run_simulation(root, mode)
+            return self._run_crm_simulate(root, mode)
         except ClusterError as error:
             if self._restate and error.kind is not Reason.NO_SPACE:
                 return None
             raise
 
-    def _run_simulation(self, root: Element, mode: str) -> tuple[Element, Element]:
-        with self._copy(root) as (source, schema):
-            graph, result = source.with_name("graph.xml"), source.with_name("out.xml")
-            files = (f"--xml-file={source}", f"--save-graph={graph}", f"--save-output={result}")
-            # crm_simulate makes a copy of its own, passwords included, wherever CIB_shadow_dir says.
-            env = {"CIB_shadow_dir": str(source.parent), "CIB_shadow": ""}
+    def _run_crm_simulate(self, root: Element, mode: str) -> tuple[Element, Element]:
+        """Return the transition graph, and the CIB that crm_simulate leaves."""
+        with self._private_copy(root) as (source, schema):
+            graph_file = source.with_name("graph.xml")
+            output_file = source.with_name("out.xml")
             self._tools.run(
                 "crm_simulate",
                 "--quiet",
                 mode,
-                *files,
-                data=b"",
+                f"--xml-file={source}",
+                f"--save-graph={graph_file}",
+                f"--save-output={output_file}",
                 ok=(_INVALID_TRANSITION,),
-                timeout=_PATIENCE,
-                **env,
+                timeout=_TIMEOUT,
+                # crm_simulate makes a copy of its own, passwords included, wherever this says.
+                CIB_shadow_dir=str(source.parent),
+                CIB_shadow="",
             )
-            parser = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True)
-            try:
-                actions, after = (etree.fromstring(each.read_bytes(), parser) for each in (graph, result))
-            except (OSError, etree.XMLSyntaxError):
-                raise ClusterError(
-                    Reason.TOOL_FAILED, "crm_simulate gave no result. Is TMPDIR full?"
-                ) from None
+            graph = _read_result(graph_file)
+            after = _read_result(output_file)
         if after.get("validate-with") in (schema, "none"):
-            self._native.add(schema)
+            self._valid_schemas.add(schema)
             after.set("validate-with", schema or "none")
-        return actions, after
+        return graph, after
 
-    def _status(self, parsed: cib.Cib | None) -> Element:
-        assert parsed
-        with self._copy(parsed.root) as (source, _):
-            for style in _STYLES[_STYLES.index(self._style) :]:
+    def _run_crm_mon(self, root: Element) -> Element:
+        with self._private_copy(root) as (source, _):
+            for options in dict.fromkeys((self._xml_options, _OLD_XML_OPTIONS)):
                 done = self._tools.run(
                     "crm_mon",
-                    *style,
+                    *options,
                     "--inactive",
                     ok=(USAGE,),
-                    timeout=_PATIENCE,
+                    timeout=_TIMEOUT,
                     CIB_file=str(source),
                     CIB_shadow="",
                 )
                 if done.returncode == 0:
-                    self._style = style
+                    self._xml_options = options
                     break
         return parse_output(done.stdout, "crm_mon", "crm_mon")
 
     @contextlib.contextmanager
-    def _copy(self, root: Element) -> Iterator[tuple[Path, str | None]]:
-        """Validating a CIB takes the tools longer than scheduling it, so that is done only the first time."""
-        root = self._restate(root) if self._restate else root
-        data, schema = etree.tostring(root), root.get("validate-with")
-        if schema in self._native:
+    def _private_copy(self, root: Element) -> Iterator[tuple[Path, str | None]]:
+        """Write the CIB to a file that only we can read. Yield its path, and the CIB's schema."""
+        if self._restate:
+            root = self._restate(root)
+        data = etree.tostring(root)
+        schema = root.get("validate-with")
+        if schema in self._valid_schemas:
+            # Validating a CIB takes the tools longer than scheduling it, so that is done only once.
             data = data.replace(f'validate-with="{schema}"'.encode(), b'validate-with="none"', 1)
         try:
             with tempfile.TemporaryDirectory(prefix="pcmk-restart-") as folder:
@@ -164,19 +200,33 @@ class Scheduler:
             ) from None
 
 
-def _as_recorded_live(before: Element, graph: Element, after: Element) -> None:
-    """crm_simulate writes a start over the old entry, and what it leaves would call for another restart."""
-    # Its transition keys are made up, and end in x's.
-    written = "status//lrm_rsc_op[@op-restart-digest or @op-secure-digest][contains(@transition-key,'xxxx')]"
-    known = {(*each.xpath("ancestor::*/@id"), each.get("transition-magic")) for each in before.xpath(written)}
-    for entry in after.xpath(written):
-        if (*entry.xpath("ancestor::*/@id"), entry.get("transition-magic")) not in known:
-            etree.strip_attributes(
-                entry, "op-force-restart", "op-restart-digest", "op-secure-params", "op-secure-digest"
-            )
-    for started in graph.xpath("synapse/action_set/rsc_op[@operation='start']/primitive"):
-        path = "status/node_state[@uname=$node]//lrm_resource[@id=$id]"
-        for history in after.xpath(path, node=started.getparent().get("on_node"), id=started.get("id")):
-            history.attrib.update(
-                {key: started.get(key) for key in ("class", "provider", "type") if started.get(key)}
-            )
+def _read_result(path: Path) -> Element:
+    parser = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True)
+    try:
+        return etree.fromstring(path.read_bytes(), parser)
+    except (OSError, etree.XMLSyntaxError):
+        raise ClusterError(Reason.TOOL_FAILED, "crm_simulate gave no result. Is TMPDIR full?") from None
+
+
+def _drop_stale_digests(before: Element, after: Element) -> None:
+    """Remove the old digests from the entries that crm_simulate has just written.
+
+    It writes a start over the old entry, and the digests that it leaves would call for another restart.
+    """
+
+    def identity(entry: Element) -> tuple[str | None, ...]:
+        return (*entry.xpath("ancestor::*/@id"), entry.get("transition-magic"))
+
+    earlier = set(map(identity, before.xpath(_SIMULATED)))
+    for entry in after.xpath(_SIMULATED):
+        if identity(entry) not in earlier:
+            etree.strip_attributes(entry, *_DIGEST_ATTRIBUTES)
+
+
+def _record_started_agents(graph: Element, after: Element) -> None:
+    """Put the agent that was started into each history, in which crm_simulate leaves the old one."""
+    path = "status/node_state[@uname=$node]//lrm_resource[@id=$id]"
+    for primitive in graph.xpath("synapse/action_set/rsc_op[@operation='start']/primitive"):
+        agent = {key: primitive.get(key) for key in ("class", "provider", "type") if primitive.get(key)}
+        for history in after.xpath(path, node=primitive.getparent().get("on_node"), id=primitive.get("id")):
+            history.attrib.update(agent)

@@ -1,5 +1,8 @@
 import subprocess
 
+import pytest
+
+from pcmk_restart.errors import ClusterError
 from pcmk_restart.model import edits, records
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.pacemaker import Pacemaker
@@ -11,7 +14,7 @@ class OnFile(Machine):
         self.filed, self.readings = filed, 0
 
     def run(self, argv, timeout, data=b"", env=None):
-        if argv[0] == "cibadmin":
+        if argv[:2] == ["cibadmin", "--query"]:
             return subprocess.CompletedProcess(argv, 0, self.filed.path.read_bytes(), b"")
         self.readings += argv[0] == "crm_mon"
         return super().run(argv, timeout, data, env)
@@ -54,3 +57,27 @@ def test_a_crm_mon_that_knows_only_the_old_options_is_asked_in_the_new_way_once(
     filed.set("node-1", "instance_attributes", standby="on")
 
     assert (pacemaker.read().nodes["node-1"].state, machine.readings) == ("standby", 3)
+
+
+@pytest.mark.parametrize("feature_set", ["3.16.99", "3.19.0", "3.100.0", "4.0.0"])
+def test_tools_that_are_older_than_the_cluster_do_not_read_it(filed, feature_set):
+    machine = OnFile(filed.add("web-clone"))
+    pacemaker = Pacemaker(Tools(machine, lambda line: None))
+    pacemaker.read()
+    # The last old node has left, and a newer DC writes membership as a time.
+    newer = filed.path.read_text().replace('in_ccm="true"', 'in_ccm="1700000000"')
+    filed.path.write_text(newer.replace('crm_feature_set="3.16.1"', f'crm_feature_set="{feature_set}"', 1))
+
+    with pytest.raises(ClusterError, match=f"the cluster's is {feature_set}") as raised:
+        pacemaker.read()
+
+    assert (raised.value.reason, machine.readings) == ("old-tools", 1)
+
+
+def test_tools_that_are_newer_than_the_cluster_read_it(filed):
+    filed.add("web-clone")
+    filed.path.write_text(
+        filed.path.read_text().replace('crm_feature_set="3.16.1"', 'crm_feature_set="3.6.1"')
+    )
+
+    assert Pacemaker(Tools(OnFile(filed), lambda line: None)).read().resources["web-clone"].serving == 3
