@@ -11,9 +11,11 @@ from lab.cluster.services import HAPROXY_ADDRESS
 ADDRESS = HAPROXY_ADDRESS  # Where HttpClient sends its requests.
 CONFIG = "/etc/nginx/nginx.conf"
 
+# Without an error log, nginx keeps its standard error open, and the agent waits for that to close.
 _WRITE_CONFIG = f"""\
 cat >{CONFIG} <<END
 pid /run/nginx.pid;
+error_log /var/log/nginx/error.log;
 events {{}}
 http {{
     access_log off;
@@ -36,4 +38,4 @@ def nginx_group(name: str, nodes: Sequence[str]) -> Resource:
     group.append(primitive(server, "heartbeat:nginx", {"configfile": CONFIG}))
     ready = f"curl --silent --fail --max-time 2 http://{ADDRESS}"
     xml = tostring(group, "unicode")
-    return Resource(name, xml, len(group), prepare=_WRITE_CONFIG, ready=ready, packages=("nginx",))
+    return Resource(name, xml, running=2, prepare=_WRITE_CONFIG, ready=ready, packages=("nginx",))
