@@ -18,6 +18,9 @@ or `name:1`. A name for one replica means that replica, and a group's member mea
 follows it. A node's name may be short, fully qualified or in another case, if only one node matches.
 `PCMK_RESTART_LOCAL_NODE` names this node where its host name does not. A duration is `90`, `90s`, `5min`,
 `1h` or `PT5M`. `NO_COLOR` turns colour off.
+
+The defaults below hold where [the manifest](manifest.md) says nothing for the resource. The reasons that
+`--override` takes are in [codes.md](codes.md).
 """
 
 
@@ -26,16 +29,18 @@ def page() -> str:
 
 
 def _section(command: click.Command, name: str) -> Iterator[str]:
-    arguments = [each for each in command.params if isinstance(each, click.Argument)]
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    words = [name, *["[OPTIONS]"] * bool(options), *map(_argument, arguments)]
-    yield f"## `{' '.join(words + ['COMMAND'] * isinstance(command, click.Group))}`\n"
+    options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
+    words = [name, "[OPTIONS]"] if options else [name]
+    words += [_argument(parameter) for parameter in command.params if isinstance(parameter, click.Argument)]
+    if isinstance(command, click.Group):
+        words.append("COMMAND")
+    yield f"## `{' '.join(words)}`\n"
     yield " ".join((command.help or "").split()) + "\n"
     if options:
         yield "\n".join(["| Option | Meaning |", "|---|---|", *map(_row, options)]) + "\n"
     if isinstance(command, click.Group):
-        for word, each in command.commands.items():
-            yield from _section(each, f"{name} {word}".removeprefix("pcmk-restart "))
+        for word, subcommand in command.commands.items():
+            yield from _section(subcommand, f"{name} {word}".removeprefix("pcmk-restart "))
 
 
 def _argument(argument: click.Argument) -> str:

@@ -5,15 +5,18 @@ The engine is imported by the methods that need it, which keeps `status` quick t
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from .deploy import guards
 from .errors import ClusterError, Error, InputError, Refusal
 from .formats.definition import BundleSpec, Mount
+from .model import names
 from .model.records import LONGEST_COMMENT
-from .options import Options, Reload, signal_name
+from .options import Options, Reload, accepted_by, signal_name
 from .options import command as _command
 from .reasons import Reason
 from .results import Event, Report, Result, StepResult
@@ -21,6 +24,7 @@ from .system.machine import Machine
 from .system.saved import source
 
 if TYPE_CHECKING:
+    from .deploy.manifest import Service
     from .engine.session import Session
 
 __all__ = [
@@ -50,21 +54,24 @@ class Cluster:
         cib: str | None = None,
         crm_mon: str | None = None,
         *,
+        manifest: str | None = None,
         on_event: Callable[[Event], None] | None = None,
         _machine: Machine | None = None,
     ) -> None:
+        """Read `manifest` now. Without one, each method that needs it reads the default manifest."""
         self._on_event = on_event or (lambda event: None)
         self._pacemaker = source(cib, crm_mon, self._on_event, _machine or Machine())
+        self._services = None if manifest is None else guards.load(os.fspath(manifest))
 
     def status(self, *resources: str) -> dict[str, Any]:
-        """The document that `status --json` prints."""
+        """Return the document that `status --json` prints."""
         from .workflows import status
 
         self._pacemaker.forget()
         return status.of(self._pacemaker, resources)
 
     def history(self, *resources: str) -> dict[str, Any]:
-        """The document that `history --json` prints."""
+        """Return the document that `history --json` prints."""
         from .workflows import history
 
         return history.document(self._pacemaker.read(), resources, self._pacemaker.machine.now())
@@ -83,46 +90,33 @@ class Cluster:
         dry_run: bool = False,
         comment: str | None = None,
     ) -> Report:
-        options = options or Options()
-        conditional = bool(if_changed) or config_hash is not None
-        _refuse_if(
-            (not resources and not all, "Name at least one RESOURCE, or give --all."),
-            (resources and all, "Give resources or --all, not both."),
-            (any(not isinstance(each, str) for each in resources), "Give each resource as an argument."),
-            (isinstance(nodes, str) or isinstance(if_changed, str), "nodes and if_changed take lists."),
-            (nodes and local, "Give --node or --local, not both."),
-            (if_changed and config_hash is not None, "Give --if-changed or --config-hash, not both."),
-            (config_hash == "", "--config-hash is empty. Is the variable behind it set?"),
-            (
-                conditional and nodes,
-                "--if-changed and --config-hash concern this node only. Leave out --node.",
-            ),
-            (
-                conditional and outdated,
-                "--if-changed and --config-hash restart what is outdated too. Leave out --outdated.",
-            ),
-            (
-                options.strategy == "all-at-once"
-                and (nodes or local or conditional or options.primary == "skip"),
-                "--strategy all-at-once restarts every replica, so it cannot be limited to some.",
-            ),
-        )
+        """Restart one replica at a time, and verify each before the next."""
+        options = accepted_by("restart", options)
+        _require_lists(nodes=nodes, if_changed=if_changed)
+        _check_resources(resources, every=all)
+        _check_hosts(nodes, local=local)
+        is_conditional = bool(if_changed) or config_hash is not None
+        if is_conditional:
+            _check_condition(if_changed, config_hash, nodes, outdated=outdated)
+        if options.strategy == "all-at-once" and (nodes or local or is_conditional):
+            raise _bad_usage(
+                "--strategy all-at-once restarts every replica, so it cannot be limited to some."
+            )
         from .workflows import restart
 
-        session = self._session("restart", comment)
+        session = self._guarded_session("restart", comment)
         named = restart.in_order(session.snapshot, None if all else resources)
-        if conditional and named:
+        _check_budget(session, named, options)
+        if is_conditional and named:
             from .deploy import apply
 
             deployments = apply.if_changed(session, named, options, if_changed, config_hash)
             return apply.Apply(deployments, strict=True, parallel=parallel).report(dry_run=dry_run)
-        requests = (restart.request(session, name, nodes, local=local, options=options) for name in named)
-        return restart.restart(
-            session,
-            [replace(each, outdated=outdated) for each in requests],
-            parallel=parallel,
-            dry_run=dry_run,
-        )
+        requests = [
+            replace(restart.request(session, name, nodes, local=local, options=options), outdated=outdated)
+            for name in named
+        ]
+        return restart.restart(session, requests, parallel=parallel, dry_run=dry_run)
 
     def reload(
         self,
@@ -135,22 +129,13 @@ class Cluster:
         dry_run: bool = False,
         comment: str | None = None,
     ) -> Report:
-        how, options = (
-            Reload(signal and signal_name(signal), _command("command", command)),
-            options or Options(),
-        )
-        _refuse_if(
-            ((signal is None) == (not command), "Give either --signal or --cmd."),
-            (
-                signal is not None and not how.signal,
-                f"{signal!r} is not a signal. Give one such as HUP or USR2.",
-            ),
-            (isinstance(if_changed, str), "if_changed takes a list."),
-            (options.strategy != "rolling", "A reload concerns this node's replica only."),
-        )
+        """Have this node's replica read its files again, without a restart."""
+        options = accepted_by("reload", options)
+        _require_lists(if_changed=if_changed)
+        how = _reload(signal, command)
         from .workflows import restart
 
-        session = self._session("reload", comment)
+        session = self._guarded_session("reload", comment)
         request = replace(restart.request(session, resource, (), local=True, options=options), reload=how)
         restart.check_reload(session.snapshot.resources[request.resource], how)
         restart.require_running_here(session, request)
@@ -175,34 +160,17 @@ class Cluster:
         dry_run: bool = False,
         comment: str | None = None,
     ) -> Report:
-        given = [
-            (resource, name, None if value in (None, "") else str(value))
-            for name, value in (parameters or {}).items()
-        ]
-        _refuse_if((isinstance(mounts, str) or isinstance(unmounts, str), "mounts and unmounts take lists."))
-        changes = (*map(_mount, mounts), *(Mount(None, target, absent=True) for target in unmounts))
-        spec = BundleSpec(image, container_options, changes)
-        texts = [image, container_options, *mounts, *unmounts, *(text for each in given for text in each)]
-        _refuse_if(
-            (rollback and (given or spec != BundleSpec()), "--rollback takes no other change."),
-            (not rollback and not given and spec == BundleSpec(), "Give something to change, or --rollback."),
-            (image is not None and not image.strip(), "--image is empty. Is the variable behind it set?"),
-            (any(not name.strip() for _, name, _ in given), "A parameter needs a name: NAME=VALUE."),
-            (
-                any(re.search(_NOT_XML, text or "") for text in texts),
-                "A value holds a character that the CIB cannot.",
-            ),
-            (
-                len({each.target.rstrip("/") for each in changes}) < len(changes),
-                "Name each mount's target once.",
-            ),
-        )
+        """Change a definition, and restart one replica at a time on the new one."""
+        options = accepted_by("update", options)
+        changes = _parameter_changes(resource, parameters or {})
+        bundle = _bundle_changes(image, container_options, mounts, unmounts)
+        if not (rollback or changes or bundle):
+            raise _bad_usage("Give something to change, or --rollback.")
         from .workflows import update
 
-        session, bundle = self._session("update", comment), None if spec == BundleSpec() else spec
-        return update.update(
-            session, resource, bundle, given, options or Options(), rollback=rollback, dry_run=dry_run
-        )
+        session = self._guarded_session("update", comment)
+        _check_budget(session, [resource], options)
+        return update.update(session, resource, bundle, changes, options, rollback=rollback, dry_run=dry_run)
 
     def switchover(
         self,
@@ -213,30 +181,33 @@ class Cluster:
         dry_run: bool = False,
         comment: str | None = None,
     ) -> Report:
+        """Move the primary to another replica."""
+        options = accepted_by("switchover", options)
+        if to == "":
+            raise _empty("--to")
         from .workflows import switchover
 
-        _refuse_if((to == "", "--to is empty. Is the variable behind it set?"))
-        return switchover.switchover(
-            self._session("switchover", comment), resource, to, options or Options(), dry_run=dry_run
-        )
+        session = self._guarded_session("switchover", comment)
+        return switchover.switchover(session, resource, to, options, dry_run=dry_run)
 
     def drain(
         self, node: str, *, options: Options | None = None, dry_run: bool = False, comment: str | None = None
     ) -> Report:
+        """Empty a node safely, and leave it in standby."""
+        options = accepted_by("drain", options)
         from .workflows import drain
 
-        return drain.drain(
-            self._session(f"drain {node}", comment), node, options or Options(), dry_run=dry_run
-        )
+        return drain.drain(self._guarded_session(f"drain {node}", comment), node, options, dry_run=dry_run)
 
     def undrain(
         self, node: str, *, options: Options | None = None, dry_run: bool = False, comment: str | None = None
     ) -> Report:
+        """End a node's standby, and wait until everything serves again."""
+        options = accepted_by("undrain", options)
         from .workflows import drain
 
-        return drain.undrain(
-            self._session(f"undrain {node}", comment), node, options or Options(), dry_run=dry_run
-        )
+        session = self._guarded_session(f"undrain {node}", comment)
+        return drain.undrain(session, node, options, dry_run=dry_run)
 
     def wait(
         self,
@@ -248,13 +219,13 @@ class Cluster:
         anywhere: str | None = None,
         timeout: float | None = None,
     ) -> Report:
-        _refuse_if((node and local, "Give --node or --local, not both."))
+        """Wait until a resource is ready, and give up early if it cannot be."""
+        nodes = [node] if node else []
+        _check_hosts(nodes, local=local)
         from .workflows import restart, waiting
 
-        session = self._session("wait", None)
-        request = restart.request(
-            session, resource, [node] if node else [], local=local, options=Options(timeout=timeout)
-        )
+        session = self._session("wait")
+        request = restart.request(session, resource, nodes, local=local, options=Options(timeout=timeout))
         return waiting.await_goal(session, request, role, anywhere)
 
     def apply(
@@ -264,15 +235,19 @@ class Cluster:
         step: int | None = None,
         strict: bool = False,
         force: bool = False,
+        override: Sequence[str] = (),
         parallel: bool = False,
         dry_run: bool = False,
         comment: str | None = None,
     ) -> Report:
+        """Run a manifest's init commands, then restart on this node what has changed."""
         from .deploy import apply
         from .deploy.manifest import load
 
-        services = load(manifest)
-        deployments = apply.of_manifest(self._session("apply", comment), services, step, force=force)
+        reasons = Options(override=override).override  # type: ignore[arg-type]  # any sequence will do
+        services = tuple(service.overriding(reasons) for service in load(manifest))
+        session = self._guarded_session("apply", comment, applied=services)
+        deployments = apply.of_manifest(session, services, step, force=force)
         if not deployments:
             return Report([])
         return apply.Apply(deployments, strict=strict, parallel=parallel).report(dry_run=dry_run)
@@ -285,39 +260,138 @@ class Cluster:
         after_each: Sequence[str] = (),
         comment: str | None = None,
     ) -> Report:
+        """Finish or undo what a killed run left."""
         given = {"health": health, "before_each": before_each, "after_each": after_each}
         commands = {name: _command(name, words) for name, words in given.items()}
         from .workflows import recover
 
-        return recover.recover(self._session("recover", comment), resources, commands)
+        return recover.recover(self._guarded_session("recover", comment), resources, commands)
 
     def cancel(self, *resources: str) -> Report:
+        """Have a run stop after its current step."""
         from .workflows import recover
 
-        return recover.cancel(self._session("cancel", None), resources)
+        return recover.cancel(self._session("cancel"), resources)
 
-    def _session(self, command: str, comment: str | None) -> Session:
+    def _session(self, command: str, comment: str | None = None) -> Session:
         from .engine.session import Session
 
-        _refuse_if(
-            (len(comment or "") > LONGEST_COMMENT, f"--comment may have up to {LONGEST_COMMENT} characters.")
-        )
+        if comment and len(comment) > LONGEST_COMMENT:
+            raise _bad_usage(f"--comment may have up to {LONGEST_COMMENT} characters.")
         self._pacemaker.forget()
         return Session(self._pacemaker, self._on_event, command, "pcmk-restart", comment or "")
 
+    def _guarded_session(
+        self, command: str, comment: str | None = None, applied: Sequence[Service] | None = None
+    ) -> Session:
+        """Return a session that knows the manifest's options for each resource."""
+        services = guards.load(None) if self._services is None else self._services
+        session = self._session(command, comment)
+        guards.install(session, services, applied)
+        return session
 
-def _refuse_if(*faults: tuple[object, str]) -> None:
-    for is_wrong, problem in faults:
-        if is_wrong:
-            raise InputError(Reason.BAD_USAGE, problem)
+
+def _check_resources(resources: Sequence[str], *, every: bool) -> None:
+    if not resources and not every:
+        raise _bad_usage("Name at least one RESOURCE, or give --all.")
+    if resources and every:
+        raise _bad_usage("Give resources or --all, not both.")
+    if not all(isinstance(resource, str) for resource in resources):
+        raise _bad_usage("Give each resource as an argument of its own.")
+
+
+def _check_hosts(nodes: Sequence[str], *, local: bool) -> None:
+    if nodes and local:
+        raise _bad_usage("Give --node or --local, not both.")
+
+
+def _check_condition(
+    if_changed: Sequence[str], config_hash: str | None, nodes: Sequence[str], *, outdated: bool
+) -> None:
+    if if_changed and config_hash is not None:
+        raise _bad_usage("Give --if-changed or --config-hash, not both.")
+    if config_hash == "":
+        raise _empty("--config-hash")
+    if nodes:
+        raise _bad_usage("--if-changed and --config-hash concern this node only. Leave out --node.")
+    if outdated:
+        raise _bad_usage("--if-changed and --config-hash restart what is outdated too. Leave out --outdated.")
+
+
+def _check_budget(session: Session, resources: Iterable[str], options: Options) -> None:
+    """Reject a limit on the replicas that are down, if the strategy would not keep to it."""
+    if options.strategy != "all-at-once" or options.max_unavailable == Options.max_unavailable:
+        return
+    for name in resources:
+        resource = names.owner(session.snapshot, name)
+        if len(resource.replicas) > options.max_unavailable:
+            raise _bad_usage(
+                f"--strategy all-at-once stops all {len(resource.replicas)} replicas of {resource.id}, so it "
+                f"cannot keep to --max-unavailable {options.max_unavailable}. Leave out one of the two."
+            )
+
+
+def _reload(signal: str | None, command: Sequence[str]) -> Reload:
+    if (signal is None) == (not command):
+        raise _bad_usage("Give either --signal or --cmd.")
+    if signal is None:
+        return Reload(command=_command("command", command))
+    if not (name := signal_name(signal)):
+        raise _bad_usage(f"{signal!r} is not a signal. Give one such as HUP or USR2.")
+    return Reload(signal=name)
+
+
+def _parameter_changes(
+    resource: str, parameters: Mapping[str, str | int | None]
+) -> list[tuple[str, str, str | None]]:
+    """Return the resource, the name and the new value of each parameter. None removes the parameter."""
+    changes = []
+    for name, value in parameters.items():
+        if not name.strip():
+            raise _bad_usage("A parameter needs a name: NAME=VALUE.")
+        text = None if value in (None, "") else str(value)
+        _require_xml_text(resource, name, text)
+        changes.append((resource, name, text))
+    return changes
+
+
+def _bundle_changes(
+    image: str | None, container_options: str | None, mounts: Sequence[str], unmounts: Sequence[str]
+) -> BundleSpec | None:
+    """Return what is to change in a bundle's own definition, or None if nothing is."""
+    _require_lists(mounts=mounts, unmounts=unmounts)
+    _require_xml_text(image, container_options, *mounts, *unmounts)
+    if image is not None and not image.strip():
+        raise _empty("--image")
+    changes = (*map(_mount, mounts), *(Mount(None, target, absent=True) for target in unmounts))
+    if len({mount.target.rstrip("/") for mount in changes}) < len(changes):
+        raise _bad_usage("Name each mount's target once.")
+    spec = BundleSpec(image, container_options, changes)
+    return None if spec == BundleSpec() else spec
 
 
 def _mount(text: str) -> Mount:
-    source, target, options = [*text.split(":", 2), "", ""][:3]
-    _refuse_if(
-        (
-            not source or not target.startswith("/"),
-            f"{text!r} is not a mount. Give SOURCE:TARGET[:OPTIONS], with an absolute target.",
-        )
-    )
+    source, _, rest = text.partition(":")
+    target, _, options = rest.partition(":")
+    if not source or not target.startswith("/"):
+        raise _bad_usage(f"{text!r} is not a mount. Give SOURCE:TARGET[:OPTIONS], with an absolute target.")
     return Mount(source, target, options or None)
+
+
+def _require_lists(**arguments: Sequence[str]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, str):
+            raise _bad_usage(f"{name} takes a list.")
+
+
+def _require_xml_text(*texts: str | None) -> None:
+    if any(re.search(_NOT_XML, text) for text in texts if text):
+        raise _bad_usage("A value holds a character that the CIB cannot store.")
+
+
+def _empty(flag: str) -> InputError:
+    return _bad_usage(f"{flag} is empty. Is the variable behind it set?")
+
+
+def _bad_usage(problem: str) -> InputError:
+    return InputError(Reason.BAD_USAGE, problem)

@@ -12,9 +12,13 @@ class Error(Exception):
 
     def __init__(self, reason: Reason | str, message: str) -> None:
         super().__init__(message)
-        self.kind = Reason(reason)
-        self.reason: str = self.kind.value  # as in the JSON output
+        self.reason: str = reason.value if isinstance(reason, Reason) else reason  # as in the JSON output
         self.message = message
+
+    @property
+    def kind(self) -> Reason:
+        """The reason as a typed value."""
+        return Reason(self.reason)
 
 
 class InputError(Error):

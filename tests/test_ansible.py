@@ -81,6 +81,9 @@ def test_ansible_doc_shows_each_option_as_the_module_takes_it(ansible, source):
     assert "WARNING" not in ansible.output
     documented = json.loads(ansible.run("doc", "--json", MODULE))[MODULE]["doc"]["options"]
     assert all(option.pop("description") for option in documented.values())
+    for option in documented.values():
+        option.pop("version_added", None)
+        option.pop("version_added_collection", None)
     taken = source["ARGUMENTS"].items()
     assert documented == {name: {k: v for k, v in each.items() if k != "no_log"} for name, each in taken}
 
@@ -92,7 +95,7 @@ def test_the_module_offers_every_option_of_the_commands(source):
         spellings = {**plurals, "pairs": "parameters"}
         names = (each.opts[0].lstrip("-").replace("-", "_") for each in command_line.commands[command].params)
         offered = {spellings.get(name, name) for name in names}
-        assert offered - {"json", "dry_run"} == set(taken) - {"services"}
+        assert offered - {"json", "dry_run"} == set(taken)
         assert ("dry_run" in offered) == (command in source["WITH_DRY_RUN"])
 
 
@@ -286,6 +289,20 @@ def test_services_in_the_task_are_validated_like_a_manifest(module):
     assert "resorce" in result["msg"]
 
 
+def test_a_manifest_or_the_tasks_services_reach_every_command(module):
+    echo = ["sh", "-c", 'echo "$@"; cat', "sh"]
+    common = {"command": "drain", "node": "a", "executable": echo}
+    services = [{"name": "db", "resource": "galera-bundle", "before_each": "take-out"}]
+
+    by_path = module(manifest="/etc/services.yaml", override=["node-bound", "cannot-ask"], **common)
+    in_task = module(services=services, **common)
+
+    overrides = "--override=node-bound --override=cannot-ask"
+    assert by_path["stdout"] == f"--manifest=/etc/services.yaml drain --json {overrides} -- a\n"
+    arguments, _, given = in_task["stdout"].partition("\n")
+    assert (arguments, json.loads(given)) == ("--manifest=- drain --json -- a", {"services": services})
+
+
 def test_status_sums_up_the_cluster(module, tools):
     result = module(command="status", resources="mq-bundle", **saved("node-standby"))
     assert (result["failed"], result["changed"], result["ready"]) == (False, False, False)
@@ -334,6 +351,9 @@ def test_a_name_reaches_the_command_as_written(module, name):
         ({"command": "update", "resources": "x", "parameters": {"a": [1]}}, "a single value"),
         ({"command": "update", "resources": "x", "image": ""}, "image is empty"),
         ({"command": "reload", "resources": "x"}, "either --signal or --cmd"),
+        ({"command": "drain", "node": "a", "after_each": "x"}, "drain does not take after_each"),
+        ({"command": "drain", "node": "a", "override": "no-quorum"}, "not a reason that can be overridden"),
+        ({"command": "drain", "node": "a", "manifest": "m", "services": []}, "not both"),
         ({"command": "switchover"}, "switchover needs resources"),
         ({"command": "drain"}, "exactly one node"),
         ({"command": "undrain", "nodes": "a,b"}, "exactly one node"),

@@ -50,7 +50,6 @@ def test_the_commands_on_fixtures_work(cli, tools):
 @pytest.fixture
 def task(filed, tmp_path, monkeypatch):
     """Gives a task's commands, each a function that runs it on a node and expects exit 0."""
-    monkeypatch.setattr("pcmk_restart.system.containers._SOCKET", str(tmp_path / "no-socket"))
 
     def command(line):
         def run(on="node-0"):

@@ -10,6 +10,7 @@ from types import FrameType
 
 from ..errors import Interrupted
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SCRIPTS = {
     "pacemaker_restart_bundle.sh": "restart-bundle",
     "pacemaker_wait_bundle.sh": "wait-bundle",
@@ -19,8 +20,9 @@ _SCRIPTS = {
 
 def main() -> None:
     # First of all: as PID 1 of a container, we would otherwise ignore SIGTERM.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
+    for number in _SIGNALS:
+        is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -38,7 +40,10 @@ def main() -> None:
 
 
 def _arguments(argv: list[str]) -> list[str]:
-    """A script's name is ours when we are installed under it, and comes next when we are an entrypoint."""
+    """Return the arguments to run, with a call of one of TripleO's scripts turned into our command for it.
+
+    The script's name comes first where we are installed under it, and second where we are an entrypoint.
+    """
     for position, word in enumerate(argv[:2]):
         if command := _SCRIPTS.get(os.path.basename(word)):
             return ["tripleo", command, *argv[position + 1 :]]
@@ -46,6 +51,6 @@ def _arguments(argv: list[str]) -> list[str]:
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.SIG_IGN)  # tidying up is bounded, and must not be cut short
+    for later in _SIGNALS:
+        signal.signal(later, signal.SIG_IGN)  # tidying up is bounded, and must not be cut short
     raise Interrupted(number)

@@ -14,7 +14,8 @@ from ..options import COMMANDS
 from ..reasons import Reason
 from ..results import SCHEMA, Report, failure
 from ..system.machine import Machine
-from . import flags, output, tripleo
+from . import flags, output, reports, status_table, tripleo
+from .progress import Progress
 
 if TYPE_CHECKING:
     from ..api import Cluster
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 class _Globals:
     cib: str | None
     crm_mon: str | None
+    manifest: str | None
     verbosity: int
     machine: Machine
 
@@ -41,13 +43,27 @@ class _Globals:
     metavar="FILE",
     help="Read this saved crm_mon XML instead of the cluster.",
 )
+@click.option(
+    "--manifest",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Take each service's checks, hooks and limits from this file. "
+    "Default: /etc/pcmk-restart/services.yaml, if it exists.",
+)
 @click.option("-v", "--verbose", is_flag=True, help="Also show each call of Pacemaker's tools.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress; only results, warnings and errors.")
 @click.version_option(__version__, prog_name="pcmk-restart", message="%(prog)s %(version)s")
 @click.pass_context
-def cli(context: click.Context, cib: str | None, crm_mon: str | None, verbose: bool, quiet: bool) -> None:
+def cli(
+    context: click.Context,
+    cib: str | None,
+    crm_mon: str | None,
+    manifest: str | None,
+    verbose: bool,
+    quiet: bool,
+) -> None:
     """Restart Pacemaker resources one replica at a time, without an outage."""
-    context.obj = _Globals(cib, crm_mon, verbose - quiet, context.obj)
+    context.obj = _Globals(cib, crm_mon, manifest, int(verbose) - int(quiet), context.obj)
 
 
 @cli.command()
@@ -66,7 +82,7 @@ def status(given: _Globals, resources: tuple[str, ...], check: bool, as_json: bo
         from ..workflows.status import complaint
 
         if not check:
-            return output.table(document), 0
+            return status_table.table(document), 0
         document["complaint"] = line = complaint(document)
         return (f"not ready: {output.plain(line)}", Refusal.exit_code) if line else ("ready: all is well", 0)
 
@@ -86,13 +102,11 @@ def status(given: _Globals, resources: tuple[str, ...], check: bool, as_json: bo
     help="Restart only this node's replica, and only if this file or folder changed. Repeatable.",
 )
 @click.option("--config-hash", metavar="VALUE", help="The same, given a ready-made digest.")
-@flags.rolling
-@flags.force
 @flags.parallel
-@flags.changing
+@flags.changing("restart")
 @click.pass_obj
 def restart(given: _Globals, /, resources: tuple[str, ...], as_json: bool, **rest: Any) -> int:
-    """Restart one replica at a time, and prove each before the next."""
+    """Restart one replica at a time, and verify each before the next."""
     return _report(
         given, resources, as_json, lambda cluster: cluster.restart(*resources, **flags.keywords(rest))
     )
@@ -108,10 +122,7 @@ def restart(given: _Globals, /, resources: tuple[str, ...], as_json: bool, **res
     type=click.Path(readable=False),
     help="Only if this file or folder changed. Repeatable.",
 )
-@flags.check
-@flags.health
-@flags.min_healthy
-@flags.changing
+@flags.changing("reload")
 @click.pass_obj
 def reload(given: _Globals, /, resource: str, cmd: str | None, as_json: bool, **rest: Any) -> int:
     """Have this node's replica read its files again, without a restart."""
@@ -139,24 +150,18 @@ def reload(given: _Globals, /, resource: str, cmd: str | None, as_json: bool, **
 )
 @click.option("--unmount", "unmounts", multiple=True, metavar="TARGET", help="Remove a mount. Repeatable.")
 @click.option(
-    "--rollback", is_flag=True, help="Go back to the definition before the last update that succeeded."
+    "--rollback",
+    is_flag=True,
+    help="Go back to the definition before the last update that succeeded. "
+    "Give again any secret that it changed.",
 )
-@flags.rolling
-@click.option(
-    "--force", is_flag=True, help="Try a definition that has failed before, and override the agents' guards."
-)
-@flags.changing
+@flags.changing("update")
 @click.pass_obj
 def update(given: _Globals, /, resource: str, pairs: tuple[str, ...], as_json: bool, **rest: Any) -> int:
     """Change a definition, and roll it from this node. NAME= removes a parameter."""
 
     def work(cluster: Cluster) -> Report:
-        parameters = {name: value for name, sign, value in (each.partition("=") for each in pairs) if sign}
-        if len(parameters) < len(pairs):  # the argument is not quoted back, since it may be a password
-            raise InputError(
-                "bad-usage", "Give each parameter once, as NAME=VALUE, or as NAME= to remove it."
-            )
-        return cluster.update(resource, parameters, **flags.keywords(rest))
+        return cluster.update(resource, _parameters(pairs), **flags.keywords(rest))
 
     return _report(given, [resource], as_json, work)
 
@@ -164,10 +169,7 @@ def update(given: _Globals, /, resource: str, pairs: tuple[str, ...], as_json: b
 @cli.command()
 @flags.resource
 @click.option("--to", metavar="NODE", help="The new primary's node. Default: Pacemaker's choice.")
-@flags.health
-@flags.allow_collateral
-@flags.force
-@flags.changing
+@flags.changing("switchover")
 @click.pass_obj
 def switchover(given: _Globals, /, resource: str, as_json: bool, **rest: Any) -> int:
     """Move the primary to another replica."""
@@ -178,10 +180,7 @@ def switchover(given: _Globals, /, resource: str, as_json: bool, **rest: Any) ->
 
 @cli.command()
 @click.argument("node")
-@flags.max_unavailable
-@flags.allow_collateral
-@click.option("--force", is_flag=True, help="Override the agents' guards, and the count of votes.")
-@flags.changing
+@flags.changing("drain")
 @click.pass_obj
 def drain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
     """Empty a node safely, and leave it in standby."""
@@ -190,10 +189,10 @@ def drain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
 
 @cli.command()
 @click.argument("node")
-@flags.changing
+@flags.changing("undrain")
 @click.pass_obj
 def undrain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
-    """End a node's standby, and wait until all serves again."""
+    """End a node's standby, and wait until everything serves again."""
     return _report(given, [node], as_json, lambda cluster: cluster.undrain(node, **flags.keywords(rest)))
 
 
@@ -207,7 +206,7 @@ def undrain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
     help="Until those replicas have at least this role: Started, Unpromoted or Promoted.",
 )
 @click.option("--anywhere", metavar="ROLE", help="And until some replica has this role.")
-@flags.timeout
+@flags.options_of("wait")
 @flags.as_json
 @click.pass_obj
 def wait(given: _Globals, /, resource: str, as_json: bool, **options: Any) -> int:
@@ -223,9 +222,8 @@ def wait(given: _Globals, /, resource: str, as_json: bool, **options: Any) -> in
     is_flag=True,
     help="Exit with 3 if a service is disabled or unmanaged, instead of skipping it.",
 )
-@click.option(
-    "--force", is_flag=True, help="Try a definition that has failed before, and override the agents' guards."
-)
+@flags.option("override")
+@flags.option("force")
 @flags.parallel
 @flags.comment
 @flags.dry_run
@@ -238,9 +236,7 @@ def apply(given: _Globals, /, manifest: str, as_json: bool, **options: Any) -> i
 
 @cli.command()
 @flags.resources(required=False)
-@flags.before_each
-@flags.after_each
-@flags.health
+@flags.options_of("recover")
 @flags.comment
 @flags.as_json
 @click.pass_obj
@@ -267,7 +263,7 @@ def history(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
         "runs",
         as_json,
         lambda cluster: cluster.history(*resources),
-        lambda found: (output.history(found), 0),
+        lambda found: (reports.history(found), 0),
     )
 
 
@@ -284,24 +280,41 @@ cli.add_command(tripleo.group)
 
 
 def run(arguments: Sequence[str], machine: Machine | None = None) -> int:
+    """Run a command line, and return its exit code."""
     try:
-        return int(
-            cli.main(list(arguments), "pcmk-restart", standalone_mode=False, obj=machine or Machine()) or 0
-        )
+        code = cli.main(list(arguments), "pcmk-restart", standalone_mode=False, obj=machine or Machine())
     except click.ClickException as error:
-        error.show()
+        try:
+            error.show()
+        except OSError as problem:
+            output.give_up_on(output.STDERR, problem)
         if "--json" in arguments:
             output.document(failure([""], InputError(Reason.BAD_USAGE, error.format_message())).to_json())
         return InputError.exit_code
-    except OSError as error:  # from click, which prints the help and the version itself
-        output.error(f"Cannot write to standard output ({error.strerror}).")
+    except OSError as problem:  # from click, which prints the help and the version itself
+        output.give_up_on(output.STDOUT, problem)
         return Error.exit_code
+    return int(code or 0)
 
 
-def _cluster(given: _Globals, progress: output.Progress) -> Cluster:
+def _parameters(pairs: Sequence[str]) -> dict[str, str]:
+    parameters: dict[str, str] = {}
+    for pair in pairs:
+        name, sign, value = pair.partition("=")
+        if not sign or name in parameters:  # the argument is not quoted back, since it may be a password
+            raise InputError(
+                Reason.BAD_USAGE, "Give each parameter once, as NAME=VALUE, or as NAME= to remove it."
+            )
+        parameters[name] = value
+    return parameters
+
+
+def _cluster(given: _Globals, progress: Progress) -> Cluster:
     from ..api import Cluster
 
-    return Cluster(given.cib, given.crm_mon, on_event=progress.show, _machine=given.machine)
+    return Cluster(
+        given.cib, given.crm_mon, manifest=given.manifest, on_event=progress.show, _machine=given.machine
+    )
 
 
 def _document(
@@ -311,8 +324,9 @@ def _document(
     read: Callable[[Cluster], dict[str, Any]],
     show: Callable[[dict[str, Any]], tuple[str, int]],
 ) -> int:
+    """Run a command that only reads, print its document, and return the exit code."""
     try:
-        with output.Progress(given.verbosity) as progress:
+        with Progress(given.verbosity) as progress:
             document = read(_cluster(given, progress))
     except Error as error:
         if as_json:
@@ -327,10 +341,11 @@ def _document(
 
 
 def _report(given: _Globals, asked: Sequence[str], as_json: bool, work: Callable[[Cluster], Report]) -> int:
+    """Run a command that makes a report, print that, and return the exit code."""
     try:
-        with output.Progress(given.verbosity) as progress:
+        with Progress(given.verbosity) as progress:
             report = work(_cluster(given, progress))
-        output.results(report, to_stdout=not as_json)
+        reports.show(report, to_stdout=not as_json)
     except (Error, Interrupted) as error:
         output.error(error.message)
         report = failure(asked or [""], error)

@@ -12,7 +12,8 @@ import click
 from ..errors import Error, InputError, Interrupted
 from ..reasons import Reason
 from ..results import failure
-from . import output
+from . import output, reports
+from .progress import Progress
 
 if TYPE_CHECKING:
     from ..tripleo.scripts import Call, Ending, Scripts
@@ -81,10 +82,10 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
         strict = settings.strict_exit
         if not _fits(words, usage):
             raise InputError(Reason.BAD_USAGE, f"Wrong arguments. Usage: {context.command_path} {usage}")
-        with output.Progress(given.verbosity) as progress:
+        with Progress(given.verbosity) as progress:
             cluster = saved.source(given.cib, given.crm_mon, progress.show, given.machine)
             ending = work(tripleo.Scripts(cluster, progress.show, settings))
-        output.results(ending.report, to_stdout=True)
+        reports.show(ending.report, to_stdout=True)
     except (Error, Interrupted) as error:
         output.error(error.message)
         ending = tripleo.Ending(failure([""], error))

@@ -1,9 +1,9 @@
-"""The manifest that `apply` reads: which files, init commands and hooks stand behind each resource."""
+"""Reads a manifest: the checks, hooks, files and init commands that belong to each resource."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +12,12 @@ from ..errors import InputError
 from ..formats import documents, yamltree
 from ..formats.definition import BundleSpec, Mount
 from ..formats.yamltree import Node, fault
-from ..options import PRIMARY_POLICIES, Options, Reload, signal_name
+from ..options import COMMANDS, OVERRIDABLE_CODES, PRIMARY_POLICIES, Options, Reload, signal_name
 from ..system import confighash, files
 from ..system.confighash import ConfigSource
 
 MAX_BYTES = 1 << 20
+_KEYS = ("name", "resource", "step", "config", "ignore", "init", "bundle", "parameters", "reload", "after")
 
 T = TypeVar("T")
 
@@ -44,9 +45,13 @@ class Service:
     reload: Reload | None = None
     parameters: tuple[tuple[str, str, str | None], ...] = ()  # the resource as it was named, a name, a value
 
+    def overriding(self, reasons: Sequence[str]) -> Service:
+        """Return this service with these reasons overridden too."""
+        return replace(self, options=replace(self.options, override=(*self.options.override, *reasons)))
+
 
 def load(path: str, *, check_paths: bool = True) -> tuple[Service, ...]:
-    """Every service of a manifest, validated, in the file's order."""
+    """Return every service of a manifest, validated, in the file's order."""
     name = documents.label(path)
     try:
         text = documents.decode(files.read(path, limit=MAX_BYTES), path)
@@ -71,48 +76,39 @@ def load(path: str, *, check_paths: bool = True) -> tuple[Service, ...]:
 
 
 def merge(services: Iterable[Service], canonical: Callable[[str], str]) -> tuple[Service, ...]:
-    """One service for each resource, so that it restarts once; by step, then in the file's order."""
+    """Return one service for each resource, so that it restarts once: by step, then in the file's order."""
     groups: dict[str, list[Service]] = {}
     for service in sorted(services, key=lambda service: service.step):
         groups.setdefault(canonical(service.resource), []).append(service)
     return tuple(_unite(resource, group) for resource, group in groups.items())
 
 
+def agreed_options(resource: str, group: Sequence[Service], keys: Collection[str]) -> dict[str, Any]:
+    """Return what the services of one resource say for these options. Raise InputError if they differ."""
+    agreed: dict[str, Any] = {}
+    first_to_say: dict[str, Service] = {}
+    for service in group:
+        for key in sorted(service.given.intersection(keys)):
+            value = getattr(service.options, key)
+            first_to_say.setdefault(key, service)
+            if agreed.setdefault(key, value) != value:
+                raise _conflict(resource, f"`{key}`", first_to_say[key], service)
+    return agreed
+
+
 def _service(node: Node, folder: Path, *, check_paths: bool) -> Service:
-    keys = (
-        "name",
-        "resource",
-        "step",
-        "config",
-        "ignore",
-        "init",
-        "bundle",
-        "parameters",
-        "reload",
-        "after",
-        *_OPTIONS,
-    )
-    fields = node.fields(keys, required=("name", "resource"))
+    fields = node.fields((*_KEYS, *_OPTIONS), required=("name", "resource"))
+    resource = fields["resource"].text().strip()
     init = _init(fields["init"]) if "init" in fields else None
-    for key in ("bundle", "parameters") if init and init.roll else ():
-        if key in fields:
+    for key in ("bundle", "parameters"):
+        if init and init.roll and key in fields:
             raise fields[key].error("and `init.roll` would both own the definition; keep one")
-    ignore = tuple(pattern.text() for pattern in _each(fields, "ignore"))
-    config = []
-    for entry in _each(fields, "config"):
-        path = str(folder / entry.text())
-        if check_paths and (not init or os.path.exists(path)):  # init may be what creates it
-            try:
-                confighash.check(path)
-            except InputError as error:
-                raise fault(entry.where, error.message) from None
-        config.append(ConfigSource(path, ignore))
     options = {key: read(fields[key]) for key, read in _OPTIONS.items() if key in fields}
     return Service(
         name=fields["name"].text(),
-        resource=fields["resource"].text().strip(),
+        resource=resource,
         step=fields["step"].integer(0) if "step" in fields else 0,
-        config=_unique(config),
+        config=_config(fields, folder, check_paths=check_paths),
         inits=(init,) if init else (),
         bundle=_bundle(fields["bundle"]) if "bundle" in fields else None,
         after=_hooks(fields["after"]) if "after" in fields else (),
@@ -120,13 +116,26 @@ def _service(node: Node, folder: Path, *, check_paths: bool) -> Service:
         given=frozenset(options),
         where=node.where,
         reload=_reload(fields["reload"]) if "reload" in fields else None,
-        parameters=_parameters(fields["resource"].text().strip(), fields["parameters"])
-        if "parameters" in fields
-        else (),
+        parameters=_parameters(resource, fields["parameters"]) if "parameters" in fields else (),
     )
 
 
-def _each(fields: dict[str, Node], key: str) -> list[Node]:
+def _config(fields: dict[str, Node], folder: Path, *, check_paths: bool) -> tuple[ConfigSource, ...]:
+    ignore = tuple(pattern.text() for pattern in _items(fields, "ignore"))
+    sources = []
+    for entry in _items(fields, "config"):
+        path = str(folder / entry.text())
+        may_come_from_init = "init" in fields and not os.path.exists(path)
+        if check_paths and not may_come_from_init:
+            try:
+                confighash.check(path)
+            except InputError as error:
+                raise fault(entry.where, error.message) from None
+        sources.append(ConfigSource(path, ignore))
+    return _unique(sources)
+
+
+def _items(fields: dict[str, Node], key: str) -> list[Node]:
     return fields[key].items() if key in fields else []
 
 
@@ -175,15 +184,19 @@ def _reload(node: Node) -> Reload:
 
 
 def _parameters(resource: str, node: Node) -> tuple[tuple[str, str, str | None], ...]:
-    """Values stay as they were written. An empty text removes the parameter; no value at all is a slip."""
+    """Return the parameters with their values as written. An empty text removes the parameter."""
     if not isinstance(node.value, dict):
         raise node.expected("a mapping of names to values")
-    fields = node.fields(node.value or [""])
-    texts = {
-        name: each._replace(kind="text") if isinstance(each.value, str) else each
-        for name, each in fields.items()
-    }
-    return tuple((resource, name, each.text(may_be_blank=True) or None) for name, each in texts.items())
+    parameters = []
+    for name, value in node.fields(node.value).items():
+        if isinstance(value.value, str):  # a number or a boolean is passed on as it was spelt
+            value = value._replace(kind="text")
+        parameters.append((resource, name, value.text(may_be_blank=True) or None))
+    return tuple(parameters)
+
+
+def _override(node: Node) -> tuple[str, ...]:
+    return tuple(reason.choice(OVERRIDABLE_CODES) for reason in node.items())
 
 
 def _strategy(node: Node) -> str:
@@ -194,13 +207,14 @@ def _strategy(node: Node) -> str:
 
 
 _OPTIONS: dict[str, Callable[[Node], Any]] = {
-    **dict.fromkeys(("health", "check", "before_each", "after_each"), _command),
+    **dict.fromkeys(COMMANDS, _command),
     "strategy": _strategy,
     "primary": lambda node: node.choice(PRIMARY_POLICIES),
     "max_unavailable": lambda node: node.integer(1),
     "min_healthy": lambda node: node.seconds(may_be_zero=True),
     "timeout": Node.seconds,
     "allow_collateral": Node.boolean,
+    "override": _override,
     "force": Node.boolean,
 }
 
@@ -228,7 +242,7 @@ def _init(node: Node) -> Init:
 def _bundle(node: Node) -> BundleSpec:
     fields = node.fields(("image", "options", "mounts"))
     mounts: dict[str, Mount] = {}
-    for entry in _each(fields, "mounts"):
+    for entry in _items(fields, "mounts"):
         mount = _mount(entry)
         if mounts.setdefault(os.path.normpath(mount.target), mount) is not mount:
             raise entry.error(f"repeats the target {mount.target!r}; keep one")
@@ -255,62 +269,83 @@ def _mount(node: Node) -> Mount:
 
 
 def _unite(resource: str, group: list[Service]) -> Service:
-    """`group` is in the order of its steps."""
+    """Return the services of one resource as one. `group` is in the order of its steps."""
     first = group[0]
-    settled: dict[str, tuple[object, Service]] = {}
-    inits: dict[tuple[str, ...], tuple[Init, Service]] = {}
+    inits = _united_inits(resource, group)
+    _require_one_definition(resource, group)
+    options = agreed_options(resource, group, _OPTIONS.keys() - {"override"})
+    options["override"] = _unique(reason for service in group for reason in service.options.override)
+    is_named_alike = all(service.resource == first.resource for service in group)
+    return replace(
+        first,
+        name=", ".join(service.name for service in group),
+        resource=first.resource if is_named_alike else resource,
+        config=_unique(source for service in group for source in service.config),
+        inits=inits,
+        bundle=_united_bundle([service.bundle for service in group if service.bundle]),
+        after=_unique(hook for service in group for hook in service.after),
+        options=Options(**options),
+        given=frozenset().union(*(service.given for service in group)),
+        reload=_united_reload(group),
+        parameters=_unique(parameter for service in group for parameter in service.parameters),
+    )
+
+
+def _united_inits(resource: str, group: list[Service]) -> tuple[Init, ...]:
+    first = group[0]
+    by_command: dict[tuple[str, ...], tuple[Init, Service]] = {}
     for service in group:
         for init in service.inits:
             # The united service runs at the lowest step, where an init may find its prerequisites missing.
-            if init.command not in inits and service.step != first.step:
+            if init.command not in by_command and service.step != first.step:
                 raise _conflict(resource, "`step`, which would run an `init` too early", first, service)
-            same, other = inits.setdefault(init.command, (init, service))
+            same, other = by_command.setdefault(init.command, (init, service))
             if same != init:
                 raise _conflict(resource, "the settings of the same `init` command", other, service)
-        for setting, value in _settings(service).items():
-            agreed, other = settled.setdefault(setting, (value, service))
-            if agreed != value:
-                raise _conflict(resource, setting, other, service)
-    specs = [service.bundle for service in group if service.bundle]
-    bundle = BundleSpec(
+    return tuple(init for init, _ in by_command.values())
+
+
+def _united_bundle(specs: list[BundleSpec]) -> BundleSpec | None:
+    if not specs:
+        return None
+    return BundleSpec(
         image=next((spec.image for spec in specs if spec.image is not None), None),
         options=next((spec.options for spec in specs if spec.options is not None), None),
         mounts=_unique(mount for spec in specs for mount in spec.mounts),
     )
-    options = {key: getattr(service.options, key) for service in group for key in service.given}
-    return replace(
-        first,
-        name=", ".join(service.name for service in group),
-        resource=first.resource if all(service.resource == first.resource for service in group) else resource,
-        config=_unique(source for service in group for source in service.config),
-        inits=tuple(init for init, _ in inits.values()),
-        bundle=bundle if specs else None,
-        after=_unique(hook for service in group for hook in service.after),
-        options=replace(first.options, **options),
-        given=frozenset(options),
-        # A change of any file would otherwise be met by a reload that only some of them allow.
-        reload=next((each.reload for each in group if each.reload), None)
-        if all(each.reload or not each.config for each in group)
-        else None,
-        parameters=_unique(each for service in group for each in service.parameters),
-    )
 
 
-def _settings(service: Service) -> dict[str, object]:
-    """What the services of one resource must agree on, each under the name that a message gives it."""
-    settings = {f"`{key}`": getattr(service.options, key) for key in sorted(service.given)}
+def _united_reload(group: list[Service]) -> Reload | None:
+    """Return how the resource reloads, or None if one service's files need a restart."""
+    if any(service.config and not service.reload for service in group):
+        return None
+    return next((service.reload for service in group if service.reload), None)
+
+
+def _require_one_definition(resource: str, group: list[Service]) -> None:
+    settled: dict[str, tuple[object, Service]] = {}
+    for service in group:
+        for setting, value in _definition_settings(service).items():
+            agreed, other = settled.setdefault(setting, (value, service))
+            if agreed != value:
+                raise _conflict(resource, setting, other, service)
+
+
+def _definition_settings(service: Service) -> dict[str, object]:
+    """Return what a service says about its resource's definition, under the names that a message uses."""
+    settings: dict[str, object] = {"`reload`": service.reload}
     owner = "whether `bundle` or `init.roll` owns the definition"
     if any(init.roll for init in service.inits):
         settings[owner] = "init"
-    if service.parameters:
-        settings |= {
-            owner: "bundle",
-            **{f"the parameter `{name}`": value or "" for _, name, value in service.parameters},
-        }
-    settings["`reload`"] = service.reload
+    elif service.parameters or service.bundle:
+        settings[owner] = "bundle"
+    for _, name, value in service.parameters:
+        settings[f"the parameter `{name}`"] = value or ""
     if spec := service.bundle:
-        settings |= {owner: "bundle", "`bundle.image`": spec.image, "`bundle.options`": spec.options}
-        settings |= {f"the mount at {os.path.normpath(mount.target)!r}": mount for mount in spec.mounts}
+        settings["`bundle.image`"] = spec.image
+        settings["`bundle.options`"] = spec.options
+        for mount in spec.mounts:
+            settings[f"the mount at {os.path.normpath(mount.target)!r}"] = mount
     return {name: value for name, value in settings.items() if value is not None}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pcmk_restart.cli.output import Progress
+from pcmk_restart.cli.progress import Progress
 from pcmk_restart.results import Event
 from tests.files import run
 
@@ -135,7 +135,7 @@ def on_a_terminal(code, **env):
 
 def test_a_terminal_gets_a_live_line_and_colour_unless_no_color_is_set():
     code = (
-        "from pcmk_restart.cli.output import Event, Progress\n"
+        "from pcmk_restart.cli.progress import Event, Progress\n"
         "with Progress(0) as progress:\n"
         "    progress.show(Event('db', 'mind this', kind='warning'))\n"
         "    progress.show(Event('db', 'promoting', 'node-1', 'phase'))\n"

@@ -84,7 +84,7 @@ def test_every_key_is_read(load, tmp_path):
             bundle=BundleSpec("registry.example/haproxy:2", "--user=root", mounts),
             after=(("systemctl", "reload", "keepalived"),),
             options=options,
-            given=frozenset(vars(options)) - {"check", "before_each", "after_each"},
+            given=frozenset(vars(options)) - {"check", "before_each", "after_each", "override"},
             where="m.yaml:2",
         ),
     )
@@ -162,6 +162,7 @@ def test_a_path_may_be_missing_only_if_init_may_create_it(load):
         ("timeout: 9999h", "up to 30 days"),
         ("timeout: 0", "more than 0"),
         ("force: maybe", "true or false"),
+        ("override: [no-quorum]", "must be cannot-ask or definition-failed"),
         ("primary: first", "switchover or in-place or skip"),
         ("strategy: all-at-once", "only this node's replica"),
         ("health: true", "must be a command"),
@@ -272,6 +273,11 @@ def test_services_of_one_resource_become_one(merge):
         given=frozenset({"timeout", "force"}),
         where="m.yaml:3",
     )
+
+
+def test_the_overrides_of_one_resource_add_up(merge):
+    (merged,) = merge("override: cannot-ask", "override: [definition-failed, cannot-ask]")
+    assert merged.options.override == ("cannot-ask", "definition-failed")
 
 
 def test_services_are_ordered_by_step_and_then_as_written(merge):

@@ -27,7 +27,7 @@ attributes:
 options:
   command:
     description:
-      - C(restart) restarts replicas, and proves each before the next.
+      - C(restart) restarts replicas, and verifies each before the next.
       - C(reload) has this node's replica read its files again, without a restart.
       - C(update) changes a definition, and rolls it on all nodes. Other hosts then find nothing to do.
       - C(switchover) moves the primary to another replica.
@@ -85,31 +85,38 @@ options:
     choices: [switchover, in-place, skip]
   max_unavailable:
     description:
-      - For C(restart), C(update) and C(drain), how many replicas may be down at once, with those that are.
-      - The default is 1.
+      - How many replicas may be down at once, counting those that already are. The default is 1.
+      - For C(restart), C(update), C(drain) and C(undrain).
     type: int
   health_cmd:
     description:
-      - A shell command that must succeed for a replica to count as back.
-      - For C(restart), C(reload), C(update), C(switchover) and C(recover).
+      - A shell command that succeeds if a replica serves.
+      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain) and C(recover).
       - Ansible logs it like any option, so set C(no_log) on the task if it holds a password.
     type: str
   check_cmd:
-    description: For C(restart), C(reload) and C(update), a shell command that must succeed first.
+    description:
+      - A shell command that must succeed before anything changes.
+      - For C(restart), C(reload), C(update), C(switchover), C(drain) and C(undrain).
     type: str
   before_each:
-    description: For C(restart), C(update) and C(recover), a shell command to run before each replica stops.
+    description:
+      - A shell command to run before each replica stops or moves.
+      - For C(restart), C(update), C(switchover), C(drain) and C(recover).
     type: str
   after_each:
-    description: Like O(before_each), after each replica is proven.
+    description:
+      - A shell command to run after each replica is verified.
+      - For C(restart), C(update), C(switchover), C(undrain) and C(recover).
     type: str
   comment:
     description: Why. Shown by C(status), C(history) and syslog. For what changes something, but C(cancel).
     type: str
   min_healthy:
     description:
-      - For C(restart), C(reload) and C(update), how long a replica must stay well, such as C(10) or C(2min).
-      - The default is 5 seconds for a plain container on this node, and otherwise 0.
+      - How long a replica must stay well, such as C(10) or C(2min).
+      - For C(restart), C(reload), C(update), C(switchover), C(drain) and C(undrain).
+      - The default is 5 seconds for a plain container, and otherwise 0.
     type: str
   timeout:
     description:
@@ -127,13 +134,17 @@ options:
   allow_collateral:
     description:
       - Accept that a dependent clone restarts on several nodes at once.
-      - For C(restart), C(update), C(switchover) and C(drain).
+      - For C(restart), C(update), C(switchover), C(drain) and C(undrain).
     type: bool
-  force:
+  override:
     description:
-      - For C(restart), C(update), C(switchover), C(drain) and C(apply), override the agents' guards.
-      - C(update) and C(apply) also try a definition that has failed before.
-      - C(drain) also overrides the count of votes.
+      - Reasons for a refusal to go ahead despite, each as RV(reason) gives it, such as C(definition-failed).
+      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain) and C(apply).
+    type: list
+    elements: str
+    version_added: 0.2.0
+  force:
+    description: Like O(override), with every reason that can be overridden, loss of data included.
     type: bool
   parallel:
     description: For C(restart) and C(apply), roll resources side by side where no constraint links them.
@@ -166,6 +177,7 @@ options:
   rollback:
     description:
       - For C(update), go back to the definition before the last update that succeeded.
+      - Give again any secret that the update changed, in O(parameters) or O(container_options).
       - A second one undoes the first, so pick one host per cluster.
     type: bool
   to:
@@ -183,10 +195,13 @@ options:
     description: For C(wait), a role that some replica must have as well.
     type: str
   manifest:
-    description: For C(apply), the manifest on the host. Give this or O(services).
+    description:
+      - A manifest on the host. C(apply) applies it, and needs this or O(services).
+      - The other commands take each service's checks, hooks and limits from it. The task's own options win.
+      - For them, the default is C(/etc/pcmk-restart/services.yaml), if that exists.
     type: path
   services:
-    description: For C(apply), the C(services) of a manifest, written in the task. Use absolute paths.
+    description: In place of O(manifest), its C(services), written in the task. Use absolute paths.
     type: list
     elements: dict
   step:
@@ -251,6 +266,12 @@ EXAMPLES = r"""
   pcmk_restart.cluster.run:
     command: drain
     node: "{{ inventory_hostname }}"
+
+- name: Empty this node, with the hooks and checks of a manifest
+  pcmk_restart.cluster.run:
+    command: drain
+    node: "{{ inventory_hostname }}"
+    manifest: /etc/services.yaml
 
 - name: Roll out a new image
   pcmk_restart.cluster.run:
@@ -317,7 +338,7 @@ outcomes:
       type: list
       elements: dict
 runs:
-  description: Oldest first, each with C(resource), C(when), C(node), C(command), C(comment) and C(outcome).
+  description: Oldest first, with C(resource), C(when), C(node), C(user), C(command), C(comment), C(outcome).
   returned: if O(command=history) succeeds
   type: list
   elements: dict
@@ -346,41 +367,37 @@ SCHEMA = 1
 BAD_OUTCOMES = ("failed", "timeout", "refused")
 SECRET = re.compile("pass|pwd|secret|token|key|cred|auth|community|cookie", re.IGNORECASE)
 
-ROLLING = (
-    *("strategy", "primary", "max_unavailable", "check_cmd", "before_each", "after_each", "health_cmd"),
-    *("min_healthy", "allow_collateral", "force", "timeout", "comment"),
-)
-# What each command takes, besides the options in EVERYWHERE.
+VERIFYING = ("check_cmd", "health_cmd", "min_healthy", "timeout", "override", "force", "comment")
+MOVING = (*VERIFYING, "allow_collateral")
+ROLLING = (*MOVING, "strategy", "primary", "max_unavailable", "before_each", "after_each")
+# What each command takes, besides the options in EVERYWHERE. A test holds this against the command line.
 TAKES = {
     "restart": (
         *("resources", "all", "local", "nodes", "outdated", "if_changed", "config_hash", "parallel"),
         *ROLLING,
     ),
-    "reload": (
-        *("resources", "signal", "cmd", "if_changed", "check_cmd", "health_cmd", "min_healthy"),
-        *("timeout", "comment"),
-    ),
+    "reload": ("resources", "signal", "cmd", "if_changed", *VERIFYING),
     "update": (
         *("resources", "parameters", "image", "container_options", "mounts", "unmounts", "rollback"),
         *ROLLING,
     ),
-    "switchover": ("resources", "to", "health_cmd", "allow_collateral", "force", "timeout", "comment"),
-    "drain": ("nodes", "max_unavailable", "allow_collateral", "force", "timeout", "comment"),
-    "undrain": ("nodes", "timeout", "comment"),
-    "apply": ("manifest", "services", "step", "strict", "force", "parallel", "comment"),
+    "switchover": ("resources", "to", "before_each", "after_each", *MOVING),
+    "drain": ("nodes", "max_unavailable", "before_each", *MOVING),
+    "undrain": ("nodes", "max_unavailable", "after_each", *MOVING),
+    "apply": ("manifest", "step", "strict", "override", "force", "parallel", "comment"),
     "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
     "status": ("resources", "check"),
     "history": ("resources",),
     "recover": ("resources", "health_cmd", "before_each", "after_each", "comment"),
     "cancel": ("resources",),
 }
-EVERYWHERE = ("command", "executable", "cib", "crm_mon")
-NOT_FLAGS = ("resources", "manifest", "services", "parameters")
+EVERYWHERE = ("command", "executable", "cib", "crm_mon", "manifest", "services")
+NOT_FLAGS = ("resources", "manifest", "parameters")
 REPEATED_FLAGS = {"nodes": "--node", "mounts": "--mount", "unmounts": "--unmount"}
 OF_ONE_RESOURCE = ("reload", "update", "switchover", "wait")
 OF_ONE_NODE = ("drain", "undrain")
 WITH_DRY_RUN = ("restart", "reload", "update", "switchover", "drain", "undrain", "apply")
-MAY_BE_EMPTY = (("services", []), ("container_options", ""))
+MAY_BE_EMPTY = (("services", []), ("override", []), ("container_options", ""))
 MAY_HOLD_SECRETS = ("parameters", "services", "container_options")
 
 ARGUMENTS = {
@@ -393,7 +410,7 @@ ARGUMENTS = {
     "services": {"type": "list", "elements": "dict", "no_log": True},
     "parameters": {"type": "dict", "no_log": True},
     "container_options": {"type": "str", "no_log": True},
-    **{name: {"type": "list", "elements": "str"} for name in ("mounts", "unmounts")},
+    **{name: {"type": "list", "elements": "str"} for name in ("mounts", "unmounts", "override")},
     "executable": {"type": "list", "elements": "str", "default": ["pcmk-restart"]},
     **{name: {"type": "bool"} for name in ("local", "allow_collateral", "force", "parallel", "strict")},
     **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check")},
@@ -409,56 +426,60 @@ ARGUMENTS = {
 
 
 def misuse(given):
-    """What is wrong with the options, where the command could not tell or would not use the task's words."""
+    """Return what is wrong with the options, where the command could not tell or would use other words."""
+    return misplaced_option(given) or wrong_operands(given) or wrong_scope(given)
+
+
+def misplaced_option(given):
     command = given["command"]
     for name, value in given.items():
         if name not in (*TAKES[command], *EVERYWHERE) and value is not False:
-            takers = ", ".join(each for each in TAKES if name in TAKES[each])
+            takers = ", ".join(other for other in TAKES if name in TAKES[other])
             return f"{command} does not take {name}, which is for {takers}."
         # An empty list would otherwise mean every node, every resource, or whether changed or not.
         if value in ("", [], [""]) and (name, value) not in MAY_BE_EMPTY:
             return f"{name} is empty. Is the variable behind it set?"
-    conditional = command == "restart" and ("if_changed" in given or "config_hash" in given)
-    for is_wrong, problem in (
-        (
-            command in ("restart", "cancel", *OF_ONE_RESOURCE)
-            and not ("resources" in given or given.get("all")),
-            f"{command} needs resources.",
-        ),
-        (
-            command == "apply" and ("manifest" in given) == ("services" in given),
-            "apply needs either manifest or services.",
-        ),
-        (
-            command == "wait" and max(len(given.get(name, ())) for name in ("resources", "nodes")) > 1,
-            "wait takes one resource, and at most one node. Use a loop for more.",
-        ),
-        (
-            command in OF_ONE_RESOURCE and len(given.get("resources", ())) > 1,
-            f"{command} takes one resource. Use a loop for more.",
-        ),
-        (command in OF_ONE_NODE and len(given.get("nodes", ())) != 1, f"{command} needs exactly one node."),
-        (
-            any(
-                "=" in name or isinstance(value, (list, dict))
-                for name, value in given.get("parameters", {}).items()
-            ),
-            "Each of parameters must be a name without =, and a single value.",
-        ),
-        (given.get("local") and "nodes" in given, "Give nodes or local: true, not both."),
-        (
-            conditional and ("nodes" in given or given.get("local") is False),
-            "if_changed and config_hash concern this node only. Leave out local and nodes.",
-        ),
-        (
-            (command, given.get("strategy")) == ("restart", "all-at-once")
-            and given.get("local") is not False,
-            "all-at-once restarts every replica. Add local: false, and run it on one host per cluster.",
-        ),
-    ):
-        if is_wrong:
-            return problem
+    for name, value in given.get("parameters", {}).items():
+        if "=" in name or isinstance(value, (list, dict)):
+            return "Each of parameters must be a name without =, and a single value."
     return None
+
+
+def wrong_operands(given):
+    command = given["command"]
+    resources = given.get("resources", ())
+    nodes = given.get("nodes", ())
+    if command in ("restart", "cancel", *OF_ONE_RESOURCE) and not (resources or given.get("all")):
+        return f"{command} needs resources."
+    if command in OF_ONE_RESOURCE and len(resources) > 1:
+        return f"{command} takes one resource. Use a loop for more."
+    if command == "wait" and len(nodes) > 1:
+        return "wait takes at most one node. Use a loop for more."
+    if command in OF_ONE_NODE and len(nodes) != 1:
+        return f"{command} needs exactly one node."
+    if "manifest" in given and "services" in given:
+        return "Give either manifest or services, not both."
+    if command == "apply" and not manifest_path(given):
+        return "apply needs either manifest or services."
+    return None
+
+
+def wrong_scope(given):
+    if given.get("local") and "nodes" in given:
+        return "Give nodes or local: true, not both."
+    if given["command"] != "restart":
+        return None
+    is_whole_resource = given.get("local") is False
+    if ("if_changed" in given or "config_hash" in given) and ("nodes" in given or is_whole_resource):
+        return "if_changed and config_hash concern this node only. Leave out local and nodes."
+    if given.get("strategy") == "all-at-once" and not is_whole_resource:
+        return "all-at-once restarts every replica. Add local: false, and run it on one host per cluster."
+    return None
+
+
+def manifest_path(given):
+    """Return the manifest as the command names it, or None. The task's services go by standard input."""
+    return "-" if "services" in given else given.get("manifest")
 
 
 def flags(given, names):
@@ -467,18 +488,22 @@ def flags(given, names):
         value = given.get(name, False)
         if value is True:
             yield flag
+        elif isinstance(value, list):
+            yield from (f"{flag}={item}" for item in value)
         elif value is not False:
-            yield from (f"{flag}={each}" for each in (value if isinstance(value, list) else [value]))
+            yield f"{flag}={value}"
 
 
 def spelt(value):
-    """As an agent expects it, whatever type YAML gave it."""
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    """Return a value as an agent expects it, whatever type YAML gave it."""
+    if value is None:
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def operands(given, command):
     if command == "apply":
-        return [given.get("manifest", "-")]
+        return [manifest_path(given)]
     if command in OF_ONE_NODE:
         return given["nodes"]
     pairs = (f"{name}={spelt(value)}" for name, value in given.get("parameters", {}).items())
@@ -486,19 +511,33 @@ def operands(given, command):
 
 
 def hide_secrets(module, given):
-    """Ansible blanks each no_log value wherever it occurs, so a value of 1 would garble every node's name.
+    """Have Ansible blank only the secrets from here on. The call has been logged by now, without them.
 
-    The call has been logged by now, without them. From here on only the secrets are blanked.
+    It blanks each no_log value wherever that occurs, so a value of 1 would garble every node's name.
     """
-    for name in (each for each in MAY_HOLD_SECRETS if each in given):
-        module.params[name] = "NOT_LOGGING_PARAMETER"
-    sets = (each.get("parameters") for each in (given, *given.get("services", ())))
-    pairs = (pair for each in sets if isinstance(each, dict) for pair in each.items())
-    module.no_log_values = {spelt(value) for name, value in pairs if SECRET.search(name)} - {""}
+    for name in MAY_HOLD_SECRETS:
+        if name in given:
+            module.params[name] = "NOT_LOGGING_PARAMETER"
+    secrets = set()
+    for holder in (given, *given.get("services", ())):
+        parameters = holder.get("parameters")
+        if isinstance(parameters, dict):
+            secrets.update(spelt(value) for name, value in parameters.items() if SECRET.search(name))
+    module.no_log_values = secrets - {""}
+
+
+def arguments(given, command, extra):
+    """Return the command's arguments, from its global options to its operands."""
+    words = list(flags(given, ("cib", "crm_mon")))
+    if command != "apply" and manifest_path(given):
+        words.append(f"--manifest={manifest_path(given)}")
+    not_flags = (*NOT_FLAGS, "nodes") if command in OF_ONE_NODE else NOT_FLAGS
+    options = flags(given, (name for name in TAKES[command] if name not in not_flags))
+    return [*words, command, "--json", *extra, *options, "--", *operands(given, command)]
 
 
 def call(module, given, command, *extra):
-    """The command's JSON document, and what every result says about the call."""
+    """Run the command. Return its JSON document, and what every result says about the call."""
     name, *first = given["executable"]
     program = shutil.which(name) or shutil.which(name, path="/usr/local/bin")
     if not program:
@@ -506,15 +545,11 @@ def call(module, given, command, *extra):
             msg=f"Cannot find {name} on this host. Install it, or give its path in executable.",
             reason="missing-tool",
         )
-    not_flags = (*NOT_FLAGS, "nodes") if command in OF_ONE_NODE else NOT_FLAGS
-    options = flags(given, (each for each in TAKES[command] if each not in not_flags))
-    argv = [program, *first, *flags(given, ("cib", "crm_mon")), command, "--json", *extra, *options]
+    argv = [program, *first, *arguments(given, command, extra)]
     manifest = None
     if "services" in given:  # JSON is YAML
         manifest = json.dumps({"services": given["services"]}, indent=1, ensure_ascii=False)
-    rc, stdout, stderr = module.run_command(
-        [*argv, "--", *operands(given, command)], data=manifest, expand_user_and_vars=False, errors="replace"
-    )
+    rc, stdout, stderr = module.run_command(argv, data=manifest, expand_user_and_vars=False, errors="replace")
     ran = {"rc": rc, "stderr": stderr}
     try:
         document = json.loads(stdout)
@@ -545,16 +580,18 @@ def status(document):
     online = sum(node["state"] == "online" for node in nodes)
     title = f"Cluster {cluster['name']}: " if cluster.get("name") else ""
     sentences = [f"{title}{online} of {len(nodes)} nodes online."]
-    for each in resources:
-        replicas = each["replicas"]
+    for resource in resources:
+        replicas = resource["replicas"]
         serving = sum(replica["ready"] is not False for replica in replicas)
-        sentences.append(f"{each['id']} is {each['state']}, {serving} of {len(replicas)} replicas serve.")
+        sentences.append(
+            f"{resource['id']} is {resource['state']}, {serving} of {len(replicas)} replicas serve."
+        )
     complaint = document.get("complaint")
     return {
         "changed": False,
         "msg": f"Not ready: {complaint}." if complaint else " ".join(sentences + cluster["warnings"]),
         "reason": "not-ready" if complaint else None,
-        "ready": all(each["state"] == "ready" for each in resources),
+        "ready": all(resource["state"] == "ready" for resource in resources),
         "cluster": cluster,
         "resources": resources,
     }
@@ -565,45 +602,60 @@ def history(document):
     return {"changed": False, "msg": f"Runs on record: {len(runs)}.", "reason": None, "runs": runs}
 
 
-def foresee(command, document):
-    """`recover` and `cancel` have no dry run. These are their results as far as `status` can tell."""
+def predict(command, document):
+    """Return the results of `recover` or `cancel`, which have no dry run, as far as `status` can tell."""
     results = []
-    for each in document["resources"]:
-        run = each["run"]
-        unfinished = run["state"] == "cut-short" if run else each["held"]
-        acts = run if command == "cancel" else unfinished
-        message = f"{'Would' if acts else 'There is no need to'} {command} a run on {each['id']}."
-        outcome = "planned" if acts else "unchanged"
-        results.append(
-            {"resource": each["id"], "outcome": outcome, "reason": None, "message": message, "steps": []}
-        )
+    for resource in document["resources"]:
+        run = resource["run"]
+        is_unfinished = run["state"] == "cut-short" if run else resource["held"]
+        result = {"resource": resource["id"], "reason": None, "steps": []}
+        if run if command == "cancel" else is_unfinished:
+            result.update(outcome="planned", message=f"Would {command} a run on {resource['id']}.")
+        else:
+            result.update(outcome="unchanged", message=f"There is no run to {command} on {resource['id']}.")
+        results.append(result)
     return {"changed": False, "results": results}
 
 
 def report(module, document):
     outcomes = document["results"]
-    bad = [each for each in outcomes if each["outcome"] in BAD_OUTCOMES]
-    planned = any(each["outcome"] == "planned" for each in outcomes)
-    for each in outcomes:
-        for note in each.get("notes", ()):
-            module.warn(f"{each['resource']}: {note}")
-        if each["outcome"] == "skipped" and each.get("service") and not bad:
-            module.warn(titled(each))
+    failures = [outcome for outcome in outcomes if outcome["outcome"] in BAD_OUTCOMES]
+    is_planned = any(outcome["outcome"] == "planned" for outcome in outcomes)
+    for warning in warnings(outcomes, has_failed=bool(failures)):
+        module.warn(warning)
+    telling = failures or outcomes
     result = {
-        "changed": document["changed"] or (module.check_mode and planned),
-        "msg": " ".join(dict.fromkeys(map(titled, bad or outcomes))) or "Nothing to do.",
-        "reason": next((each["reason"] for each in bad or outcomes if each["reason"]), None),
+        "changed": document["changed"] or (module.check_mode and is_planned),
+        "msg": " ".join(dict.fromkeys(map(titled, telling))) or "Nothing to do.",
+        "reason": next((outcome["reason"] for outcome in telling if outcome["reason"]), None),
         "outcomes": outcomes,
     }
-    diffs = ["\n".join([each["resource"] + ":", *each["diff"], ""]) for each in outcomes if each.get("diff")]
-    if diffs:
-        result["diff"] = {"prepared": "".join(diffs)}
+    difference = "".join(map(prepared_diff, outcomes))
+    if difference:
+        result["diff"] = {"prepared": difference}
     return result
 
 
+def warnings(outcomes, has_failed):
+    """Yield each note, and each service that `apply` has skipped although nothing failed."""
+    for outcome in outcomes:
+        for note in outcome.get("notes", ()):
+            yield f"{outcome['resource']}: {note}"
+        if outcome["outcome"] == "skipped" and outcome.get("service") and not has_failed:
+            yield titled(outcome)
+
+
+def prepared_diff(outcome):
+    if not outcome.get("diff"):
+        return ""
+    return "\n".join([outcome["resource"] + ":", *outcome["diff"], ""])
+
+
 def titled(outcome):
-    # An error from before any work began is the same for every resource, and has none of its own.
-    title, message = outcome.get("service") or outcome["resource"], outcome["message"]
+    """Return the message, with the service or resource in front unless the message names it."""
+    title = outcome.get("service") or outcome["resource"]
+    message = outcome["message"]
+    # Bad usage is the same for every resource.
     return message if title in message or outcome["reason"] == "bad-usage" else f"{title}: {message}"
 
 
@@ -621,7 +673,7 @@ def main():
 
     if module.check_mode and command in ("recover", "cancel"):
         document, ran = call(module, given, "status")
-        document = foresee(command, document)
+        document = predict(command, document)
     else:
         dry_run = ["--dry-run"] if module.check_mode and command in WITH_DRY_RUN else []
         document, ran = call(module, given, command, *dry_run)
