@@ -77,10 +77,10 @@ class Report:
         return self.error_code or next((code for name, code in _EXIT_CODES.items() if name in outcomes), 0)
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "changed": self.changed, "results": [asdict(each) for each in self.results]}
+        return {"schema": SCHEMA, "changed": self.changed, "results": list(map(asdict, self.results))}
 
 
 def failure(names: Iterable[str], error: Error | Interrupted) -> Report:
-    """The report of a command that ended before its work began."""
+    """Return the report of a command that ended before its work began."""
     outcome = "refused" if error.exit_code in (2, 3) else "failed"
     return Report([Result(name, outcome, error.reason, error.message) for name in names], error.exit_code)

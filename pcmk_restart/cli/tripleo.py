@@ -46,7 +46,8 @@ def restart_bundle(words: tuple[str, ...]) -> int:
 @_script("wait-bundle", _WAIT)
 def wait_bundle(words: tuple[str, ...]) -> int:
     """As pacemaker_wait_bundle.sh: wait for a role on one host, and for a role anywhere."""
-    host, timeout = (*words[4:], "", "")[:2]
+    host = words[4] if len(words) > 4 else ""
+    timeout = words[5] if len(words) > 5 else ""
     return _run(words, _WAIT, lambda scripts: scripts.wait_bundle(_call(words[:4]), host, timeout))
 
 
@@ -63,20 +64,24 @@ def _call(words: Sequence[str]) -> Call:
 
 
 def _fits(words: Sequence[str], usage: str) -> bool:
+    """Whether the arguments are as many as the usage allows, with its flags and no others."""
     wanted = usage.split()
-    return len(wanted) - usage.count("[") <= len(words) <= len(wanted) and all(
+    if not len(wanted) - usage.count("[") <= len(words) <= len(wanted):
+        return False
+    return all(
         word == name if name.startswith("-") else not word.startswith("--")
         for word, name in zip(words, wanted)
     )
 
 
 def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) -> int:
+    """Do a script's work, print the result, and return the exit code that the script would give."""
     from ..system import saved
     from ..tripleo import scripts as tripleo
 
     context = click.get_current_context()
-    given, strict = context.obj, False
-    live = given.cib is None and given.crm_mon is None
+    given = context.obj
+    strict = False
     try:
         settings = tripleo.Settings.read(os.environ)
         strict = settings.strict_exit
@@ -90,12 +95,12 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
         output.error(error.message)
         ending = tripleo.Ending(failure([""], error))
     code = tripleo.exit_code(ending, strict=strict)
-    if live:
-        # Like the scripts, and unlike our other commands, also when nothing was done.
+    if given.cib is None and given.crm_mon is None:
+        # Like the scripts, and unlike our other commands, we log also when nothing was done.
         (result,) = ending.report.results
-        line = (
-            f"{' '.join((context.info_name or '', *words))}: exit {code}, {result.outcome}: {result.message}"
-        )
+        call = " ".join((context.info_name or "", *words))
         syslog.openlog(tripleo.SYSLOG_TAG, syslog.LOG_PID, syslog.LOG_DAEMON)
-        syslog.syslog(syslog.LOG_NOTICE, output.plain(line))
+        syslog.syslog(
+            syslog.LOG_NOTICE, output.plain(f"{call}: exit {code}, {result.outcome}: {result.message}")
+        )
     return code

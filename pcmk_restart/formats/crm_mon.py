@@ -93,7 +93,7 @@ class Listed(NamedTuple):
         return [part for part in self.parts if not self.is_plumbing(part)]
 
     def is_plumbing(self, part: Part) -> bool:
-        """A container, connection or address that Pacemaker made for a bundle."""
+        """Whether the part is a container, connection or address that Pacemaker made for a bundle."""
         if self.tag != "bundle" or not part.id.startswith(f"{self.id}-"):
             return False
         rest = part.id[len(self.id) + 1 :]
@@ -109,7 +109,7 @@ class Failure(NamedTuple):
     fatal: bool  # Pacemaker will not try again on that node
 
     def concerns(self, part: Part) -> bool:
-        """Of an anonymous clone, either may lack the instance number."""
+        """Whether this is a failure of that part. In an anonymous clone, either may lack the number."""
         return self.resource in (part.id, part.name) or base_name(self.resource) == part.id
 
 
@@ -133,38 +133,42 @@ class Status:
 
 
 def base_name(name: str) -> str:
-    """A resource's id without its instance number."""
+    """Return a resource's id without its instance number."""
     return name.partition(":")[0]
 
 
 def parse(root: Element, configured: Mapping[str, Configured] | None = None) -> Status:
+    """Return the status that crm_mon's XML shows. `configured` are the CIB's top-level resources."""
     dc = root.find("summary/current_dc")
-    present = dc is not None and _flag(dc, "present")
     options = root.find("summary/cluster_options")
-    listed = [_listed(each) for each in root.iterfind("resources/*") if each.tag != "node"]
-    known = {part.name for each in listed for instance in each.instances for part in instance}
+    listed = [_listed(element) for element in root.iterfind("resources/*") if element.tag != "node"]
+    known = {part.name for resource in listed for part in resource.parts}
     loose = [part for part in map(_part, root.iterfind("nodes/node/resource")) if part.name not in known]
     if loose:
-        listed += _regrouped(loose, configured or {})
-        rank = {name: position for position, name in enumerate(configured or ())}
-        listed.sort(key=lambda each: rank.get(each.id, len(rank)))
+        listed = _in_cib_order(listed + _regrouped(loose, configured or {}), configured or {})
     return Status(
-        dc=dc.get("name", "") if dc is not None and present else None,
+        dc=dc.get("name", "") if dc is not None and _flag(dc, "present") else None,
         quorum=dc is not None and _flag(dc, "with_quorum"),
         options={} if options is None else dict(options.items()),
         nodes={node.name: node for node in map(_node, root.iterfind("nodes/node"))},
-        resources=tuple(each for each in listed if each.instances),
+        resources=tuple(resource for resource in listed if resource.instances),
         failures=tuple(_failures(root)),
-        bans=tuple(
-            Ban(
-                ban.get("id", ""),
-                ban.get("resource", ""),
-                ban.get("node", ""),
-                promoted_only=_flag(ban, "promoted-only") or _flag(ban, "master_only"),
-            )
-            for ban in root.iterfind("bans/ban")
-        ),
+        bans=tuple(map(_ban, root.iterfind("bans/ban"))),
         guessed=bool(loose) and configured is None,
+    )
+
+
+def _in_cib_order(listed: list[Listed], configured: Mapping[str, Configured]) -> list[Listed]:
+    positions = {name: position for position, name in enumerate(configured)}
+    return sorted(listed, key=lambda resource: positions.get(resource.id, len(positions)))
+
+
+def _ban(element: Element) -> Ban:
+    return Ban(
+        id=element.get("id", ""),
+        resource=element.get("resource", ""),
+        node=element.get("node", ""),
+        promoted_only=_flag(element, "promoted-only") or _flag(element, "master_only"),
     )
 
 
@@ -221,6 +225,7 @@ def _listed(element: Element) -> Listed:
 
 
 def _failures(root: Element) -> Iterable[Failure]:
+    """Yield each failed action, and each fail count that bars a node though its action is not listed."""
     exhausted = {
         (base_name(entry.get("id", "")), node.get("name", "")): entry.get("id", "")
         for node in root.iterfind("node_history/node")
@@ -228,17 +233,16 @@ def _failures(root: Element) -> Iterable[Failure]:
         if 0 < values.score(entry.get("migration-threshold")) <= values.score(entry.get("fail-count"))
     }
     unexplained = dict(exhausted)
-    for each in root.iterfind("failures/failure"):
-        resource = _OPERATION.sub("", each.get("op_key") or each.get("id", ""))
-        node, status = each.get("node", ""), each.get("status", "complete")
+    for failure in root.iterfind("failures/failure"):
+        resource = _OPERATION.sub("", failure.get("op_key") or failure.get("id", ""))
+        node = failure.get("node", "")
         unexplained.pop((base_name(resource), node), None)
         yield Failure(
             resource=resource,
             node=node,
-            operation=each.get("task", "action"),
-            cause=_exit_reason(each.get("exitreason", ""))
-            or (each.get("exitstatus", "") if status.lower() in ("complete", "done") else status),
-            key=f"{resource} {node} {each.get('call')}",
+            operation=failure.get("task", "action"),
+            cause=_cause(failure),
+            key=f"{resource} {node} {failure.get('call')}",
             fatal=(base_name(resource), node) in exhausted,
         )
     for (_, node), resource in unexplained.items():
@@ -246,42 +250,63 @@ def _failures(root: Element) -> Iterable[Failure]:
         yield Failure(resource, node, UNNAMED, cause, f"{resource} {node}", fatal=True)
 
 
+def _cause(failure: Element) -> str:
+    """Return the agent's own words, or else its exit status, or else why the action did not complete."""
+    if reason := _exit_reason(failure.get("exitreason", "")):
+        return reason
+    status = failure.get("status", "complete")
+    return failure.get("exitstatus", "") if status.lower() in ("complete", "done") else status
+
+
 def _exit_reason(text: str) -> str:
-    """crm_mon escapes it twice, and some versions spell the bytes beyond ASCII in octal."""
+    """Return the text unescaped. crm_mon escapes it twice, and some versions spell bytes in octal."""
     text = re.sub("|".join(_ENTITIES), lambda match: _ENTITIES[match[0]], text)
     raw = _OCTAL.sub(lambda match: bytes([int(match[1], 8) & 0xFF]), text.encode())
     return "" if text == "none" else raw.decode(errors="replace")
 
 
 def _regrouped(parts: list[Part], configured: Mapping[str, Configured]) -> list[Listed]:
-    """Output grouped by node lists running primitives without their parents. Put those back."""
-    owners = {each.id: top for top in configured.values() for each in top.walk()}
-    guests = {f"{match[1]}-{match[3]}": match for part in parts if (match := CONTAINER.fullmatch(part.id))}
-    on_host = {
-        (match[1], part.nodes): match for part in parts if (match := CONTAINER.fullmatch(part.id))
-    }  # fmt: skip
-    tags: dict[str, str] = {}
-    found: dict[str, dict[object, list[Part]]] = {}
+    """Return the top-level resources of these primitives. Output that is grouped by node omits parents."""
+    in_bundles, others = _split_off_bundles(parts)
+    owners = {inner.id: top for top in configured.values() for inner in top.walk()}
+    by_resource: dict[str, dict[tuple[str, ...], list[Part]]] = {}
+    for part in others:
+        name = owners[part.name].id if part.name in owners else part.name
+        by_resource.setdefault(name, {}).setdefault(part.nodes, []).append(part)
+    resources = [
+        Listed(name, "bundle", False, tuple(tuple(replicas[number]) for number in sorted(replicas)))
+        for name, replicas in in_bundles.items()
+    ]
+    resources += [
+        _parent(name, tuple(map(tuple, by_node.values())), configured.get(name))
+        for name, by_node in by_resource.items()
+    ]
+    positions = {part: position for position, part in enumerate(parts)}
+    return sorted(resources, key=lambda resource: min(positions[part] for part in resource.parts))
+
+
+def _split_off_bundles(parts: list[Part]) -> tuple[dict[str, dict[int, list[Part]]], list[Part]]:
+    """Return the parts of each bundle by the number of their replica, and the parts that are in none."""
+    containers = [(part, match) for part in parts if (match := CONTAINER.fullmatch(part.id))]
+    by_guest = {f"{match[1]}-{match[3]}": match for _, match in containers}
+    by_host = {(match[1], part.nodes): match for part, match in containers}
+    in_bundles: dict[str, dict[int, list[Part]]] = {}
+    others = []
     for part in parts:
-        address = _ADDRESS.fullmatch(part.id)
-        container = (
-            CONTAINER.fullmatch(part.id)
-            or guests.get(part.id)
-            or guests.get("".join(part.nodes))
-            or (address and on_host.get((address[1], part.nodes)))
-        )
-        top = owners.get(part.name)
-        name = container[1] if container else top.id if top else part.name
-        tags[name] = "bundle" if container else top.tag if top else ""
-        found.setdefault(name, {}).setdefault(int(container[3]) if container else part.nodes, []).append(part)
-    result = []
-    for name, by_place in found.items():
-        places = sorted(by_place, key=str) if tags[name] == "bundle" else by_place
-        instances = tuple(tuple(by_place[place]) for place in places)
-        promotable = instances[0][0].role in (values.PROMOTED, values.UNPROMOTED)
-        tag = tags[name] or ("clone" if promotable or len(instances) > 1 else "primitive")
-        group = (
-            next((e.id for e in configured[name].children if e.children), None) if name in owners else None
-        )
-        result.append(Listed(name, tag, promotable and tag == "clone", instances, group))
-    return result
+        container = CONTAINER.fullmatch(part.id) or by_guest.get(part.id) or by_guest.get("".join(part.nodes))
+        if not container and (address := _ADDRESS.fullmatch(part.id)):
+            container = by_host.get((address[1], part.nodes))
+        if container:
+            in_bundles.setdefault(container[1], {}).setdefault(int(container[3]), []).append(part)
+        else:
+            others.append(part)
+    return in_bundles, others
+
+
+def _parent(name: str, instances: tuple[tuple[Part, ...], ...], configured: Configured | None) -> Listed:
+    """Return the resource that these instances make up. Without the CIB, its kind is a guess."""
+    has_roles = instances[0][0].role in (values.PROMOTED, values.UNPROMOTED)
+    if configured is None:
+        return Listed(name, "clone" if has_roles or len(instances) > 1 else "primitive", has_roles, instances)
+    group = next((child.id for child in configured.children if child.children), None)
+    return Listed(name, configured.tag, has_roles and configured.tag == "clone", instances, group)

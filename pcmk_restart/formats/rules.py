@@ -32,23 +32,29 @@ class Facts:
 
 
 def pairs(owner: Element | None, tag: str, facts: Facts) -> Iterator[Element]:
-    """The pairs in force in `owner`'s sets. Of two with one name, the first wins."""
+    """Yield the pairs in force in `owner`'s sets. Of two with one name, the first wins."""
+    if owner is None:
+        return
     # Of sets with equal scores, Pacemaker 2.0.5 to 3.0.0 take the one that is listed last.
-    sets = [] if owner is None else [referent(e, facts) for e in owner.iterchildren(tag, reversed=True)]
-    sets.sort(key=lambda each: (each.get("id") != "cib-bootstrap-options", -values.score(each.get("score"))))
-    for each in sets:
-        rules = each.findall("rule")
+    sets = [referent(element, facts) for element in owner.iterchildren(tag, reversed=True)]
+    for pair_set in sorted(sets, key=_precedence):
+        rules = pair_set.findall("rule")
         if not rules or any(holds(rule, facts) for rule in rules):
-            found = (referent(pair, facts) for pair in each.iterchildren("nvpair"))
+            found = (referent(pair, facts) for pair in pair_set.iterchildren("nvpair"))
             yield from (pair for pair in found if pair.get("value", "").lower() != "#default")
 
 
+def _precedence(pair_set: Element) -> tuple[bool, int]:
+    return pair_set.get("id") != "cib-bootstrap-options", -values.score(pair_set.get("score"))
+
+
 def table(owner: Element | None, tag: str, facts: Facts) -> dict[str, str]:
+    """Return the value in force for each name in `owner`'s sets."""
     return {pair.get("name", ""): pair.get("value", "") for pair in reversed(list(pairs(owner, tag, facts)))}
 
 
 def holds(rule: Element, facts: Facts) -> bool:
-    """Calendar specifications and durations count as false: crm_mon has the last word on their effect."""
+    """Whether a rule is true. Calendar specifications and durations count as false, and crm_mon decides."""
     if rule.tag == "rule":
         # Only the outermost rule follows id-ref, so that rules which name each other cannot loop.
         rule = referent(rule, facts)
@@ -62,10 +68,7 @@ def _evaluate(test: Element, facts: Facts) -> bool:
     if test.tag == "expression":
         return _compare(test, facts.node.get(test.get("attribute", "")))
     if test.tag == "date_expression":
-        start, end = _instant(test.get("start")), _instant(test.get("end"))
-        if len(test) or (start is None and end is None):
-            return False
-        return (start is None or start <= facts.now) and (end is None or facts.now < end)
+        return _is_within_dates(test, facts.now)
     if test.tag == "rsc_expression":
         return all(
             test.get(key, "") in ("", *facts.agent.split(":")) for key in ("class", "provider", "type")
@@ -73,28 +76,42 @@ def _evaluate(test: Element, facts: Facts) -> bool:
     return test.tag == "op_expression" and test.get("name") == facts.operation
 
 
+def _is_within_dates(test: Element, now: float) -> bool:
+    start = _instant(test.get("start"))
+    end = _instant(test.get("end"))
+    if len(test) or (start is None and end is None):
+        return False
+    return (start is None or start <= now) and (end is None or now < end)
+
+
 def _compare(test: Element, actual: str | None) -> bool:
-    operation, expected = test.get("operation", ""), test.get("value", "")
-    if operation in ("defined", "not_defined"):
-        return (actual is None) == (operation == "not_defined")
+    operation = test.get("operation", "")
+    expected = test.get("value", "")
+    if operation == "defined":
+        return actual is not None
+    if operation == "not_defined":
+        return actual is None
     if operation in _ORDER:
         return actual is not None and bool(_ORDER[operation](values.score(actual), values.score(expected)))
-    return (actual is not None and actual.lower() == expected.lower()) == (operation == "eq")
+    is_equal = actual is not None and actual.lower() == expected.lower()
+    return is_equal if operation == "eq" else not is_equal
 
 
 def _instant(text: str | None) -> float | None:
+    """Return an ISO 8601 date in epoch seconds, or None if it is not one. With no zone, it is local."""
     match = _DATE.fullmatch((text or "").strip())
     if not match:
         return None
     year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
+    sign, offset_hours, offset_minutes = match.groups()[6:]
     local = time.mktime((max(year, 1971), month, day, hour, minute, second, 0, 0, -1))
-    if not match[7] and not match[0].endswith("Z"):
+    if not sign and not match[0].endswith("Z"):
         return local
-    offset = (int(match[8] or 0) * 3600 + int(match[9] or 0) * 60) * (-1 if match[7] == "-" else 1)
-    return local + time.localtime(local).tm_gmtoff - offset
+    offset = int(offset_hours or 0) * 3600 + int(offset_minutes or 0) * 60
+    return local + time.localtime(local).tm_gmtoff - (-offset if sign == "-" else offset)
 
 
 def referent(element: Element, facts: Facts) -> Element:
-    """What the element's id-ref names, or else the element."""
+    """Return what the element's id-ref names, or else the element."""
     reference = element.get("id-ref")
     return element if reference is None else facts.by_id.get(reference, element)

@@ -34,9 +34,11 @@ _ISO = re.compile(rf"p(?:({_NUMBER})d)?(?:t(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:
 
 
 def boolean(text: str | None) -> bool | None:
-    """None for anything that Pacemaker would not take as a boolean."""
+    """Return the boolean that the text spells, or None if Pacemaker would not take it as one."""
     word = (text or "").strip().lower()
-    return True if word in _TRUE else False if word in _FALSE else None
+    if word in _TRUE:
+        return True
+    return False if word in _FALSE else None
 
 
 def integer(text: str | None, default: int = 0) -> int:
@@ -58,12 +60,12 @@ def score(text: str | None) -> int:
 
 
 def role(text: str | None) -> str | None:
-    """Today's spelling of a role given in any case or generation; None if it is not one."""
+    """Return today's spelling of a role given in any case or generation, or None if it is not one."""
     return _ROLES.get((text or "").strip().lower())
 
 
 def duration(text: str | None) -> float | None:
-    """Seconds in `300`, `5min`, `500ms` or `PT5M`; None if it is not a duration."""
+    """Return the seconds in `300`, `5min`, `500ms` or `PT5M`, or None if it is not a duration."""
     word = (text or "").strip().lower()
     if (plain := _PLAIN.fullmatch(word)) and plain[2] in _UNITS:
         return float(plain[1]) * _UNITS[plain[2]]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import InputError
 from ..formats import constraints
 from ..formats.crm_mon import base_name
 from ..reasons import Reason
-from .snapshot import Resource, Snapshot
+from .snapshot import Replica, Resource, Snapshot
+
+_MOST_LISTED = 12
 
 
 class Target(NamedTuple):
@@ -19,6 +21,7 @@ class Target(NamedTuple):
 
 
 def target(snapshot: Snapshot, name: str) -> Target:
+    """Return the top-level resource that a name means, and the replica or member if it means only one."""
     if name in snapshot.resources:
         return Target(name)
     resource = owner(snapshot, name)
@@ -30,82 +33,106 @@ def target(snapshot: Snapshot, name: str) -> Target:
 
 
 def untagged(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
-    """With each tag replaced by the resources in it."""
+    """Return the names, with each tag replaced by the resources in it."""
     tags = constraints.tags(snapshot.cib.root) if snapshot.cib else {}
-    members = {name: [each for each in refs if each in snapshot.owners] for name, refs in tags.items()}
-    return [each for name in names for each in members.get(name) or [name]]
+    result = []
+    for name in names:
+        members = [member for member in tags.get(name, ()) if member in snapshot.owners]
+        result += members or [name]
+    return result
 
 
 def owner(snapshot: Snapshot, name: str) -> Resource:
+    """Return the top-level resource that a name belongs to."""
     top = name if name in snapshot.resources else snapshot.owners.get(base_name(name))
     if top is None:
-        raise _unknown("resource", name, snapshot.owners, snapshot.resources)
+        raise _unknown(Reason.UNKNOWN_RESOURCE, "resource", name, snapshot.owners, snapshot.resources)
     return snapshot.resources[top]
 
 
 def node(snapshot: Snapshot, name: str) -> str:
-    """Exact first; otherwise the one node that differs only in case, or else only in its domain."""
+    """Return the node of this name, or else the one that differs only in case, or only in its domain."""
     if name in snapshot.guests:
         raise InputError(
             Reason.UNKNOWN_NODE, f"{name} is a bundle's guest. Give it as the resource, or name its host."
         )
-    hosts = [each for each in snapshot.nodes if each not in snapshot.guests]
+    hosts = [host for host in snapshot.nodes if host not in snapshot.guests]
+    if name in hosts:
+        return name
     wanted = name.lower().rstrip(".")
-    for matches in (
-        [host for host in hosts if host == name],
-        [host for host in hosts if host.lower() == wanted],
-        [
-            host
-            for host in hosts
-            if _is_short_for(host.lower(), wanted) or _is_short_for(wanted, host.lower())
-        ],
-    ):
+    in_any_case = [host for host in hosts if host.lower() == wanted]
+    in_any_domain = [host for host in hosts if _differ_in_domain(host.lower(), wanted)]
+    for matches in (in_any_case, in_any_domain):
         if len(matches) == 1:
             return matches[0]
         if matches:
             raise InputError(
                 Reason.AMBIGUOUS_NAME, f"{name} could be {' or '.join(matches)}. Give the exact name."
             )
-    raise _unknown("node", name, (), hosts)
+    raise _unknown(Reason.UNKNOWN_NODE, "node", name, (), hosts)
 
 
-def _is_short_for(short: str, full: str) -> bool:
-    return full.startswith(f"{short}.") and not full.replace(".", "").isdigit()
+def _differ_in_domain(one: str, other: str) -> bool:
+    short, full = sorted((one, other), key=len)
+    is_address = full.replace(".", "").isdigit()
+    return full.startswith(f"{short}.") and not is_address
 
 
 def _host_of_replica(resource: Resource, name: str) -> str:
-    number = name.partition(":")[2]
-    matches = [r for r in resource.replicas if name in (r.guest, *r.units)]
-    if not matches and resource.is_bundle and number:
-        matches = [r for r in resource.replicas if (r.container or "").endswith(f"-{number}")]
-    elif not matches and resource.is_bundle:  # a replica's address
-        hosts = [node for part in resource.parts if part.id == name for node in part.nodes]
-        matches = resource.on(hosts) if hosts else []
-    elif not matches and number.isdecimal() and len(number) < 9:
-        # crm_mon prints no numbers for an anonymous clone, but lists its instances in their order.
-        instances = [part for part in resource.parts if part.name == resource.members[0]]
-        hosts = [node for part in instances[int(number) :][:1] for node in part.nodes]
-        matches = resource.on(hosts) if hosts else []
-    if not matches or not matches[0].site:
+    replicas = _replicas_named(resource, name)
+    if not replicas or not (host := replicas[0].site):
         raise InputError(
             Reason.UNKNOWN_RESOURCE,
             f"No replica {name} runs anywhere. See: pcmk-restart status {resource.id}",
         )
-    if len(resource.on([matches[0].site])) > 1:
+    if len(resource.on([host])) > 1:
         raise InputError(
             Reason.AMBIGUOUS_NAME,
-            f"{name} shares {matches[0].site} with other replicas, and they can only restart together. "
-            f"To do that, name {resource.id} with --node {matches[0].site}",
+            f"{name} shares {host} with other replicas, and they can only restart together. "
+            f"To do that, run: pcmk-restart restart {resource.id} --node {host}",
         )
-    return matches[0].site
+    return host
 
 
-def _unknown(what: str, name: str, every: Collection[str], main: Collection[str]) -> InputError:
+def _replicas_named(resource: Resource, name: str) -> Sequence[Replica]:
+    """Return the replicas that a guest, a container, an address or `name:N` stands for."""
+    if exact := [replica for replica in resource.replicas if name in (replica.guest, *replica.units)]:
+        return exact
+    number = name.partition(":")[2]
+    if resource.is_bundle and number:
+        return [replica for replica in resource.replicas if (replica.container or "").endswith(f"-{number}")]
+    hosts = _hosts_of_part(resource, name)
+    return resource.on(hosts) if hosts else []
+
+
+def _hosts_of_part(resource: Resource, name: str) -> Sequence[str]:
+    """Return where the address of a bundle's replica runs, or a clone's instance `name:N`."""
+    if resource.is_bundle:
+        return [host for part in resource.parts if part.id == name for host in part.nodes]
+    # crm_mon prints no numbers for an anonymous clone, but lists its instances in their order.
+    instances = [part for part in resource.parts if part.name == resource.members[0]]
+    number = name.partition(":")[2]
+    if number.isdecimal() and len(number) < 9 and int(number) < len(instances):
+        return instances[int(number)].nodes
+    return ()
+
+
+def _unknown(
+    reason: Reason, noun: str, name: str, every: Collection[str], main: Collection[str]
+) -> InputError:
+    """Return an error that offers the nearest of `every` name, or else lists the `main` ones."""
     import difflib
 
-    near = [each for each in main if name and name.lower() in each.lower()]
+    near = [candidate for candidate in main if name and name.lower() in candidate.lower()]
     near = near or difflib.get_close_matches(name[:200], every)
-    shown = list(near or main)
-    hint = "Did you mean {}?" if near else "There is {}." if shown else "The cluster has none."
-    listing = ", ".join(shown[:12]) + (", ..." if shown[12:] else "")
-    return InputError(f"unknown-{what}", f"There is no {what} named {name!r}. {hint.format(listing)}")
+    if near:
+        hint = f"Did you mean {_listing(near)}?"
+    elif main:
+        hint = f"There is {_listing(list(main))}."
+    else:
+        hint = "The cluster has none."
+    return InputError(reason, f"There is no {noun} named {name!r}. {hint}")
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MOST_LISTED], "..."] if len(names) > _MOST_LISTED else names)

@@ -39,9 +39,10 @@ class Fingerprint:
 
 
 def fingerprint(sources: Iterable[ConfigSource]) -> Fingerprint:
-    """The same for the same files, wherever they are mounted and in whatever order they are named."""
-    digests, changed_at = [], 0.0
-    for path, ignore in dict.fromkeys((Path(each.path), frozenset(each.ignore)) for each in sources):
+    """Return the files' digest and time. Where they are mounted, and their order, make no difference."""
+    digests = []
+    changed_at = 0.0
+    for path, ignore in dict.fromkeys((Path(source.path), frozenset(source.ignore)) for source in sources):
         check(str(path))
         digest = hashlib.sha256()
         for name, description, ctime in _walk(path.absolute(), ignore):
@@ -66,7 +67,7 @@ def check(path: str) -> None:
 
 
 def _walk(root: Path, ignore: frozenset[str]) -> Iterator[tuple[str, str, float]]:
-    """The name, description and ctime of all that counts: depth first, in byte order, through links."""
+    """Yield the name, description and ctime of all that counts: depth first, by bytes, through links."""
     # A folder is entered once. Those above the root count as entered, or a link to / would hash the host.
     entered = {_identity(above.stat()): ".." for above in root.resolve().parents}
     pending = [("" if root.is_dir() else root.name, root)]
@@ -84,9 +85,7 @@ def _walk(root: Path, ignore: frozenset[str]) -> Iterator[tuple[str, str, float]
             elif found and stat.S_ISDIR(found.st_mode):
                 entered[_identity(found)] = name
                 description = f"folder {stat.S_IMODE(found.st_mode):o}"
-                for child in sorted(os.listdir(path), key=os.fsencode, reverse=True):
-                    if not _is_ignored(inner := os.path.join(name, child), path / child, ignore):
-                        pending.append((inner, path / child))
+                pending += reversed(_children(name, path, ignore))
             else:
                 # Sockets and the like come and go with the service; links are put there on purpose.
                 if is_link:
@@ -97,6 +96,14 @@ def _walk(root: Path, ignore: frozenset[str]) -> Iterator[tuple[str, str, float]
         except OSError as error:
             if path is root or error.errno not in _LEADS_NOWHERE:
                 raise _unreadable(str(path), error.strerror) from None
+
+
+def _children(name: str, folder: Path, ignore: frozenset[str]) -> list[tuple[str, Path]]:
+    """Return the name and path of each entry in a folder that is not ignored, in byte order."""
+    entries = (
+        (os.path.join(name, child), folder / child) for child in sorted(os.listdir(folder), key=os.fsencode)
+    )
+    return [(inner, path) for inner, path in entries if not _is_ignored(inner, path, ignore)]
 
 
 def _follow(path: Path) -> os.stat_result | None:
@@ -113,15 +120,15 @@ def _identity(found: os.stat_result) -> tuple[int, int]:
 
 
 def _is_ignored(name: str, path: Path, patterns: Iterable[str]) -> bool:
-    return any(
-        fnmatchcase(spelling, os.path.normpath(pattern))
-        for pattern in patterns
-        for spelling in ((str(path),) if pattern.startswith("/") else (name, path.name))
-    )
+    for pattern in patterns:
+        spellings = (str(path),) if pattern.startswith("/") else (name, path.name)
+        if any(fnmatchcase(spelling, os.path.normpath(pattern)) for spelling in spellings):
+            return True
+    return False
 
 
 def _relinked_at(path: Path) -> float:
-    """The newest ctime of the links on the way to a path: one may have been pointed at an older file."""
+    """Return the newest ctime of the links on the way to a path. One may now point at an older file."""
     ctimes: dict[tuple[int, int], float] = {}
     pending = [path]
     while pending:
@@ -135,7 +142,7 @@ def _relinked_at(path: Path) -> float:
 
 
 def _content(path: Path) -> str:
-    """The SHA-256 of a file without its stamps."""
+    """Return the SHA-256 of a file without its stamps."""
     digest = hashlib.sha256()
     # Without O_NONBLOCK, a FIFO that has just taken the file's place would hang us.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:

@@ -14,15 +14,9 @@ MAX_PACKED, MAX_UNPACKED = 4 << 20, 20 << 20  # bzip2 does not tell its size, an
 
 
 def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
-    """The content of a file, or of standard input for `-`, unpacked if it is bzip2 or gzip."""
+    """Return the content of a file, or of standard input for `-`, unpacked if it is bzip2 or gzip."""
     try:
-        if path != "-":
-            with open(path, "rb") as file:
-                if os.fstat(file.fileno()).st_size > limit:
-                    raise _too_large(path, limit)
-                data = file.read(limit + 1)
-        else:
-            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        data = _read_stdin(limit) if path == "-" else _read_file(path, limit)
     except IsADirectoryError:
         raise bad_file(path, "is a folder; name a file in it") from None
     except FileNotFoundError:
@@ -38,16 +32,27 @@ def read(path: str, *, limit: int = MAX_BYTES) -> bytes:
     return data
 
 
+def _read_stdin(limit: int) -> bytes:
+    return sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+
+
+def _read_file(path: str, limit: int) -> bytes:
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            raise _too_large(path, limit)
+        return file.read(limit + 1)
+
+
 def _unpack(data: bytes, name: str, limit: int) -> bytes:
-    """At most one byte more than `limit`."""
+    """Return the unpacked data, up to one byte more than `limit`."""
     import bz2
     import gzip
     import zlib
 
-    packed, is_large = io.BytesIO(data), len(data) > MAX_PACKED
+    is_large = len(data) > MAX_PACKED
     tool, unpack = ("bzcat", bz2.open) if data.startswith(b"BZh") else ("zcat", gzip.open)
     try:
-        with unpack(packed) as file:
+        with unpack(io.BytesIO(data)) as file:
             data = file.read(512 if is_large else min(limit, MAX_UNPACKED) + 1)  # 512 tell a tar archive
     except (OSError, EOFError, zlib.error):
         raise bad_file(name, "is compressed, but damaged or cut off; copy it again") from None

@@ -20,7 +20,7 @@ class Machine:
         time.sleep(seconds)
 
     def cpu(self) -> float:
-        """Seconds used so far, by us and by the programs that we have run."""
+        """Return the CPU seconds used so far, by us and by the programs that we have run."""
         usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
@@ -30,8 +30,8 @@ class Machine:
     def run(
         self, argv: Sequence[str], timeout: float, data: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        """Raises OSError or subprocess.TimeoutExpired."""
+        """Run a program to its end, and return its output. Raise OSError or subprocess.TimeoutExpired."""
         # cron and certificate hooks have no sbin on their PATH.
         path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
-        whole = {**os.environ, "LC_ALL": "C", "PATH": path, **(env or {})}
-        return subprocess.run(argv, input=data, capture_output=True, env=whole, timeout=timeout)
+        environment = {**os.environ, "LC_ALL": "C", "PATH": path, **(env or {})}
+        return subprocess.run(argv, input=data, capture_output=True, env=environment, timeout=timeout)

@@ -6,17 +6,19 @@ import os
 
 
 def identity(pid: int) -> str:
-    """Empty if there is no such process. The start time guards against a reused pid."""
+    """Return a name for the process, or "" if there is none. Its start time tells a reused pid apart."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return ""
-    return "" if fields[0] == b"Z" else f"{_namespace()} {pid} {int(fields[19])}"
+    is_zombie = fields[0] == b"Z"
+    start_time = int(fields[19])
+    return "" if is_zombie else f"{_namespace()} {pid} {start_time}"
 
 
 def has_exited(process: str) -> bool:
-    """True only if it was on this machine, in our PID namespace, and is gone."""
+    """Whether the process was on this machine, in our PID namespace, and is gone."""
     where, _, rest = process.partition(" ")
     pid = rest.partition(" ")[0]
     return bool(where) and where == _namespace() and pid.isdecimal() and identity(int(pid[:10])) != process

@@ -50,17 +50,17 @@ class Saved(Pacemaker):
         # In a pe-input, this would set crm_simulate's clock back, but neither crm_mon's nor ours.
         root.attrib.pop("execution-date", "")
         if crm_mon_file is None:
-            return self._derived(root, documents.label(cib_file))
+            return self._from_cib_alone(root, documents.label(cib_file))
         snapshot = self.scheduler.snapshot_of(root, _parse(crm_mon_file, "crm_mon"))
-        if stranger := _stranger(snapshot):
+        if undefined := _undefined_resource(snapshot):
             raise InputError(
                 Reason.BAD_FILE,
-                f"{documents.label(crm_mon_file)} lists {stranger}, which {documents.label(cib_file)} does "
+                f"{documents.label(crm_mon_file)} lists {undefined}, which {documents.label(cib_file)} does "
                 "not define. Give files that were saved from one cluster at one time, or only one of them.",
             )
         return snapshot
 
-    def _derived(self, root: Element, name: str) -> Snapshot:
+    def _from_cib_alone(self, root: Element, name: str) -> Snapshot:
         try:
             return self.scheduler.snapshot_of(root)
         except ClusterError as error:
@@ -90,8 +90,7 @@ class Saved(Pacemaker):
 def source(
     cib_file: str | None, crm_mon_file: str | None, listener: Callable[[Event], None], machine: Machine
 ) -> Pacemaker:
-    """The files if any is given, or else the live cluster."""
-
+    """Return the saved files if any is given, or else the live cluster."""
     tools = Tools(machine, lambda call: listener(Event("run", call, kind="debug")))
     live = cib_file is None and crm_mon_file is None
     return Pacemaker(tools) if live else Saved(tools, cib_file, crm_mon_file)
@@ -101,8 +100,8 @@ def _parse(path: str, kind: documents.Kind) -> Element:
     return documents.parse_xml(files.read(path), kind, path)
 
 
-def _stranger(snapshot: Snapshot) -> str | None:
-    """A resource that has no definition, though it is neither an orphan nor the connection to a guest."""
+def _undefined_resource(snapshot: Snapshot) -> str | None:
+    """Return a resource that the CIB lacks, though it is neither an orphan nor a guest's connection."""
     configured = snapshot.cib.resources if snapshot.cib else {}
     for name, resource in snapshot.resources.items():
         top = configured.get(name)
