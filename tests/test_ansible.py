@@ -241,6 +241,7 @@ def test_the_patch_playbook_takes_one_node_at_a_time_and_stops_at_a_failure(ansi
         f"""#!/bin/sh
         [ $1 = status ] && exec echo '{json.dumps({"schema": 1, "cluster": cluster, "resources": []})}'
         for node; do :; done
+        case "$*" in *--dry-run*) exec echo '{json.dumps(answer)}';; esac
         echo $1 $node >>{log}; echo '{json.dumps(answer)}'; [ $1 != '{fault}' ]"""
     )
     program.chmod(0o755)
