@@ -16,10 +16,11 @@ from pathlib import Path
 
 from lab import host, rootfs
 from lab.campaign import judge
-from lab.campaign.draws import FAULTS, PLAYS, SHAPES, Draw, Shape
+from lab.campaign.draws import FAULTS, NODES, PLAYS, POWER_OFF, SHAPES, Deck, Draw, Shape
 from lab.campaign.evidence import KILLED
 from lab.campaign.judge import Violation
 from lab.campaign.round import Round, furnish, sweep
+from lab.campaign.witness import WatchedRun
 from lab.cluster import Cluster
 from lab.host import LabError
 
@@ -40,7 +41,7 @@ class Campaign:
 
     def work(self, job: int) -> None:
         try:
-            with Cluster(f"chaos-{os.getpid()}-{job}", self.options.release) as cluster:
+            with Cluster(f"chaos-{os.getpid()}-{job}", self.options.release, self.options.nodes) as cluster:
                 self._work_on(cluster)
         except LabError as error:
             print(f"chaos: {error}", file=sys.stderr)
@@ -58,7 +59,7 @@ class Campaign:
             if installed != draw.shape:
                 if used:
                     cluster.reset()
-                furnish(cluster, draw.shape)
+                furnish(cluster, draw.shape, fencing=draw.deck.fencing)
             used = True
             installed = None if self._play(Round(cluster, draw)).violations else draw.shape
 
@@ -72,33 +73,20 @@ class Campaign:
             return draw
 
     def _play(self, played: Round) -> Outcome:
-        draw, began = played.draw, time.time()
-        outcome = Outcome(draw)
+        began = time.time()
         try:
-            outcome.violations = judge.judge(*played.play())
+            violations = judge.judge(*played.play())
         except LabError as error:
-            outcome.violations = [Violation("unjudged", str(error))]
-        names = {None: "hung", KILLED: "killed"}
-        codes = {run: names.get(run.code, str(run.code)) for run in played.runs}
-        outcome.codes = [codes[run] for run in played.exposed]
-        outcome.late = bool(played.exposed) and all(
-            0 < run.ended < played.struck for run in played.exposed[: len(played.script.struck)]
-        )
-        moment = played.struck - played.exposed[0].began if played.struck else 0
-        others = ",".join(codes[run] for run in played.runs if run not in played.exposed)
-        lines = [
-            f"round {draw.number:<4}{'undrain' if draw.in_undrain else draw.play:<8}{draw.shape.name:<13}"
-            f"from {draw.node}  {draw.fault:<15}"
-            f"{played.victim or '':<7}at {moment:4.1f} s{' (late)' * outcome.late:<7} "
-            f"exit {','.join(outcome.codes):<11}others {others:<8}{time.time() - began:4.0f} s  "
-            + ("VIOLATION" if outcome.violations else "ok"),
-            *(f"    {kind}: {detail}" for kind, detail in outcome.violations),
-        ]
-        if outcome.violations or self.options.keep_all:
-            folder = self._folder() / f"seed-{self.options.seed}-round-{draw.number}"
+            violations = [Violation("unjudged", str(error))]
+        outcome = Outcome(played.draw, [_code(run) for run in played.exposed], _is_late(played), violations)
+        lines = [_headline(played, outcome, time.time() - began)]
+        lines += [f"    {kind}: {detail}" for kind, detail in violations]
+        if violations or self.options.keep_all:
+            folder = self._folder() / f"seed-{self.options.seed}-round-{played.draw.number}"
             played.keep(folder)
             (folder / "verdict.txt").write_text("\n".join(lines) + "\n")
-            lines += [f"    evidence: {folder}"] * bool(outcome.violations)
+            if violations:
+                lines.append(f"    evidence: {folder}")
         with self._lock:
             self.outcomes.append(outcome)
             self.say("\n".join(lines))
@@ -118,25 +106,52 @@ class Campaign:
             return Path(self.options.evidence)
 
 
+def _code(run: WatchedRun) -> str:
+    return {None: "hung", KILLED: "killed"}.get(run.code, str(run.code))
+
+
+def _is_late(played: Round) -> bool:
+    runs = played.exposed[: len(played.script.struck)]
+    return bool(runs) and all(0 < run.ended < played.injector.struck for run in runs)
+
+
+def _headline(played: Round, outcome: Outcome, seconds: float) -> str:
+    draw, injector = played.draw, played.injector
+    moment = max(0, injector.struck - played.exposed[0].began) if played.exposed else 0
+    others = ",".join(_code(run) for run in played.runs if run not in played.exposed)
+    return (
+        f"round {draw.number:<4}{'undrain' if draw.in_undrain else draw.play:<11}{draw.shape.name:<13}"
+        f"from {draw.node}  {draw.fault:<15}{injector.victim or '':<7}"
+        f"at {moment:4.1f} s{' (late)' if outcome.late else '':<7} "
+        f"exit {','.join(outcome.codes):<11}others {others:<8}{seconds:4.0f} s  "
+        f"{'VIOLATION' if outcome.violations else 'ok'}"
+    )
+
+
 def summary(outcomes: Sequence[Outcome], wanted: int) -> tuple[str, int]:
-    """The closing table, and the exit code."""
+    """Return the closing table, and the exit code."""
     codes = sorted({code for outcome in outcomes for code in outcome.codes})
-    rows: list[Sequence[object]] = [
-        ["rounds", "late", *(f"exit {c}" if c.isdigit() else c for c in codes), "bad"]
-    ]
-    for fault in (*FAULTS, "all"):
-        own = [outcome for outcome in outcomes if fault in (outcome.draw.fault, "all")]
-        exits = Counter(code for outcome in own for code in outcome.codes)
-        bad = sum(bool(outcome.violations) for outcome in own)
-        rows.append([len(own), sum(outcome.late for outcome in own), *(exits[code] for code in codes), bad])
-    lines = [
-        f"{title:<15}" + "".join(f"{cell:>8}" for cell in row)
-        for title, row in zip(("fault", *FAULTS, "all"), rows)
-    ]
-    kinds = Counter(kind for outcome in outcomes for kind in {each.kind for each in outcome.violations})
+    titles = [f"exit {code}" if code.isdigit() else code for code in codes]
+    lines = [_row("fault", ["rounds", "late", *titles, "bad"])]
+    for fault in FAULTS:
+        if own := [outcome for outcome in outcomes if outcome.draw.fault == fault]:
+            lines.append(_row(fault, _counts(own, codes)))
+    lines.append(_row("all", _counts(outcomes, codes)))
+    kinds = Counter(kind for outcome in outcomes for kind in {found.kind for found in outcome.violations})
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in judge.CHECKS)
     lines.append(f"\n{len(outcomes)} of {wanted} rounds played: {counts}")
     return "\n".join(lines), int(bool(kinds) or len(outcomes) < wanted)
+
+
+def _counts(outcomes: Sequence[Outcome], codes: Sequence[str]) -> list[int]:
+    exits = Counter(code for outcome in outcomes for code in outcome.codes)
+    late = sum(outcome.late for outcome in outcomes)
+    bad = sum(bool(outcome.violations) for outcome in outcomes)
+    return [len(outcomes), late, *(exits[code] for code in codes), bad]
+
+
+def _row(title: str, cells: Sequence[object]) -> str:
+    return f"{title:<15}" + "".join(f"{cell:>8}" for cell in cells)
 
 
 def _positive(text: str) -> int:
@@ -152,8 +167,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=_positive, default=40, metavar="N", help="play rounds 1 to N (default: %(default)s)")
     add("--round", type=_positive, action="append", metavar="N", help="play only this round; repeatable")
     add("--play", choices=PLAYS, action="append", help="what is run; repeat it to mix (default: restart)")
-    add("--fault", choices=FAULTS, action="append", help="of those rounds, only the ones with this fault")
-    add("--shape", choices=[s.name for s in SHAPES], action="append", help="or with this resource")
+    add("--fault", choices=FAULTS, action="append", help="draw only from these; repeatable")
+    add("--shape", choices=[s.name for s in SHAPES], action="append", help="the same, for resources")
+    add("--nodes", type=int, choices=(2, 3), default=3, help="of each cluster (default: %(default)s)")
+    add("--fencing", action="store_true", help=f"turn fencing on, and draw the fault {POWER_OFF} too")
     add("--jobs", type=_positive, default=1, metavar="N", help="clusters side by side (default: %(default)s)")
     add("--release", choices=rootfs.RELEASES, default=os.environ.get("LAB_RELEASE", rootfs.DEFAULT_RELEASE))
     add("--evidence", metavar="DIR", help="where to keep bad rounds (default: a new temporary folder)")
@@ -161,16 +178,59 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def deck_of(options: argparse.Namespace) -> Deck:
+    """Return what the options ask for. Raises ValueError if it cannot be played."""
+    usual = FAULTS if options.fencing else Deck.faults
+    deck = Deck(
+        plays=tuple(options.play or Deck.plays),
+        faults=tuple(fault for fault in FAULTS if fault in (options.fault or usual)),
+        shapes=tuple(shape for shape in SHAPES if not options.shape or shape.name in options.shape),
+        nodes=NODES[: options.nodes],
+        fencing=options.fencing,
+    )
+    if not deck.fencing and POWER_OFF in deck.faults:
+        raise ValueError(f"the fault {POWER_OFF} needs --fencing")
+    if not deck.fencing and len(deck.nodes) == 2:
+        raise ValueError("two nodes need --fencing, or each would run everything once they are parted")
+    if "switchover" in deck.plays and not deck.shapes_with_primary:
+        raise ValueError("a switchover needs the shape kv-bundle or store-clone")
+    return deck
+
+
+def _replay(options: argparse.Namespace, numbers: Sequence[int]) -> str:
+    """Return the command that plays these rounds again."""
+    words = [f"lab/chaos --release {options.release} --seed {options.seed} --nodes {options.nodes}"]
+    if options.fencing:
+        words.append("--fencing")
+    for name in ("play", "fault", "shape"):
+        words += [f"--{name} {value}" for value in getattr(options, name) or ()]
+    return " ".join([*words, *(f"--round {number}" for number in sorted(numbers))])
+
+
+def _play_all(campaign: Campaign) -> bool:
+    """Play until no round is left, and return whether that was interrupted."""
+    # Daemons, so that Ctrl-C ends the process at once. Its clusters end with it.
+    jobs = range(min(campaign.options.jobs, len(campaign.waiting)))
+    threads = [threading.Thread(target=campaign.work, args=(job,), daemon=True) for job in jobs]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
-    plays = options.play or ["restart"]
+    try:
+        deck = deck_of(options)
+    except ValueError as error:
+        parser.error(str(error))
     numbers = dict.fromkeys(options.round or range(1, options.rounds + 1))
-    draws = [Draw.of(options.seed, number, plays) for number in numbers]
-    draws = [draw for draw in draws if draw.fault in (options.fault or FAULTS)]
-    draws = [draw for draw in draws if not options.shape or draw.shape.name in options.shape]
-    if not draws:
-        parser.error("none of these rounds has that fault and shape: raise --rounds")
+    draws = [Draw.of(options.seed, number, deck) for number in numbers]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if obstacle := host.obstacle():
@@ -182,22 +242,11 @@ def main() -> int:
         print(f"chaos: {error}", file=sys.stderr)
         return 2
     campaign = Campaign(draws, options)
-    campaign.say(f"seed {options.seed}, {options.release}")
-    # Daemons, so that Ctrl-C ends the process at once. Its clusters end with it.
-    jobs = range(min(options.jobs, len(campaign.waiting)))
-    threads = [threading.Thread(target=campaign.work, args=(job,), daemon=True) for job in jobs]
-    interrupted = False
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    except KeyboardInterrupt:
-        interrupted = True
+    fencing = "on" if deck.fencing else "off"
+    campaign.say(f"seed {options.seed}, {options.release}, {len(deck.nodes)} nodes, fencing {fencing}")
+    was_interrupted = _play_all(campaign)
     text, code = summary(list(campaign.outcomes), len(draws))
     campaign.say(f"\n{text}")
     if bad := [outcome.draw.number for outcome in campaign.outcomes if outcome.violations]:
-        again = [f"--release {options.release} --seed {options.seed}", *(f"--play {play}" for play in plays)]
-        again += [f"--round {number}" for number in sorted(bad)]
-        campaign.say(f"To play the bad ones again: lab/chaos {' '.join(again)}")
-    return 130 if interrupted else code
+        campaign.say(f"To play the bad ones again: {_replay(options, bad)}")
+    return 130 if was_interrupted else code

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 NODES = ("node-0", "node-1", "node-2")
-PLAYS = ("restart", "update", "apply", "drain")
-FAULTS = ("kill-tool", "kill-container", "stop-dc", "cut-off", "rival")
+PLAYS = ("restart", "update", "apply", "drain", "switchover")
+BLOWS = ("kill-tool", "kill-container", "stop-dc", "cut-off", "rival")  # these come during the run
+AILMENTS = ("slow-start", "dies-late", "not-configured")  # the service has these from before the run
+POWER_OFF = "power-off"  # a blow that only a cluster with fencing can get over
+FAULTS = (*BLOWS, *AILMENTS, POWER_OFF)
 
 
 class Shape(NamedTuple):
     name: str  # in the lab's catalogue
-    entries: int  # how many lines an undisturbed restart adds to the journal
+    entries: int  # how many lines an undisturbed restart on three nodes adds to the journal
     members: tuple[str, ...] = ()  # of a group
+    has_primary: bool = False  # exactly one replica is promoted
+    is_plain: bool = False  # Pacemaker sees only its container
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -23,25 +27,59 @@ class Shape(NamedTuple):
 
 
 SHAPES = (
-    Shape("proxy-bundle", 12),
+    Shape("proxy-bundle", 12, is_plain=True),
     Shape("mq-bundle", 12),
-    Shape("kv-bundle", 16),
+    Shape("kv-bundle", 16, has_primary=True),
     Shape("db-bundle", 24),
     Shape("web-clone", 12),
-    Shape("store-clone", 16),
+    Shape("store-clone", 16, has_primary=True),
     Shape("multi-clone", 24),
     Shape("app-group", 12, ("app-fs", "app-ip", "app-server")),
 )
 
 
 @dataclass(frozen=True)
+class Deck:
+    """What the rounds of a campaign are drawn from, and the cluster that they are played on."""
+
+    plays: tuple[str, ...] = ("restart",)
+    faults: tuple[str, ...] = (*BLOWS, *AILMENTS)
+    shapes: tuple[Shape, ...] = SHAPES
+    nodes: tuple[str, ...] = NODES
+    fencing: bool = False
+
+    def card(self, seed: int, number: int) -> tuple[str, Shape, str]:
+        """Return a round's play, shape and fault.
+
+        Rounds come in shuffled decks of every shape with every fault, and in hands that have each fault once.
+        """
+        deck, card = divmod(number - 1, len(self.shapes) * len(self.faults))
+        hand, position = divmod(card, len(self.faults))
+        fault = random.Random(f"{seed} {deck} {hand}").sample(self.faults, len(self.faults))[position]
+        shape = random.Random(f"{seed} {deck} {fault}").sample(self.shapes, len(self.shapes))[hand]
+        mixed = sorted(set(self.plays))
+        lap, turn = divmod(number - 1, len(mixed))
+        play = random.Random(f"{seed} plays {lap}").sample(mixed, len(mixed))[turn]
+        if play == "switchover" and not shape.has_primary:
+            shape = random.Random(f"{seed} primary {number}").choice(self.shapes_with_primary)
+        if play == "switchover" and fault in ("dies-late", "not-configured"):  # it starts nothing
+            fault = "kill-container"
+        return play, shape, fault
+
+    @property
+    def shapes_with_primary(self) -> list[Shape]:
+        return [shape for shape in self.shapes if shape.has_primary]
+
+
+@dataclass(frozen=True)
 class Draw:
     number: int
+    deck: Deck
     play: str
     shape: Shape
     fault: str
     node: str  # where the command runs
-    target: str  # the node to cut off or to kill a container on
+    target: str  # the node to cut off, to kill a container on, or whose service ails
     rival: str
     # The moment is counted in journal entries, so that it falls within the run however fast the machine is.
     entries: int
@@ -50,27 +88,49 @@ class Draw:
     writes: int  # if not 0, counted instead of entries: a definition is changed before anything restarts
     drained: str
     in_undrain: bool  # the fault comes then, and not in the drain
+    lifetime: float  # seconds from the start of a service that dies late to its death
 
     @classmethod
-    def of(cls, seed: int, number: int, plays: Sequence[str] = ("restart",)) -> Draw:
-        """Rounds come in shuffled decks of every shape with every fault. Each five have all the faults."""
-        deck, card = divmod(number - 1, len(SHAPES) * len(FAULTS))
-        hand, position = divmod(card, len(FAULTS))
-        fault = random.Random(f"{seed} {deck} {hand}").sample(FAULTS, len(FAULTS))[position]
-        shape = random.Random(f"{seed} {deck} {fault}").sample(SHAPES, len(SHAPES))[hand]
-        mixed = sorted(set(plays))
-        lap, turn = divmod(number - 1, len(mixed))
-        play = random.Random(f"{seed} plays {lap}").sample(mixed, len(mixed))[turn]
+    def of(cls, seed: int, number: int, deck: Deck) -> Draw:
+        play, shape, fault = deck.card(seed, number)
         dice = random.Random(f"{seed} round {number}")
-        node, rival = dice.sample(NODES, 2)
-        # A drain or an undrain does half of one replica's restart, unless it moves a whole group.
-        entries = shape.entries // 6 + 1 if play == "drain" and not shape.members else shape.entries
-        moment = dice.randrange(entries - 1), dice.uniform(0, 0.7)
-        target, hold = dice.choice(NODES), dice.uniform(0, 5)
+        node, rival = dice.sample(deck.nodes, 2)
+        entries = dice.randrange(_entries(play, shape, len(deck.nodes)) - 1)
+        delay = dice.uniform(0, 0.7)
+        target = dice.choice(deck.nodes)
+        hold = dice.uniform(0, 5)
         writes = dice.randint(1, 4) if play in ("update", "apply") and dice.random() < 0.5 else 0
         # A node that is empty has nothing to kill.
-        drained = dice.choice([each for each in NODES if each != target or fault != "kill-container"])
-        in_undrain = play == "drain" and not shape.members and dice.random() < 0.5
-        return cls(
-            number, play, shape, fault, node, target, rival, *moment, hold, writes, drained, in_undrain
+        drained = dice.choice([name for name in deck.nodes if name != target or fault != "kill-container"])
+        can_undrain = play == "drain" and not shape.members
+        draw = cls(
+            number=number,
+            deck=deck,
+            play=play,
+            shape=shape,
+            fault=fault,
+            node=node,
+            target=target,
+            rival=rival,
+            entries=entries,
+            delay=delay,
+            hold=hold,
+            writes=writes,
+            drained=drained,
+            in_undrain=can_undrain and dice.random() < 0.5,
+            lifetime=round(dice.uniform(1, 3), 1),
         )
+        if can_undrain and fault in AILMENTS:  # only the undrain starts a replica
+            return replace(draw, drained=target, in_undrain=True)
+        return draw
+
+
+def _entries(play: str, shape: Shape, nodes: int) -> int:
+    """Return how many lines an undisturbed run adds to the journal."""
+    if play == "switchover":
+        return 4
+    if shape.members:
+        return shape.entries
+    if play == "drain":  # half of one replica's restart
+        return shape.entries // 6 + 1
+    return shape.entries * nodes // len(NODES)

@@ -74,10 +74,16 @@ class Evidence:
     runs: Sequence[Run]
     end: float  # when all served again, or when we gave up on that
     settled: bool  # whether Pacemaker was then idle, and the journal showed the right number of primaries
+    name: str = ""  # of the resource
+    has_primary: bool = False  # it is of use only with a promoted replica
+    is_plain: bool = False  # a plain container, which the product has to watch itself
+    unmanaged: frozenset[str] = frozenset()  # what crm_mon showed as unmanaged at `end`
     views: Sequence[View] = ()
+    fault: str = ""
     victim: str | None = None  # the host that the fault hit; none for a fault that hits only the tool
     struck: float = 0.0
     reconnected: float = 0.0  # for a victim that was cut off
+    healed: float = 0.0  # when the victim was cured of its ailment, or was powered on again
     rested: float = 0.0  # when all served again before `recover`, which no earlier order outlasts
     change: Change | None = None
     aftermath: Aftermath | None = None  # once the round is over
@@ -92,7 +98,8 @@ class Evidence:
         ]
         return sorted([*standbys, *(order for run in self.runs for order in run.orders)])
 
-    def serving(self, when: float) -> set[str]:
+    def running(self, when: float) -> set[str]:
+        """Return the hosts on which a client would have been served."""
         serves = {}
         for entry in self.journal:
             for unit in self.units:
@@ -100,6 +107,37 @@ class Evidence:
                     serves[entry.node, unit] = entry.serving
         nodes = {node for node, _ in serves if all(serves.get((node, unit)) for unit in self.units)}
         return nodes - {self.victim} if self.struck <= when < self.reconnected else nodes
+
+    def serving(self, when: float) -> set[str]:
+        """Return the hosts on which it served, and was not about to die within its watch."""
+        return {host for host in self.running(when) if not self.is_doomed(host, when)}
+
+    def is_doomed(self, host: str | None, when: float) -> bool:
+        """Whether a plain container had started that soon dies. Only the product can see that."""
+        if not (self.is_plain and self.fault == "dies-late" and host == self.victim and when < self.healed):
+            return False
+        return bool(self.starts(self.units[-1], host, self.struck, when))
+
+    def has_service(self, when: float) -> bool:
+        """Whether any replica served, and where one is needed, a primary."""
+        if not self.has_primary:
+            return bool(self.running(when))
+        acts = [e for e in self.journal if e.time <= when and e.action not in ("monitor", "reload")]
+        last = {entry.node: (entry.action, entry.result) for entry in acts}
+        return any(last[host] == ("promote", 0) for host in self.running(when))
+
+    def longest_outage(self, since: float, until: float) -> float:
+        moments = [since, *(entry.time for entry in self.journal if since < entry.time < until), until]
+        longest = lasted = 0.0
+        for begin, end in zip(moments, moments[1:]):
+            lasted = 0.0 if self.has_service(begin) else lasted + end - begin
+            longest = max(longest, lasted)
+        return longest
+
+    def is_after_fatal_start(self, when: float) -> bool:
+        """Whether Pacemaker had cause to stop every replica: a start had answered "not configured"."""
+        starts = self.journal.select(action="start", phase="end", since=self.struck)
+        return when < self.healed and any(start.result == 6 and start.time <= when for start in starts)
 
     def is_empty(self, host: str, when: float) -> bool:
         """Whether all has stopped there. Of a node that is cut off, nobody can know."""
@@ -122,6 +160,8 @@ class Evidence:
 
     def is_known_down(self, host: str | None, when: float) -> bool:
         """Whether crm_mon had shown that without a break for the whole of the grace period."""
+        if self.is_doomed(host, when):
+            return True
         earlier = [view for view in self.views if view.time <= when - GRACE]
         since = [view for view in self.views if when - GRACE < view.time <= when]
         return bool(earlier) and not any(

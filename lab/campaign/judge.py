@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lab.campaign import leftovers
-from lab.campaign.evidence import GRACE, KILLED, Evidence, Run
+from lab.campaign import leftovers, statements
+from lab.campaign.evidence import GRACE, KILLED, Evidence, Order, Run
 
 HONEST_CODES = (0, 1, 3, 4, 5)
+# In seconds. With no run, a failover takes up to 20 here, and no edit of the product may add more than 20.
+LONGEST_OUTAGE = {"power-off": 40.0, "not-configured": 30.0}
 
 
 class Violation(NamedTuple):
@@ -32,29 +34,63 @@ def _stranded(e: Evidence) -> Iterator[str]:
         yield f"a primary was missing, or Pacemaker was still at work, at {e.clock(e.end)}"
 
 
+def _unmanaged(e: Evidence) -> Iterator[str]:
+    if e.unmanaged:
+        stage = "after" if e.aftermath else "before"
+        yield f"{', '.join(sorted(e.unmanaged))} stayed unmanaged {stage} recover, at {e.clock(e.end)}"
+
+
+def _outage(e: Evidence) -> Iterator[str]:
+    """While the victim was out of action, the other nodes had to carry the service with nobody's help."""
+    if e.fault not in LONGEST_OUTAGE or not e.healed:
+        return
+    if (outage := e.longest_outage(e.struck, e.healed)) > LONGEST_OUTAGE[e.fault]:
+        yield f"nothing served for {outage:.0f} s"
+    if e.is_after_fatal_start(e.healed - 0.001):
+        if stopped := sorted(set(e.hosts) - e.serving(e.healed) - {e.victim}):
+            yield f"the run left {', '.join(stopped)} stopped for a failure on {e.victim}"
+        elif not e.has_service(e.healed):
+            yield f"the run left no service after a failure on {e.victim}"
+
+
+def _fenced(e: Evidence) -> Iterator[str]:
+    for entry in e.journal.select(action="power-off", since=e.runs[0].began):
+        if entry.node != e.victim or e.fault not in ("cut-off", "power-off"):
+            yield f"{entry.node} was fenced at {e.clock(entry.time)}"
+
+
 def _over_budget(e: Evidence) -> Iterator[str]:
     orders = e.orders()
     for order in orders:
-        serving = e.serving(order.time)
-        broken = order.host not in serving or e.is_shown_down(order.host, order.time)
-        if broken and e.is_hit(order.host, order.time):
-            continue  # restarting it costs nothing more
-        what = f"{order.host} was ordered down at {e.clock(order.time)}"
-        for other in (host for host in e.hosts if host != order.host):
-            # What a run has ordered it knows at once. A fault it can know only from Pacemaker.
-            before = [each for each in orders if each.host == other and each.time <= order.time]
-            if before and not (before[-1].time < e.rested <= order.time or e.is_back(before[-1], order.time)):
-                yield f"{what}, before {other} was back from its own restart"
-            elif other not in serving and (
-                not e.is_hit(other, order.time) or e.is_known_down(other, order.time)
-            ):
-                yield f"{what}, while {other} was known to be down"
+        yield from _wrongly_ordered(e, order, orders)
     # A write can also act late or twice, so whatever the orders were, the fault excuses only its victim.
     for when in (entry.time for entry in e.journal if e.runs[0].began <= entry.time <= e.end):
         down = [host for host in e.hosts if host not in e.serving(when) and not e.is_hit(host, when)]
-        if len(down) > 1:
+        if len(down) > 1 and not e.is_after_fatal_start(when):
             yield f"{' and '.join(down)}, which no fault had hit, were down together at {e.clock(when)}"
             return
+
+
+def _wrongly_ordered(e: Evidence, order: Order, orders: Sequence[Order]) -> Iterator[str]:
+    serving = e.serving(order.time)
+    broken = order.host not in serving or e.is_shown_down(order.host, order.time)
+    if broken and e.is_hit(order.host, order.time):
+        return  # restarting it costs nothing more
+    what = f"{order.host} was ordered down at {e.clock(order.time)}"
+    for other in (host for host in e.hosts if host != order.host):
+        # What a run has ordered it knows at once. A fault it can know only from Pacemaker.
+        before = [earlier for earlier in orders if earlier.host == other and earlier.time <= order.time]
+        is_knowable = not e.is_hit(other, order.time) or e.is_known_down(other, order.time)
+        if before and not (before[-1].time < e.rested <= order.time or e.is_back(before[-1], order.time)):
+            yield f"{what}, before {other} was back from its own restart"
+        elif other not in serving and is_knowable:
+            yield f"{what}, while {other} was known to be down"
+
+
+def _untrue(e: Evidence) -> Iterator[str]:
+    for run in e.runs:
+        for untruth in statements.untruths(e, run):
+            yield f"{run.title} said at {e.clock(run.ended)} {untruth}"
 
 
 def _false_success(e: Evidence) -> Iterator[str]:
@@ -89,9 +125,8 @@ def _not_restarted(e: Evidence, run: Run) -> Iterator[str]:
 
 def _not_changed(e: Evidence, run: Run) -> Iterator[str]:
     hosts = e.hosts or sorted(e.serving(run.ended))
-    if (
-        run.command == "apply"
-    ):  # It answers for its own node, and for a group only if that was there throughout.
+    if run.command == "apply":
+        # It answers for its own node, and for a group only if that was there throughout.
         if run.node not in (e.hosts or e.serving(run.began) & e.serving(run.ended)):
             return
         hosts = [run.node]
@@ -105,6 +140,19 @@ def _not_drained(e: Evidence, run: Run) -> Iterator[str]:
         yield f"{node} was not in standby"
     if not e.is_empty(node, run.ended):
         yield f"{node} was not empty"
+    yield from _not_serving(e, run, [host for host in e.hosts if host != node])
+
+
+def _not_switched(e: Evidence, run: Run) -> Iterator[str]:
+    promotions = e.journal.select(action="promote", phase="end", since=run.began)
+    if not any(entry.result == 0 and entry.time <= run.ended for entry in promotions):
+        yield "no replica had been promoted since the request"
+    elif not e.has_service(run.ended) and not e.is_hit(None, run.ended) and not _has_rival(e, run):
+        yield "there was no primary"
+
+
+def _has_rival(e: Evidence, run: Run) -> bool:
+    return any(other is not run and other.began <= run.ended <= other.ended for other in e.runs)
 
 
 def _not_undrained(e: Evidence, run: Run) -> Iterator[str]:
@@ -173,12 +221,17 @@ PROMISES: dict[str, Callable[[Evidence, Run], Iterable[str]]] = {
     "apply": _not_changed,
     "drain": _not_drained,
     "undrain": _not_undrained,
+    "switchover": _not_switched,
     "recover": lambda e, run: (),
 }
 CHECKS = {
     "stranded": _stranded,
     "over-budget": _over_budget,
     "false-success": _false_success,
+    "untrue": _untrue,
+    "outage": _outage,
+    "unmanaged": _unmanaged,
+    "fenced": _fenced,
     "wrong-definition": _wrong_definition,
     "left-behind": _left_behind,
     "misbehaved": _misbehaved,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lab.campaign.draws import NODES, Draw
+from lab.campaign.draws import Draw
 from lab.campaign.evidence import Change
 
 MANIFEST = "/etc/chaos.yaml"
@@ -34,8 +34,8 @@ def script(draw: Draw, host: str) -> Script:
     """`host` is where a group runs."""
     if draw.play == "drain":
         return _drain(draw, host if draw.shape.members else draw.drained)
-    if draw.play == "restart":
-        words = "restart", draw.shape.name
+    if draw.play in ("restart", "switchover"):
+        words = draw.play, draw.shape.name
         return Script([Command(draw.node, words)], Command(draw.rival, words))
     return _change(draw)
 
@@ -57,7 +57,7 @@ def _change(draw: Draw) -> Script:
         return Script([Command(draw.node, words)], Command(draw.rival, words), change=change)
     # Without --strict, exit 0 could also mean that the service was skipped.
     words = "apply", "--strict", MANIFEST
-    everywhere = [Command(node, words) for node in NODES]
+    everywhere = [Command(node, words) for node in draw.deck.nodes]
     manifest = json.dumps({"services": [{"name": "chaos", "resource": name, **setting}]})
     return Script(everywhere, Command(draw.rival, words), again=everywhere, change=change, manifest=manifest)
 
@@ -66,6 +66,6 @@ def _drain(draw: Draw, node: str) -> Script:
     drain, undrain = (Command(draw.node, (verb, node)) for verb in ("drain", "undrain"))
     if draw.in_undrain:
         return Script([undrain], undrain._replace(node=draw.rival), opening=[drain], closing=[undrain])
-    other = NODES[NODES.index(node) - 1]
+    other = draw.deck.nodes[draw.deck.nodes.index(node) - 1]
     closing = [undrain, Command(draw.node, ("undrain", other))] if draw.fault == "rival" else [undrain]
     return Script([drain], Command(draw.rival, ("drain", other)), closing=closing)

@@ -7,11 +7,12 @@ import time
 from lab.campaign.evidence import Evidence
 
 
-def timeline(evidence: Evidence, fault: str) -> str:
+def timeline(evidence: Evidence) -> str:
     began = evidence.runs[0].began
     events = [
-        (evidence.struck, f"FAULT {fault} {evidence.victim or ''}"),
+        (evidence.struck, f"FAULT {evidence.fault} {evidence.victim or ''}"),
         (evidence.reconnected, "reconnected"),
+        (evidence.healed, "healed"),
     ]
     for run in evidence.runs:
         events += [
@@ -31,5 +32,5 @@ def timeline(evidence: Evidence, fault: str) -> str:
     return "".join(
         f"{time.strftime('%H:%M:%S', time.gmtime(when))} {when - began:7.2f}  {text}\n"
         for when, text in sorted(events)
-        if when >= began
+        if when >= began - 1
     )

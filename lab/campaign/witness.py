@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import ParseError, fromstring
 
-from lab.campaign.draws import NODES
 from lab.campaign.evidence import Order, Run, View
+from lab.campaign.faults import lab_folder
 from lab.campaign.plays import Command
 from lab.cluster import Cluster
 from lab.cluster.node import LAB
@@ -23,20 +23,25 @@ LONGEST_RUN = 240.0
 BETWEEN_VIEWS = 0.5
 
 
-def ordered_hosts(write: str) -> set[str]:
+def ordered_hosts(write: str, nodes: Sequence[str]) -> set[str]:
     """Those that a ban does not spare. A renewal has no score, and a pin or a switchover stops nothing."""
     hosts = set()
     for ban in fromstring(write).iter("rsc_location"):
         if ban.get("id", "").startswith("pcmk-restart-down-"):
             for rule in ban.iterfind("rule[@score='-INFINITY']"):
                 spared = rule.iterfind("expression[@attribute='#uname'][@operation='ne']")
-                hosts |= set(NODES) - {each.attrib["value"] for each in spared}
+                hosts |= set(nodes) - {each.attrib["value"] for each in spared}
     return hosts
 
 
 def in_standby(status: Status) -> frozenset[str]:
     nodes = status.root.iterfind("nodes/node[@standby='true'][@type='member']")
     return frozenset(node.attrib["name"] for node in nodes)
+
+
+def unmanaged(status: Status) -> frozenset[str]:
+    resources = status.root.iterfind("resources//resource[@managed='false']")
+    return frozenset(resource.attrib["id"] for resource in resources)
 
 
 def _look(cluster: Cluster, node: str) -> Status | None:
@@ -52,7 +57,7 @@ class WatchedRun:
     def __init__(self, cluster: Cluster, command: Command, number: int) -> None:
         inside = f"{LAB}/witness-{number}"
         self.cluster, (self.node, self.words) = cluster, command
-        self.folder = cluster.path(self.node, inside)
+        self.folder = lab_folder(cluster, self.node) / f"witness-{number}"
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         shutil.copy(FILES / "witness-cibadmin", self.folder / "cibadmin")
@@ -85,8 +90,11 @@ class WatchedRun:
         return {float(file.stem): file for file in sorted(self.folder.glob("*.write"))}
 
     def record(self) -> Run:
-        writes = self.writes().items()
-        orders = [Order(when, host) for when, file in writes for host in ordered_hosts(file.read_text())]
+        orders = [
+            Order(when, host)
+            for when, file in self.writes().items()
+            for host in ordered_hosts(file.read_text(), self.cluster.nodes)
+        ]
         return Run(
             self.node, self.began, self.ended, self.code, self.output, orders, self.words, self.standby
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from lab.campaign.cli import Outcome, summary
-from lab.campaign.draws import FAULTS, NODES, PLAYS, SHAPES, Draw
+from lab.campaign.draws import AILMENTS, BLOWS, FAULTS, NODES, PLAYS, SHAPES, Deck, Draw
 from lab.campaign.evidence import KILLED, Aftermath, Change, Evidence, Order, Run, View
 from lab.campaign.judge import Violation, judge
 from lab.campaign.plays import script
@@ -350,11 +350,109 @@ def test_a_ban_orders_down_the_hosts_that_it_does_not_spare(kind, score, spared,
     expressions = "".join(f"<expression attribute='{a}' operation='ne' value='{v}'/>" for a, v in tests)
     rule = f"<rule {score}><date_expression/>{expressions}</rule>"
     write = f"<constraints><rsc_location id='pcmk-restart-{kind}-app'>{rule}</rsc_location></constraints>"
-    assert ordered_hosts(f"<configuration>{write}</configuration>") == hosts
+    assert ordered_hosts(f"<configuration>{write}</configuration>", NODES) == hosts
+
+
+def saying(output, entries, **more):
+    """The verdicts on a run that gave up at 40 s. Replica c is the fault's victim, and all is well later."""
+    said = replace(run(1, a=11), output=output)
+    fault = {"victim": "c", "struck": 15, "views": views((17, "ab")), **more}
+    return kinds(evidence(restart(12, "a") + entries + start(60, "c"), said, name="app", **fault))
+
+
+@pytest.mark.parametrize(
+    ("output", "is_true"),
+    [
+        ("Restarted: a. app serves on a, b. It is down on c.", True),
+        ("my-app serves nowhere.", True),
+        ("app serves on a, b, c.", False),
+        ("app serves on a.", False),
+        ("app serves on a, b. It is down on b.", False),
+        ("app serves nowhere.", False),
+        ("Restarted: a, b. app serves on a, b.", False),
+    ],
+)
+def test_what_a_message_says_about_the_replicas_is_held_against_the_journal(output, is_true):
+    assert saying(output, death(16, "c")) == ([] if is_true else ["untrue"])
+
+
+def test_a_message_may_be_as_old_as_its_reading_and_need_not_know_what_pacemaker_did_not_show():
+    assert saying("app serves on a, b, c.", death(37, "c"), views=views((37, "ab"))) == []
+    assert saying("app serves on a, b, c.", death(16, "c"), views=views()) == []
+
+
+def test_a_plain_container_that_dies_within_its_watch_is_down_whatever_pacemaker_shows():
+    fault = {"fault": "dies-late", "victim": "a", "struck": 10, "healed": 41, "views": views()}
+    entries = [*ROLL, *death(16, "a"), *start(50, "a")]
+    assert kinds(evidence(entries, run(**ORDERS), **fault)) == []
+    assert kinds(evidence(entries, run(**ORDERS), is_plain=True, **fault)) == ["false-success", "over-budget"]
+    assert kinds(evidence(entries, run(1, a=11), is_plain=True, **fault)) == []
+
+
+@pytest.mark.parametrize(
+    ("back", "ended", "expected"), [(20, 25, []), (30, 25, ["outage"]), (50, 55, ["outage"])]
+)
+def test_the_peers_that_a_fatal_start_stops_must_be_back_soon_and_before_the_run_ends(back, ended, expected):
+    fatal = replace(entry(14, "a", "start", "end", False), result=6)
+    entries = [*stop(12, "a"), fatal, *stop(15, "b"), *stop(15, "c"), *start(back, "b"), *start(back, "c")]
+    fault = {"fault": "not-configured", "victim": "a", "struck": 10, "healed": ended, "views": views()}
+    found = kinds(evidence(entries + start(70, "a"), run(1, ended, a=11), **fault))
+    assert [kind for kind in found if kind != "over-budget" or not expected] == expected
+
+
+def promotion(time, node):
+    return [replace(entry(time, node, "promote", "end", True), result=0)]
+
+
+def power_cut(time, node):
+    return [entry(time, node, "power-off", "end", False, "*")]
+
+
+@pytest.mark.parametrize(("promoted", "expected"), [(45, []), (65, ["outage"])])
+def test_a_primary_must_fail_over_in_time_when_the_runs_node_loses_power(promoted, expected):
+    entries = promotion(2, "a") + power_cut(15, "a") + promotion(promoted, "b") + start(80, "a")
+    fault = {"fault": "power-off", "victim": "a", "struck": 15, "healed": 70, "views": views()}
+    assert kinds(evidence(entries, run(KILLED, 15), has_primary=True, **fault)) == expected
+
+
+@pytest.mark.parametrize(("fault", "expected"), [("cut-off", []), ("stop-dc", ["fenced"])])
+def test_only_a_node_that_was_lost_may_be_fenced(fault, expected):
+    hit = {"fault": fault, "victim": "c", "struck": 15, "views": views()}
+    assert kinds(evidence(power_cut(25, "c") + start(50, "c"), run(3), **hit)) == expected
+
+
+def test_what_stays_unmanaged_is_a_violation_even_before_recover():
+    assert kinds(evidence([], run(KILLED), unmanaged=frozenset({"app"}))) == ["unmanaged"]
+
+
+def test_a_switchover_must_end_with_a_new_primary():
+    def verdict(entries):
+        return kinds(evidence(promotion(2, "a") + entries, command("switchover app"), has_primary=True))
+
+    demotion = [entry(12, "a", "demote", "end", True)]
+    assert verdict(demotion + promotion(14, "b")) == []
+    assert verdict([]) == verdict(demotion + promotion(45, "b")) == ["false-success"]
+
+
+def test_a_drain_is_no_success_while_the_service_is_down_elsewhere():
+    def verdict(started):
+        entries = [*start(0, "a"), entry(12, "a", "stop", "end", False), *start(started, "b")]
+        return kinds(Evidence(Journal(entries), ["app"], (), [command("drain a")], 100, True))
+
+    assert (verdict(14), verdict(50)) == ([], ["false-success"])
+
+
+def test_on_two_nodes_every_round_can_be_played():
+    deck = Deck(("drain", "switchover"), FAULTS, nodes=NODES[:2], fencing=True)
+    draws = [Draw.of(7, number, deck) for number in range(1, 145)]
+    assert {draw.fault for draw in draws} == set(FAULTS)
+    for draw in draws:
+        assert {draw.node, draw.rival, draw.target, draw.drained} == set(deck.nodes)
+        assert draw.shape.has_primary or draw.play == "drain"
 
 
 def test_plays_are_mixed_evenly_and_every_drained_node_is_undrained():
-    draws = [Draw.of(7, number, PLAYS) for number in range(1, 161)]
+    draws = [Draw.of(7, number, Deck(PLAYS)) for number in range(1, 201)]
     assert Counter(draw.play for draw in draws) == dict.fromkeys(PLAYS, 40)
     for draw in (draw for draw in draws if draw.play == "drain"):
         played = script(draw, "node-1")
@@ -374,16 +472,16 @@ def test_a_reader_that_goes_away_ends_the_campaign_quietly():
 
 
 def test_the_seed_decides_the_rounds_and_a_deck_has_every_shape_with_every_fault():
-    numbers = range(1, len(SHAPES) * len(FAULTS) + 1)
-    deck = [Draw.of(7, number) for number in numbers]
-    assert deck == [Draw.of(7, number) for number in numbers] != [Draw.of(8, number) for number in numbers]
+    numbers = range(1, len(SHAPES) * len(Deck.faults) + 1)
+    deck, again, other = ([Draw.of(seed, number, Deck()) for number in numbers] for seed in (7, 7, 8))
+    assert deck == again != other
     assert len({(draw.shape, draw.fault) for draw in deck}) == len(deck)
-    assert {draw.fault for draw in deck[: len(FAULTS)]} == set(FAULTS)
+    assert {draw.fault for draw in deck[: len(Deck.faults)]} == {*BLOWS, *AILMENTS}
 
 
 def test_the_command_fails_on_a_violation_or_a_round_not_played():
-    good = Outcome(Draw.of(1, 1), ["0"])
-    bad = Outcome(Draw.of(1, 2), ["3"], violations=[Violation("stranded", "")])
+    good = Outcome(Draw.of(1, 1, Deck()), ["0"])
+    bad = Outcome(Draw.of(1, 2, Deck()), ["3"], violations=[Violation("stranded", "")])
     assert summary([good], 1)[1] == 0
     assert summary([good], 2)[1] == 1
     text, code = summary([good, bad], 2)

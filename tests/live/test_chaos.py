@@ -4,18 +4,19 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from lab.campaign.draws import FAULTS, SHAPES, Draw
+from lab.campaign.draws import BLOWS, SHAPES, Deck, Draw
 from lab.campaign.judge import judge
 from lab.campaign.round import Round, furnish
 from lab.host import CHECKOUT
 
 SEED = 375  # Five shapes, no fault near the end of its run, and no wait for a ban to expire.
-ROUNDS = range(1, len(FAULTS) + 1)
+ROUNDS = range(1, len(BLOWS) + 1)
 
 
 def test_a_round_of_each_fault_ends_without_a_violation(release, tmp_path):
-    assert {Draw.of(SEED, number).fault for number in ROUNDS} == set(FAULTS)
+    assert {Draw.of(SEED, number, Deck(faults=BLOWS)).fault for number in ROUNDS} == set(BLOWS)
     options = f"--seed {SEED} --rounds {len(ROUNDS)} --jobs 2 --release {release}".split()
+    options += [f"--fault={fault}" for fault in BLOWS]
 
     done = subprocess.run(
         [sys.executable, CHECKOUT / "lab" / "chaos", *options, "--evidence", tmp_path],
@@ -37,7 +38,12 @@ def test_a_container_killed_in_its_stop_fails_the_run_and_is_not_taken_for_stran
         "delay": 0.5,
     }  # The first replica's demote has begun and ended, and its stop begun.
     draw = replace(
-        Draw.of(SEED, 1), shape=shape, fault="kill-container", node="node-2", target="node-2", **moment
+        Draw.of(SEED, 1, Deck()),
+        shape=shape,
+        fault="kill-container",
+        node="node-2",
+        target="node-2",
+        **moment,
     )
     furnish(cluster, shape)
     cluster.fault(shape.name, stop=5)
