@@ -61,7 +61,13 @@ def ownerless(snapshot: Snapshot) -> tuple[str, ...]:
     kept = (name for name in cib.properties if name.startswith(tuple(map(ids.of, _RECORDS))))
     leased = tuple(ids.of(kind, name) for kind in ids.DATED for name in snapshot.runs)
     dated = (name for name in sorted(cib.edits) if name.startswith(tuple(map(ids.of, ids.DATED))))
+    has_monitor_set = any(name.startswith(ids.of(ids.MONITOR)) for name in cib.facts.by_id)
     return (
+        *(
+            [f"op_defaults/meta_attributes[starts-with(@id,'{ids.of(ids.MONITOR)}')]"]
+            if has_monitor_set
+            else []
+        ),
         *edits.stored(*(name for name in kept if not name.startswith(owned) and ids.is_plain(name))),
         *edits.lifted(name for name in dated if not name.startswith(leased)),
     )

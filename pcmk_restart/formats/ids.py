@@ -9,6 +9,7 @@ from collections.abc import Iterable
 PREFIX = "pcmk-restart-"
 DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # constraints that expire
 HOLD = "hold"
+MONITOR = "monitor"  # a dated set of operation defaults, by which containers are monitored afresh
 _CHECKSUM = 8  # characters
 NEW = "new"  # a parameter that is being added, and is hidden from the replicas that run without it
 TOKEN, OLD = MARKS = ("token", "old")  # parameters for one host, which can go only while its replica is down
