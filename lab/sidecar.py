@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,12 +28,18 @@ def base(release: str) -> Path:
     return rootfs.cached(f"{release}-sidecar-base", rootfs.MINIMAL, build) / "base.tar"
 
 
-def build(cluster: Cluster, archive: Path) -> None:
-    """Save an image of the checkout, on the cluster's own release, as `archive`."""
+def default_release() -> str:
+    """Return the Debian release that the Containerfile builds on unless it is given another base."""
+    recipe = (host.CHECKOUT / "container/Containerfile").read_text()
+    return str(re.findall(r"^ARG BASE=debian:([a-z]+)", recipe, re.MULTILINE)[0])
+
+
+def build(cluster: Cluster, archive: Path, release: str) -> None:
+    """Save an image of the checkout on this Debian release as `archive`. The first node builds it."""
     node = cluster.nodes[0]
     work = cluster.path(node, _WORK)
     work.mkdir()
-    shutil.copyfile(base(cluster.release), work / "base.tar")
+    shutil.copyfile(base(release), work / "base.tar")
     cluster.run(node, "podman", "import", "--quiet", f"{_WORK}/base.tar", _BASE, timeout=300)
 
     # apt and pip must find and trust their mirrors as the host does.

@@ -29,12 +29,12 @@ def new_cluster(session_cluster, pytestconfig):
 
 @pytest.fixture(scope="module")
 def image(new_cluster, tmp_path_factory):
-    """Its archive, built once for all modules."""
+    """Its archive, built once for all modules. It has the default base, whatever the cluster's release."""
     if given := os.environ.get("LAB_SIDECAR"):
         return Path(given)
     archive = tmp_path_factory.getbasetemp() / "sidecar.tar"
     if not archive.exists():
-        sidecar.build(new_cluster, archive)
+        sidecar.build(new_cluster, archive, sidecar.default_release())
     return archive
 
 

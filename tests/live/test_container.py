@@ -1,14 +1,16 @@
 """The sidecar image, built from container/Containerfile and run as a one-shot container on a node."""
 
 import json
+import shutil
 import time
 
 import pytest
 
 from lab import sidecar
+from lab.host import CHECKOUT
 from lab.sidecar import SHARED
 from tests.live.sidecar import Started, have, image, new_cluster  # noqa: F401
-from tests.live.support import epoch, ours
+from tests.live.support import EACH_ONCE, epoch, leftovers, ours, primary
 
 MARKER = "/etc/libqb/force-filesystem-sockets"
 CONFIG = "--volume=/var/lib/lab/config:/var/lib/lab/config:ro"
@@ -41,6 +43,32 @@ def variant(cluster, name, change, on="node-0"):
 def trap(run):
     assert "Transport endpoint" not in run.ends(5).stderr
     return run.json["error"]["reason"]
+
+
+def test_the_default_image_reads_and_rolls_this_version_of_pacemaker(cluster):
+    have(cluster, "kv-bundle")
+    on_host = json.loads(cluster.run("node-0", "pcmk-restart", "status", "--json").stdout)
+
+    assert container(cluster, "status").ends().json == on_host
+    for tool, option in {"corosync-quorumtool": "-s", "corosync-cmapctl": "quorum."}.items():
+        cluster.run("node-0", *sidecar.command(option, options=(*SHARED, f"--entrypoint={tool}")))
+
+    run = container(cluster, "restart", "kv-bundle").ends()
+
+    assert (run.starts("kv-bundle"), run.most_down("kv-bundle")) == (EACH_ONCE, 1)
+    assert not leftovers(cluster)
+
+
+def test_the_wrapper_tells_the_container_that_this_is_a_minor_update(cluster):
+    have(cluster, "kv-bundle")
+    script = "/srv/pacemaker_restart_bundle.sh"
+    shutil.copy(CHECKOUT / "container/tripleo-wrapper", cluster.path("node-0", script))
+    env = {"TRIPLEO_MINOR_UPDATE": "true", "PCMK_RESTART_STRICT_EXIT": "true"}
+
+    run = Started(cluster, [script, "redis", "kv", "kv-bundle", "Slave", "Master"], env=env).ends()
+
+    assert run.starts("kv-bundle") == {"node-0": 1}
+    assert primary(cluster, "kv-bundle")
 
 
 def test_a_ready_made_digest_restarts_this_replica_once_for_each_value(cluster):
@@ -80,7 +108,11 @@ def test_apply_sees_new_files_and_through_podmans_socket_a_new_image(cluster):
     first = container(cluster, "apply", "/services.yaml", options=(*SHARED, *mounts)).ends()
     again = container(cluster, "apply", "/services.yaml", options=(*SHARED, *mounts)).ends()
 
-    assert sorted(first.result["because"]) == ["config", "image"]
+    if cluster.release == "bullseye":  # The image's client does not talk to podman 3.
+        assert first.result["because"] == ["config"]
+        assert "The image was not checked" in first.stderr
+    else:
+        assert sorted(first.result["because"]) == ["config", "image"]
     assert again.verdict == ("unchanged", None)
     starts = cluster.journal().select("proxy-bundle", "start", phase="begin", since=first.began)
     assert [(each.node, each.config, each.image) for each in starts] == [("node-0", "applied", "v2")]
@@ -150,3 +182,19 @@ def test_a_stopped_cluster_is_no_trap_and_socket_files_need_only_a_mount(cluster
     assert trap(blind) == "socket-kind"
     mount = blind.json["error"]["message"].rpartition(" ")[2]
     container(cluster, "status", options=(*SHARED, f"--volume={mount}"), on="node-2").ends(0)
+
+
+def test_an_image_that_is_older_than_the_cluster_says_so_and_reads_nothing(cluster, tmp_path):
+    """This one comes last, since it replaces the image on the first node."""
+    if cluster.release != "trixie":
+        pytest.skip("needs a cluster that is newer than Debian 12's Pacemaker")
+    sidecar.build(cluster, tmp_path / "old.tar", "bookworm")
+    before = epoch(cluster)
+    try:
+        for command in (["status"], ["restart", "--all"]):
+            run = container(cluster, *command)
+            assert "older than the cluster" in run.ends(5).stderr
+            assert "old-tools" in run.stdout
+    finally:
+        cluster.run("node-0", "podman", "rmi", "--force", sidecar.IMAGE)
+    assert epoch(cluster) == before
