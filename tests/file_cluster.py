@@ -506,9 +506,10 @@ class Caller(Machine):
         with cluster._turn:
             cluster._turn.wait_for(lambda: cluster._awake is self._thread, 600)
         self._streams = io.StringIO(), io.StringIO()
+        own_flags = 3 if arguments[0] == "--manifest" else 1  # where the command's own begin
         try:
             with self._speaking():
-                code = commands.run([arguments[0], "--json", *arguments[1:]], self)
+                code = commands.run([*arguments[:own_flags], "--json", *arguments[own_flags:]], self)
             self._outcome = Ran(code, *(each.getvalue() for each in self._streams))
         except Killed:
             pass

@@ -49,3 +49,8 @@ def test_the_sample_in_the_reference_is_valid(tmp_path):
     (sample,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/manifest.md").read_text("utf-8"), re.DOTALL)
     (tmp_path / "sample.yaml").write_text(sample)
     assert list(services_of(tmp_path / "sample.yaml")) == ["haproxy-bundle"]
+
+
+def test_the_balancer_example_has_hooks_and_nothing_for_apply_to_do():
+    (service,) = services_of(ROOT / "examples/galera-behind-haproxy.yaml").values()
+    assert (service.given, service.config) == ({"before_each", "after_each"}, ())
