@@ -63,8 +63,17 @@ class Cluster:
         self._pacemaker = source(cib, crm_mon, self._on_event, _machine or Machine())
         self._services = None if manifest is None else guards.load(os.fspath(manifest))
 
-    def status(self, *resources: str) -> dict[str, Any]:
-        """Return the document that `status --json` prints."""
+    def status(self, *resources: str, check: bool = False, failover: bool = False) -> dict[str, Any]:
+        """Return the document that `status --json` prints.
+
+        `failover` adds what the loss of each node would do. `check` adds that and `complaint`, which is None
+        if all is well.
+        """
+        if check or failover:
+            from .workflows.check import document
+
+            session = self._guarded_session("status") if check else self._session("status")
+            return document(session, resources, check=check)
         from .workflows import status
 
         self._pacemaker.forget()

@@ -71,22 +71,28 @@ def cli(
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit with 3 and one line unless all is ready, with nothing cut short, held or outdated.",
+    help="Print one line, and exit with 3 unless all serves, passes its checks and can fail over.",
 )
+@click.option("--failover", is_flag=True, help="Show what the loss of each node would do to each service.")
 @flags.as_json
 @click.pass_obj
-def status(given: _Globals, resources: tuple[str, ...], check: bool, as_json: bool) -> int:
-    """Show resources, their replicas, and what stands in the way of a restart."""
+def status(given: _Globals, resources: tuple[str, ...], check: bool, failover: bool, as_json: bool) -> int:
+    """Show resources, their replicas, and what stands in the way of a restart or a failover."""
+
+    def read(cluster: Cluster) -> dict[str, Any]:
+        return cluster.status(*resources, check=check, failover=failover)
 
     def show(document: dict[str, Any]) -> tuple[str, int]:
-        from ..workflows.status import complaint
-
-        if not check:
+        if not check and not failover:
             return status_table.table(document), 0
-        document["complaint"] = line = complaint(document)
-        return (f"not ready: {output.plain(line)}", Refusal.exit_code) if line else ("ready: all is well", 0)
+        from . import failover_table
 
-    return _document(given, "resources", as_json, lambda cluster: cluster.status(*resources), show)
+        parts = [status_table.table(document), failover_table.table(document)] if failover else []
+        if check:
+            parts.append(failover_table.verdict(document))
+        return "\n\n".join(parts), Refusal.exit_code if document.get("complaint") else 0
+
+    return _document(given, "resources", as_json, read, show)
 
 
 @cli.command()

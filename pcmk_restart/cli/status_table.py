@@ -20,9 +20,20 @@ def table(document: dict[str, Any]) -> str:
     remarks = [*document["cluster"]["warnings"], *_node_remarks(document["cluster"]["nodes"])]
     for resource in document["resources"]:
         remarks += _resource_remarks(resource) + _replica_remarks(resource) + _run_remarks(resource)
+    if _has_lost_a_node(document):
+        remarks.append("To see whether every service can still fail over: pcmk-restart status --failover")
     if remarks:
         lines += ["", *map(plain, dict.fromkeys(remarks))]
     return "\n".join(lines)
+
+
+def _has_lost_a_node(document: dict[str, Any]) -> bool:
+    """Return whether a node is closed to a resource that looks well, and failover was not simulated."""
+    is_node_away = any(node["state"] not in ("online", "unknown") for node in document["cluster"]["nodes"])
+    return any(
+        resource["state"] == "ready" and (is_node_away or resource["restrictions"])
+        for resource in document["resources"]
+    ) and ("unchecked" not in document)
 
 
 def _row(resource: dict[str, Any]) -> tuple[str, ...]:
@@ -72,8 +83,18 @@ def _resource_remarks(resource: dict[str, Any]) -> list[str]:
     for replica in resource["replicas"]:
         if failure := replica["failure"]:
             remarks.append(f"{name} on {failure['node']}: {failure['operation']} failed: {failure['cause']}")
+    return remarks + _restriction_remarks(resource)
+
+
+def _restriction_remarks(resource: dict[str, Any]) -> list[str]:
+    """Return what keeps the resource off a node. Constraints by design are named only if it is not ready."""
+    name = resource["id"]
+    failed_on = {replica["failure"]["node"] for replica in resource["replicas"] if replica["failure"]}
+    restrictions = [found for found in resource["restrictions"] if found["node"] not in failed_on]
+    remarks = [f"{name} is restricted: {found['message']}. {found['remedy']}" for found in restrictions]
     if resource["state"] != "ready":
-        for ban in resource["bans"][:_MOST_BANS]:
+        explained = {found["node"] for found in restrictions}
+        for ban in [ban for ban in resource["bans"] if ban["node"] not in explained][:_MOST_BANS]:
             what = f"promotion on {ban['node']}" if ban["promoted_only"] else ban["node"]
             remarks.append(f"{name} is banned from {what} by {ban['id']}.")
     return remarks

@@ -7,6 +7,8 @@ from typing import Any
 
 from ..cib import Cib
 from ..classify import blockers
+from ..decide import restrictions
+from ..decide.restrictions import Restriction
 from ..formats import ids
 from ..formats.crm_mon import UNNAMED
 from ..formats.values import UNPROMOTED
@@ -18,24 +20,26 @@ from ..results import SCHEMA
 from ..system import images, processes
 from ..system.pacemaker import Pacemaker
 
-_MOST_COMPLAINTS = 8
 _MOST_NAMES = 5
 
 
 def of(pacemaker: Pacemaker, asked: Iterable[str]) -> dict[str, Any]:
     """Read the cluster, and return the document for the resources asked for, or for all."""
     snapshot = pacemaker.read()
-    return document(snapshot, asked, pacemaker.machine.now(), _old_images(pacemaker, snapshot))
+    return document(snapshot, asked, pacemaker.machine.now(), old_images(pacemaker, snapshot))
 
 
 def document(
     snapshot: Snapshot, asked: Iterable[str], now: float, old_images: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return the document. `old_images` names the containers on this node whose tag has moved on."""
+    barred = restrictions.certain(snapshot)
     return {
         "schema": SCHEMA,
         "cluster": _cluster(snapshot),
-        "resources": [_resource(snapshot, resource, now, old_images) for resource in chosen(snapshot, asked)],
+        "resources": [
+            _resource(snapshot, resource, now, old_images, barred) for resource in chosen(snapshot, asked)
+        ],
     }
 
 
@@ -45,37 +49,40 @@ def chosen(snapshot: Snapshot, asked: Iterable[str]) -> list[Resource]:
     return [snapshot.resources[name] for name in dict.fromkeys(named or snapshot.resources)]
 
 
+def is_in_progress(run: records.Run, now: float) -> bool:
+    """Return whether a run still goes on, or else was cut short."""
+    return run.seems_alive(now) and not processes.has_exited(run.process)
+
+
 def state_of(run: records.Run, now: float) -> str:
-    """Return whether a run is `in-progress` or was `cut-short`."""
-    return "in-progress" if run.seems_alive(now) and not processes.has_exited(run.process) else "cut-short"
+    """Return the state of a run as the JSON documents spell it."""
+    return "in-progress" if is_in_progress(run, now) else "cut-short"
 
 
-def complaint(status: dict[str, Any]) -> str | None:
-    """Return what `status --check` fails on, in one line, or None if all is well."""
-    complaints = [] if status["cluster"]["quorum"] else ["the cluster has no quorum"]
-    for resource in status["resources"]:
-        if fault := _worst_fault(resource):
-            complaints.append(f"{resource['id']} {fault}")
-    if len(complaints) > _MOST_COMPLAINTS:
-        complaints[_MOST_COMPLAINTS:] = [f"and {len(complaints) - _MOST_COMPLAINTS} more"]
-    return "; ".join(complaints) or None
+def is_outdated(replica: Replica, old_images: Collection[str]) -> bool:
+    """Return whether the replica runs an old definition, or an image that its tag no longer names."""
+    return replica.outdated or replica.container in old_images
 
 
-def _worst_fault(resource: dict[str, Any]) -> str | None:
-    if resource["state"] != "ready":
-        return f"is {resource['state']}"
-    if resource["run"] and resource["run"]["state"] == "cut-short":
-        return "has a run that was cut short"
-    if resource["held"]:
-        return "is held"
-    if outdated := [replica["node"] for replica in resource["replicas"] if replica["outdated"]]:
-        return f"is outdated on {', '.join(outdated)}"
-    if any(replica["owed"] for replica in resource["replicas"]):
-        return "is owed its agent's work after a start"
-    return None
+def restriction_as_json(restriction: Restriction) -> dict[str, str | None]:
+    return {
+        "kind": restriction.kind.value,
+        "node": restriction.node,
+        "message": restriction.fact,
+        "remedy": restriction.remedy,
+    }
 
 
-def _old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Collection[str]:
+def run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
+    """Return the run that works on the resource or keeps it unmanaged, or else a drain that covers it."""
+    if run := snapshot.runs.get(snapshot.holder(resource.id) or resource.id):
+        return run
+    drain = snapshot.runs.get(records.NODES)
+    return drain if drain and resource.id in drain.covers else None
+
+
+def old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Collection[str]:
+    """Return the containers on this node whose tag has moved on."""
     if not pacemaker.live or not any(resource.is_bundle for resource in snapshot.resources.values()):
         return ()
     return images.outdated(pacemaker.machine, snapshot, pacemaker.local_node(snapshot))
@@ -93,6 +100,7 @@ def _cluster(snapshot: Snapshot) -> dict[str, Any]:
                 "maintenance": node.maintenance,
             }
             for node in snapshot.hosts
+            if not node.is_bundles_guest
         ],
         "warnings": _warnings(snapshot),
     }
@@ -113,23 +121,22 @@ def _warnings(snapshot: Snapshot) -> list[str]:
 
 
 def _resource(
-    snapshot: Snapshot, resource: Resource, now: float, old_images: Collection[str]
+    snapshot: Snapshot, resource: Resource, now: float, old_images: Collection[str], barred: list[Restriction]
 ) -> dict[str, Any]:
-    run = _run_on(snapshot, resource)
+    run = run_on(snapshot, resource)
     return {
         "id": resource.id,
         "kind": resource.kind,
         "mode": resource.mode,
         "state": resource.state,
         "agent": resource.agent or None,
-        "replicas": [
-            _replica(snapshot, resource, replica, has_old_image=replica.container in old_images)
-            for replica in resource.replicas
-        ],
+        "replicas": [_replica(snapshot, resource, replica, old_images) for replica in resource.replicas],
         "obstacles": _blockers(snapshot, resource),
         "bans": [
             {"id": ban.id, "node": ban.node, "promoted_only": ban.promoted_only} for ban in resource.bans
         ],
+        "restrictions": [restriction_as_json(found) for found in barred if resource.id in found.resources],
+        "failover": None,
         "held": bool(snapshot.holder(resource.id)) if snapshot.cib else None,
         "run": _run(run, now) if run else None,
         "tokens": _hosts_with_tokens(snapshot.cib, resource.id) if snapshot.cib else None,
@@ -146,16 +153,8 @@ def _blockers(snapshot: Snapshot, resource: Resource) -> list[dict[str, str]]:
     return [{"reason": reason.value, "message": message} for reason, message in dict.fromkeys(found)]
 
 
-def _run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
-    """Return the run that works on the resource or keeps it unmanaged, or else a drain that covers it."""
-    if run := snapshot.runs.get(snapshot.holder(resource.id) or resource.id):
-        return run
-    drain = snapshot.runs.get(records.NODES)
-    return drain if drain and resource.id in drain.covers else None
-
-
 def _replica(
-    snapshot: Snapshot, resource: Resource, replica: Replica, *, has_old_image: bool
+    snapshot: Snapshot, resource: Resource, replica: Replica, old_images: Collection[str]
 ) -> dict[str, Any]:
     # crm_mon alone does not always tell whether an unpromoted replica should have been promoted.
     is_unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
@@ -166,7 +165,7 @@ def _replica(
         "container": replica.container,
         "lag": replica.lag or None,
         "owed": replica.post_start_pending,
-        "outdated": (replica.outdated or has_old_image) if snapshot.cib else None,
+        "outdated": is_outdated(replica, old_images) if snapshot.cib else None,
         "failure": _failure(replica),
     }
 

@@ -186,7 +186,10 @@ options:
       - Without it, every host that runs the task moves the primary, so pick one host per cluster.
     type: str
   check:
-    description: For C(status), fail unless all is ready, with nothing cut short, held or outdated.
+    description: For C(status), fail unless all serves, passes its checks and can fail over.
+    type: bool
+  failover:
+    description: For C(status), add to each resource what the loss of each of its nodes would do.
     type: bool
   role:
     description: For C(wait), the least role of the replicas, one of Started, Unpromoted and Promoted.
@@ -386,7 +389,7 @@ TAKES = {
     "undrain": ("nodes", "max_unavailable", "after_each", *MOVING),
     "apply": ("manifest", "step", "strict", "override", "force", "parallel", "comment"),
     "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
-    "status": ("resources", "check"),
+    "status": ("resources", "check", "failover"),
     "history": ("resources",),
     "recover": ("resources", "health_cmd", "before_each", "after_each", "comment"),
     "cancel": ("resources",),
@@ -413,7 +416,7 @@ ARGUMENTS = {
     **{name: {"type": "list", "elements": "str"} for name in ("mounts", "unmounts", "override")},
     "executable": {"type": "list", "elements": "str", "default": ["pcmk-restart"]},
     **{name: {"type": "bool"} for name in ("local", "allow_collateral", "force", "parallel", "strict")},
-    **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check")},
+    **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check", "failover")},
     **{name: {"type": "str"} for name in ("check_cmd", "before_each", "after_each", "comment")},
     **{name: {"type": "str"} for name in ("signal", "cmd", "image", "to")},
     **{name: {"type": "int"} for name in ("max_unavailable", "step")},
@@ -586,6 +589,7 @@ def status(document):
         sentences.append(
             f"{resource['id']} is {resource['state']}, {serving} of {len(replicas)} replicas serve."
         )
+    sentences += [f"Not known: {what}." for what in document.get("unchecked", ())]
     complaint = document.get("complaint")
     return {
         "changed": False,
