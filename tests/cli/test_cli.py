@@ -83,7 +83,8 @@ def test_wait_on_a_file_gives_its_verdict_at_once(cli, tools, fixture, arguments
 
 def stand_in(folder, script):
     """A cibadmin that answers from a file."""
-    (folder / "cibadmin").write_text(f"#!/bin/sh\n{script}\n")
+    empty = '<cib crm_feature_set="3.16.1"><configuration/></cib>'
+    (folder / "cibadmin").write_text(f"#!/bin/sh\n[ $1 = --empty ] && exec echo '{empty}'\n{script}\n")
     (folder / "cibadmin").chmod(0o755)
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
