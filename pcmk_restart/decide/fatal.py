@@ -26,14 +26,17 @@ class Fatal(NamedTuple):
 
 
 def failures(snapshot: Snapshot) -> list[Fatal]:
-    """Return those in the history. In a bundle such a failure stops one replica only, so it is left out."""
+    """Return those in the history.
+
+    Left out are those in a bundle, which stop one replica only, and failed stops, which call for fencing.
+    """
     if snapshot.cib is None:
         return []
     found = []
     for entry in snapshot.cib.root.xpath(_NOT_CONFIGURED):
         unit = entry.getparent().get("id", "")
         owner = snapshot.resources.get(snapshot.owners.get(base_name(unit), ""))
-        if owner and not owner.is_bundle:
+        if owner and not owner.is_bundle and entry.get("operation") != "stop":
             node = "".join(entry.xpath("ancestor::node_state/@uname"))
             found.append(Fatal(owner.id, unit, node, entry.get("operation"), entry.get("transition-key")))
     return found

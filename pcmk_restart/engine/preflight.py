@@ -102,10 +102,10 @@ class _Preflight:
         found: list[End] = []
         if self._resource.kind == "bundle":
             with contextlib.suppress(NoAnswer):
-                found += self._test_plain_container()
+                found.extend(self._test_plain_container())
         for start in self._starts:
             with contextlib.suppress(NoAnswer):
-                found += self._ask_about(start)
+                found.extend(self._ask_about(start))
         return found
 
     def _is_container_telling(self) -> bool:
@@ -140,6 +140,7 @@ class _Preflight:
             return
         if self._is_reload:
             yield from self._judge(test, self._place.run_test(test))
+            yield from self._replaced_files(test)
             return
         launch = self._launch
         if not proxies.reads_from_mounts(test, launch.mounts):
@@ -148,6 +149,16 @@ class _Preflight:
             yield from self._judge(test, self._place.run_test(test))
         elif launch.command and PurePosixPath(launch.command[0]).name == test.program.value:
             yield from self._judge(test, self._place.run_test_in_new_container(test, launch, self._image))
+
+    def _replaced_files(self, test: ConfigTest) -> Iterator[End]:
+        """Refuse a reload that would read an old file again, and so seem to have taken the new one."""
+        for target in set(test.files).intersection(self._place.stale_mounts(self._launch)):
+            yield refused(
+                Reason.INVALID_CONFIG,
+                f"{self._launch.mounts[target]} has been replaced on {self._node}, and the container still "
+                f"has the old file mounted, so a reload would not read the new one.",
+                f"Use: pcmk-restart restart {self._resource.id} --local",
+            )
 
     @property
     def _image(self) -> str:
@@ -160,7 +171,7 @@ class _Preflight:
         named = containers.image_id(machine, containers.engine_of(name), self._image)
         if running is None or running.image != named:
             return False
-        return not self._place.has_stale_mounts(self._launch)
+        return not self._place.stale_mounts(self._launch)
 
     def _judge(self, test: ConfigTest, reply: Reply) -> Iterator[End]:
         if reply.code in _REJECTED:

@@ -5,7 +5,7 @@ cleaned up. A plain cleanup would repeat the start and the outage, and a ban wou
 the failure is turned into an ordinary one, which bars one node until the operator cleans it up:
 
 1. Ban the resource from that node, with a dated constraint.
-2. Clean up the failure. The other nodes start the resource at once.
+2. Once the failed instance has stopped, clean up the failure. The other nodes start the resource at once.
 3. Give the node the fail count of a failed start.
 4. Lift the ban, and wait for the resource and what depends on it.
 """
@@ -94,15 +94,16 @@ class _Rescue:
     def _bar(self, failure: Fatal) -> Task[End | None]:
         session = self._session
 
-        def is_at_rest() -> bool:
+        def has_stopped() -> bool:
+            """A cleanup before that would spare it its stop, or call off the fencing after a failed one."""
             last = session.snapshot.history(failure.unit).get(failure.node)
-            return last is None or not last.pending
+            return last is None or last.left_it_stopped
 
         def is_cleaned_up() -> bool:
             snapshot = session.snapshot
             return failure not in fatal.failures(snapshot) and not fatal.has_fail_count(snapshot, failure)
 
-        if end := (yield from self._until("stopping the failed instance", is_at_rest)):
+        if end := (yield from self._until("stopping the failed instance", has_stopped)):
             return end
         yield from session.loop.call(Call("cleanup", failure.node, failure.unit))
         if end := (yield from self._until("cleaning up its failure", is_cleaned_up)):

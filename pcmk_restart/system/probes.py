@@ -154,13 +154,18 @@ class Place:
         except (ValueError, LookupError):
             raise NoAnswer(f"{self._engine} does not describe {self.container}") from None
 
-    def has_stale_mounts(self, launch: Launch) -> bool:
-        """Return whether a mount's source has been replaced. The container then still sees the old one."""
-        seen = _run(self.machine, self.container, ["stat", "-L", "-c", "%i", "--", *launch.mounts])
-        try:
-            return seen.output.split() != [str(os.stat(source).st_ino) for source in launch.mounts.values()]
-        except OSError:
-            return True
+    def stale_mounts(self, launch: Launch) -> list[str]:
+        """Return the targets whose source has been replaced. The container still sees the old one there."""
+        sources = {target: source for target, source in launch.mounts.items() if os.path.exists(source)}
+        if not sources:
+            return []
+        seen = _run(self.machine, self.container, ["stat", "-L", "-c", "%i", "--", *sources])
+        if seen.code:
+            raise NoAnswer(f"the mounts of {self.container} could not be examined")
+        inodes = dict(zip(sources, seen.output.split()))
+        return [
+            target for target, source in sources.items() if inodes.get(target) != str(os.stat(source).st_ino)
+        ]
 
     def run_test_in_new_container(self, test: ConfigTest, launch: Launch, image: str) -> Reply:
         """Run it in a passing container from this image, with the mounts and settings of ours."""
