@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import subprocess
 
-from lab import clients
+from lab import clients, two_nodes
 from lab.clients.subjects import SUBJECTS, Subject
 from lab.cluster import Cluster
 from lab.host import LabError
 from lab.observer import Observer, Report
 
-SERVICES = ("galera", *SUBJECTS)
+SERVICES = ("galera", *SUBJECTS, "two-nodes")
 LONGEST_GAP = 3.0
 DEADLINE = 600
 
@@ -91,6 +91,8 @@ def _other(cluster: Cluster, subject: Subject) -> list[str]:
 
 
 def run(release: str, service: str) -> int:
+    if service == "two-nodes":
+        return two_nodes.run(release)
     print("Bringing up three nodes with Corosync, Pacemaker and podman", flush=True)
     with Cluster(f"demo-{os.getpid()}", release) as cluster:
         if service == "galera":

@@ -3,7 +3,18 @@
 from lab.clients.amqp import AmqpClient
 from lab.clients.http import HttpClient
 from lab.clients.load import Client, Report
+from lab.clients.mysql import MySqlClient
+from lab.clients.ovsdb import OvsdbClient
 from lab.clients.redis import RedisClient
 from lab.clients.sql import SqlClient
 
-__all__ = ["AmqpClient", "Client", "HttpClient", "RedisClient", "Report", "SqlClient"]
+__all__ = [
+    "AmqpClient",
+    "Client",
+    "HttpClient",
+    "MySqlClient",
+    "OvsdbClient",
+    "RedisClient",
+    "Report",
+    "SqlClient",
+]

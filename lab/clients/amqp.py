@@ -8,9 +8,10 @@ import json
 import socket
 import struct
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from lab.clients.load import Report
-from lab.clients.network import read
+from lab.clients.network import join_network, read
 from lab.clients.writer import Session, Writer
 from lab.cluster import Cluster
 from lab.cluster.services import PROBE, in_container
@@ -51,8 +52,11 @@ class _Amqp(Session):
         self._call(CONFIRM, NO_FLAGS, CONFIRM_OK)
 
     def write(self, value: str) -> None:
+        self.publish(PROBE, value)
+
+    def publish(self, queue: str, value: str) -> None:
         # The broker confirms a message that no queue took, but returns it first if it is mandatory.
-        self._call(PUBLISH, NO_TICKET + _short("") + _short(PROBE) + MANDATORY)
+        self._call(PUBLISH, NO_TICKET + _short("") + _short(queue) + MANDATORY)
         self._send(HEADER, struct.pack("!HHQ", PUBLISH[0], 0, len(value)) + PERSISTENT)
         self._send(BODY, value.encode())
         self._expect(ACK)
@@ -87,6 +91,20 @@ class _Amqp(Session):
         if found != kind:
             raise OSError(f"the broker sent a frame of kind {found}, not {kind}")
         return payload
+
+
+def publish(cluster: Cluster, queue: str, count: int) -> None:
+    """Put so many confirmed, persistent messages into a queue that exists."""
+
+    def send() -> None:
+        with socket.create_connection((cluster.address(cluster.nodes[0]), _Amqp.port), 30) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            session = _Amqp(connection)
+            for number in range(count):
+                session.publish(queue, str(number))
+
+    with ThreadPoolExecutor(1, initializer=join_network, initargs=(cluster,)) as pool:
+        pool.submit(send).result(120)
 
 
 def queue_members(cluster: Cluster) -> int:

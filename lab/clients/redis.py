@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Iterator, Sequence
 
 from lab.clients.network import read
 from lab.clients.writer import Session, Writer
-from lab.cluster.services import PROBE
+from lab.cluster.services import PROBE, REDIS_PASSWORD
 
 
 class _Redis(Session):
     port = 6379
+
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__(connection)
+        self._socket.sendall(f"AUTH {REDIS_PASSWORD}\r\n".encode())
+        self._line("+")
 
     def write(self, value: str) -> None:
         self._request(f"SADD {PROBE} {value}", ":")
@@ -26,12 +32,15 @@ class _Redis(Session):
         return self._number(kind)
 
     def _number(self, kind: str) -> int:
+        return int(self._line(kind))
+
+    def _line(self, kind: str) -> bytes:
         line = b""
         while not line.endswith(b"\n"):
             line += read(self._socket, 1)
         if not line.startswith(kind.encode()):
             raise OSError(line.decode(errors="replace"))
-        return int(line[1:])
+        return line[1:]
 
 
 class RedisClient(Writer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lab.clients import AmqpClient, Client, HttpClient, RedisClient, SqlClient
+from lab.clients import AmqpClient, Client, HttpClient, MySqlClient, OvsdbClient, RedisClient, SqlClient
 from lab.cluster import Cluster
 
 
@@ -28,4 +28,7 @@ SUBJECTS = {
     "rabbitmq": Subject("rabbitmq-bundle", AmqpClient, "beam.smp"),
     "postgres": Subject("pgsql-clone", SqlClient, "postgres"),
     "redis": Subject("redis-bundle", RedisClient, "redis-server"),
+    "mysql": Subject("mysql-clone", MySqlClient, "mariadbd"),
+    "mariadb": Subject("mariadb-clone", MySqlClient, "mariadbd"),
+    "ovn": Subject("ovn-clone", OvsdbClient, "ovsdb-server"),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from lab.cluster import nginx, services
+from lab.cluster import databases, nginx, services
 from lab.cluster.definitions import ON_HOST, Resource, bundle, clone, inner_name, pairs, primitive
 
 SERVICE = "lab:Service"
@@ -71,6 +71,10 @@ CATALOGUE: dict[str, Callable[[str, Sequence[str]], Resource]] = {
     "haproxy-bundle": services.haproxy_bundle,
     "rabbitmq-bundle": services.rabbitmq_bundle,
     "pgsql-clone": services.pgsql_clone,
+    "pgsql-stock-clone": databases.pgsql_stock_clone,
+    "mysql-clone": databases.mysql_clone,
+    "mariadb-clone": databases.mariadb_clone,
+    "ovn-clone": databases.ovn_clone,
     "nginx-group": nginx.nginx_group,
     "kv-bundle": kv_bundle,
     "db-bundle": db_bundle,

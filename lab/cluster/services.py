@@ -9,9 +9,18 @@ from xml.etree.ElementTree import tostring
 from lab.cluster.definitions import ON_HOST, Resource, bundle, clone, fresh_copy, inner_name, primitive
 from lab.cluster.rack import SUBNET
 
-HAPROXY_ADDRESS, POSTGRES_ADDRESS = f"{SUBNET}.200", f"{SUBNET}.201"
+HAPROXY_ADDRESS = f"{SUBNET}.200"
+POSTGRES_ADDRESS = f"{SUBNET}.201"
 HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
-POSTGRES_CONFIG = "/etc/postgresql/15/main/conf.d/lab.conf"
+# Debian names PostgreSQL's folders after its version. These links are the same on every release.
+POSTGRES_PROGRAMS = "/usr/lib/postgresql/lab/bin"
+POSTGRES_SETTINGS = "/etc/postgresql/lab/main"
+POSTGRES_DATA = "/var/lib/postgresql/lab/main"
+POSTGRES_CONFIG = f"{POSTGRES_SETTINGS}/conf.d/lab.conf"
+REDIS_PASSWORD = "redis-secret"
+REDIS_LOGIN = {"REDISCLI_AUTH": REDIS_PASSWORD}  # The environment for redis-cli.
+GALERA_CHECK_USER = "clustercheck"
+GALERA_CHECK_PASSWORD = "galera-secret"
 PROBE = "probe"  # The queue or table that clients write to.
 
 
@@ -20,22 +29,49 @@ def in_container(name: str, command: str) -> str:
     return f'podman exec "$(podman ps --quiet --filter name={name}-podman)" {command}'
 
 
-def _write(path: str, *lines: str) -> str:
+def write_file(path: str, *lines: str) -> str:
     """A shell command that writes a file. The shell expands the lines."""
     return "\n".join([f"cat >{path} <<END", *lines, "END", ""])
 
 
-def _address(name: str, address: str, stickiness: object) -> str:
-    parameters = {"ip": address, "cidr_netmask": 24, "nic": "eth0"}
+def address(name: str, ip: str, stickiness: object) -> str:
+    """The XML of a floating address."""
+    parameters = {"ip": ip, "cidr_netmask": 24, "nic": "eth0"}
     meta = {"resource-stickiness": stickiness}
     return tostring(primitive(name, "heartbeat:IPaddr2", parameters, meta=meta), "unicode")
 
 
+def primarys_address(name: str, ip: str, resource: str) -> str:
+    """The XML of an address that starts after each promote of a resource, and stops after each demote."""
+    colocation = (
+        f'<rsc_colocation id="{name}-with-{resource}" rsc="{name}" with-rsc="{resource}"'
+        ' with-rsc-role="Promoted" score="INFINITY"/>'
+    )
+    orders = (
+        f'<rsc_order id="{name}-after-{first}" first="{resource}" first-action="{first}"'
+        f' then="{name}" then-action="{then}" symmetrical="false"/>'
+        for first, then in [("promote", "start"), ("demote", "stop")]
+    )
+    return address(name, ip, 10) + colocation + "".join(orders)
+
+
+def fresh_postgres() -> str:
+    """A shell script that gives a node the data of Debian's own instance, under the version-less paths."""
+    return (
+        "version=$(ls /opt/base/usr/lib/postgresql)\n"
+        'for folder in /usr/lib /etc /var/lib; do ln -sfn "$version" $folder/postgresql/lab; done\n'
+        f"{fresh_copy('/var/lib/postgresql/$version/main')}\n"
+    )
+
+
 def galera_bundle(name: str, nodes: Sequence[str]) -> Resource:
+    """As in TripleO, the agent logs in as a check user, who is let in only from localhost."""
     parameters = {
         "config": "/etc/galera/my.cnf",
         "log": "/var/lib/mysql/mysqld.log",
         "enable_creation": "true",
+        "check_user": GALERA_CHECK_USER,
+        "check_passwd": GALERA_CHECK_PASSWORD,
         "wsrep_cluster_address": "gcomm://" + ",".join(nodes),
         "cluster_host_map": ";".join(f"{node}:{node}" for node in nodes),
     }
@@ -49,17 +85,27 @@ def galera_bundle(name: str, nodes: Sequence[str]) -> Resource:
         "create user observer; grant all on lab.* to observer"
     )
     finish = in_container(name, f'mariadb -e "{for_observer}"')
-    return Resource(name, xml, len(nodes), len(nodes), fresh_copy("/var/lib/mysql"), finish)
+    check_user = f"create user {GALERA_CHECK_USER}@localhost identified by '{GALERA_CHECK_PASSWORD}';"
+    prepare = (
+        f"{fresh_copy('/var/lib/mysql')}\n"
+        "mariadbd --no-defaults --bootstrap --user=mysql --datadir=/var/lib/mysql --innodb-use-native-aio=OFF"
+        f" --innodb-log-file-size=16M 2>/dev/null <<END\nflush privileges;\n{check_user}\nEND"
+    )
+    return Resource(name, xml, len(nodes), len(nodes), prepare, finish)
 
 
 def redis_bundle(name: str, nodes: Sequence[str]) -> Resource:
-    parameters = {"config": "/etc/redis-lab/redis.conf", "wait_last_known_master": "true"}
+    config = "/etc/redis-lab/redis.conf"
+    parameters = {"config": config, "wait_last_known_master": "true"}
     meta = {**ON_HOST, "notify": "true", "ordered": "true", "interleave": "true"}
     inner = primitive(
         inner_name(name), "heartbeat:redis", parameters, promotable=True, timeout=120, meta=meta
     )
     xml = bundle(name, len(nodes), inner, promoted=1, mounts=["/var/lib/redis", "/etc/redis-lab"])
-    return Resource(name, xml, len(nodes), 1, fresh_copy("/var/lib/redis"))
+    prepare = (
+        f"{fresh_copy('/var/lib/redis')}\nprintf '%s {REDIS_PASSWORD}\\n' requirepass masterauth >>{config}"
+    )
+    return Resource(name, xml, len(nodes), 1, prepare)
 
 
 def haproxy_bundle(name: str, nodes: Sequence[str]) -> Resource:
@@ -68,11 +114,11 @@ def haproxy_bundle(name: str, nodes: Sequence[str]) -> Resource:
     sticky = {"resource-stickiness": "INFINITY"}
     xml = (
         bundle(name, len(nodes), mounts=["/etc/haproxy"], command=command, meta=sticky)
-        + _address("vip", HAPROXY_ADDRESS, "INFINITY")
+        + address("vip", HAPROXY_ADDRESS, "INFINITY")
         + f'<rsc_colocation id="vip-with-{name}" rsc="vip" with-rsc="{name}" score="INFINITY"/>'
         + f'<rsc_order id="vip-before-{name}" first="vip" then="{name}" kind="Optional"/>'
     )
-    prepare = _write(
+    prepare = write_file(
         HAPROXY_CONFIG,
         "global",
         "    maxconn 256",
@@ -97,8 +143,8 @@ def rabbitmq_bundle(name: str, nodes: Sequence[str]) -> Resource:
     cookie = "/var/lib/rabbitmq/.erlang.cookie"
     prepare = (
         f"{fresh_copy('/var/lib/rabbitmq')}\n"
-        + _write("/etc/rabbitmq/rabbitmq.conf", "loopback_users.guest = false")
-        + _write(
+        + write_file("/etc/rabbitmq/rabbitmq.conf", "loopback_users.guest = false")
+        + write_file(
             "/etc/rabbitmq/rabbitmq-env.conf",
             "NODENAME=rabbit@$(uname -n)",
             f'SERVER_ADDITIONAL_ERL_ARGS="{frugal}"',
@@ -116,30 +162,20 @@ def rabbitmq_bundle(name: str, nodes: Sequence[str]) -> Resource:
 
 def pgsql_clone(name: str, nodes: Sequence[str]) -> Resource:
     """PAF on Debian's own instance. Asynchronous standbys follow the primary's address, `pgsql-vip`."""
-    service, settings, data = inner_name(name), "/etc/postgresql/15/main", "/var/lib/postgresql/15/main"
+    service = inner_name(name)
     parameters = {
-        "bindir": "/usr/lib/postgresql/15/bin",
-        "pgdata": settings,
-        "datadir": data,
+        "bindir": POSTGRES_PROGRAMS,
+        "pgdata": POSTGRES_SETTINGS,
+        "datadir": POSTGRES_DATA,
         "pghost": "/tmp",
     }
     inner = primitive(service, "heartbeat:pgsqlms", parameters, promotable=True, monitor=15)
     meta = {"promotable": "true", "notify": "true", "resource-stickiness": 10, "migration-threshold": 5}
-    xml = (
-        clone(name, inner, meta)
-        + _address("pgsql-vip", POSTGRES_ADDRESS, 10)
-        + f'<rsc_colocation id="pgsql-vip-with-{name}" rsc="pgsql-vip" with-rsc="{name}"'
-        ' with-rsc-role="Promoted" score="INFINITY"/>'
-        + "".join(
-            f'<rsc_order id="pgsql-vip-after-{first}" first="{name}" first-action="{first}"'
-            f' then="pgsql-vip" then-action="{then}" symmetrical="false"/>'
-            for first, then in [("promote", "start"), ("demote", "stop")]
-        )
-    )
+    xml = clone(name, inner, meta) + primarys_address("pgsql-vip", POSTGRES_ADDRESS, name)
     # Every node starts from the same copy of the data, so whichever is promoted, the others can follow it.
     prepare = (
-        f"{fresh_copy(data)}\n"
-        + _write(
+        fresh_postgres()
+        + write_file(
             POSTGRES_CONFIG,
             "listen_addresses = '*'",
             "port = 5432",
@@ -150,8 +186,8 @@ def pgsql_clone(name: str, nodes: Sequence[str]) -> Resource:
             "logging_collector = on",
             f"primary_conninfo = 'host={POSTGRES_ADDRESS} user=postgres application_name=$(uname -n)'",
         )
-        + _write(
-            f"{settings}/pg_hba.conf",
+        + write_file(
+            f"{POSTGRES_SETTINGS}/pg_hba.conf",
             "local all postgres peer",
             "# An instance must not follow itself.",
             f"host replication postgres {POSTGRES_ADDRESS}/32 reject",

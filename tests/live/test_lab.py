@@ -13,6 +13,7 @@ import pytest
 
 from lab import Cluster, LabError, tools, until
 from lab.cluster import rack
+from lab.cluster.services import REDIS_LOGIN
 from lab.host import CHECKOUT
 from lab.observer import Observer
 
@@ -195,9 +196,13 @@ def test_a_failed_stop_gets_the_node_fenced(cluster: Cluster) -> None:
 def test_redis_replicates(cluster: Cluster) -> None:
     cluster.add("redis-bundle")
     primary = next(node for node, role in cluster.roles("redis-bundle").items() if role == "Promoted")
-    cluster.run(primary, "redis-cli", "set", "key", "value")
+    cluster.run(primary, "redis-cli", "set", "key", "value", env=REDIS_LOGIN)
     for node in cluster.nodes:
-        cluster.until(lambda node=node: cluster.run(node, "redis-cli", "get", "key").stdout == "value\n")
+        cluster.until(
+            lambda node=node: (
+                cluster.run(node, "redis-cli", "get", "key", env=REDIS_LOGIN).stdout == "value\n"
+            )
+        )
 
 
 def test_the_observer_sees_an_outage_of_galera(cluster: Cluster) -> None:

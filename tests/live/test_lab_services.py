@@ -9,11 +9,12 @@ from lab import Cluster, LabError, rootfs
 from lab.benchmark.services import BY_HAND
 from lab.clients import AmqpClient, HttpClient, RedisClient, SqlClient
 from lab.clients.subjects import SUBJECTS
+from lab.cluster.services import REDIS_LOGIN
 
 
 def add(cluster: Cluster, resource: str) -> None:
-    if cluster.release != rootfs.DEFAULT_RELEASE:
-        with pytest.raises(LabError, match="runs only on bookworm"):
+    if not rootfs.heavy_packages(cluster.release):
+        with pytest.raises(LabError, match="lacks its packages"):
             cluster.add(resource)
         pytest.skip(f"{cluster.release} has no {resource}")
     cluster.add(resource)
@@ -76,8 +77,8 @@ def test_a_write_that_redis_drops_and_a_pause_are_noticed(cluster: Cluster) -> N
     cluster.add("redis-bundle")
     primary = next(node for node, role in cluster.roles("redis-bundle").items() if role == "Promoted")
     with RedisClient(cluster) as client:
-        cluster.run(primary, "redis-cli", "spop", "probe")
-        cluster.run(primary, "redis-cli", "client", "pause", "2000")
+        cluster.run(primary, "redis-cli", "spop", "probe", env=REDIS_LOGIN)
+        cluster.run(primary, "redis-cli", "client", "pause", "2000", env=REDIS_LOGIN)
         time.sleep(2)
     assert client.report.lost == 1
     assert client.report.longest_gap >= 1.9
@@ -85,7 +86,7 @@ def test_a_write_that_redis_drops_and_a_pause_are_noticed(cluster: Cluster) -> N
 
 def test_a_heavy_service_does_not_reboot_nodes_under_other_resources(cluster: Cluster) -> None:
     cluster.add("single")
-    with pytest.raises(LabError, match=r"add it before the others|runs only on bookworm"):
+    with pytest.raises(LabError, match=r"add it before the others|lacks its packages"):
         cluster.add("pgsql-clone")
 
 

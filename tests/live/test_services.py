@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from lab import rootfs
 from lab.clients import AmqpClient, HttpClient, SqlClient
 from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG, in_container
 from lab.observer import Observer
@@ -13,9 +14,9 @@ CHECK = f"haproxy -c -f {HAPROXY_CONFIG}"
 
 
 @pytest.fixture(autouse=True)
-def _bookworm(release):
-    if release != "bookworm":
-        pytest.skip("the lab has these services on bookworm only")
+def _has_the_packages(release):
+    if not rootfs.heavy_packages(release):
+        pytest.skip(f"the lab does not have these services on {release}")
 
 
 def containers(cluster):

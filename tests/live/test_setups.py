@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 
+from lab.cluster.services import REDIS_LOGIN, REDIS_PASSWORD
 from lab.host import CHECKOUT
 from lab.observer import join_network
 from tests.live.support import (
@@ -23,6 +24,8 @@ from tests.live.support import (
 
 def redis(cluster, node, command):
     with socket.create_connection((cluster.address(node), 6379), timeout=2) as connection:
+        connection.sendall(f"AUTH {REDIS_PASSWORD}\r\n".encode())
+        connection.recv(4096)
         connection.sendall(f"{command}\r\n".encode())
         return connection.recv(4096).decode()
 
@@ -52,7 +55,9 @@ def test_redis_switches_over_once_and_keeps_what_it_acknowledged(cluster):
     old = primary(cluster, "redis-bundle")
 
     def run_ids():
-        answers = (cluster.run(node, "redis-cli", "info", "server").stdout for node in cluster.nodes)
+        answers = (
+            cluster.run(node, "redis-cli", "info", "server", env=REDIS_LOGIN).stdout for node in cluster.nodes
+        )
         return {re.search(r"run_id:(\w+)", each)[1] for each in answers}
 
     before, writer = run_ids(), Writer(cluster)
@@ -69,7 +74,7 @@ def test_redis_switches_over_once_and_keeps_what_it_acknowledged(cluster):
     assert run.nodes[-1] == old != new
     assert len(run_ids() - before) == 3
     assert [node for (_, node, _), (_, then, _) in zip(writes, writes[1:]) if node != then] == [old]
-    kept = set(map(int, cluster.run(new, "redis-cli", "smembers", "numbers").stdout.split()))
+    kept = set(map(int, cluster.run(new, "redis-cli", "smembers", "numbers", env=REDIS_LOGIN).stdout.split()))
     lost = [when for when, _, number in writes if number not in kept]
     gap = max(later[0] - earlier[0] for earlier, later in zip(writes, writes[1:]))
     print(f"{len(writes)} writes, {len(lost)} lost, longest gap {gap:.1f} s")
