@@ -120,7 +120,8 @@ def _with_records(resource: Resource, cib: Cib) -> Resource:
     """Add what only the CIB tells of the replicas. A check of ours that failed counts as a failure."""
     recorded = tuple(replicas.with_records(resource, replica, cib) for replica in resource.replicas)
     failures = [*resource.failures, *(failure for replica in recorded for failure in replica.failures)]
-    return replace(resource, replicas=recorded, failures=tuple(dict.fromkeys(failures)))
+    resource = replace(resource, replicas=recorded, failures=tuple(dict.fromkeys(failures)))
+    return replace(resource, replicas=replicas.with_lags(resource, cib))
 
 
 def _main_agent(listed: Listed) -> str:

@@ -53,6 +53,7 @@ class Reason(Enum):
     INVALID_PARAMETERS = "invalid-parameters"
     MEMBER_MISSING = "member-missing"
     MEMBER_OF_CLONE = "member-of-clone"
+    NEEDS_VENDOR_PROCEDURE = "needs-vendor-procedure"
     NO_PEER_TO_PROMOTE = "no-peer-to-promote"
     NODE_BOUND = "node-bound"
     PEER_NOT_READY = "peer-not-ready"
@@ -121,6 +122,7 @@ OVERRIDABLE = frozenset(
         Reason.INVALID_CONFIG,
         Reason.INVALID_PARAMETERS,
         Reason.MEMBER_MISSING,
+        Reason.NEEDS_VENDOR_PROCEDURE,
         Reason.NODE_BOUND,
         Reason.PEER_NOT_READY,
         Reason.PRIMARY_WOULD_NOT_REJOIN,

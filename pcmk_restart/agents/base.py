@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, Union
 
+from ..cib import Cib
+from ..formats.values import PROMOTED, UNPROMOTED
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Advice
 from ..reasons import Reason
+
+_TIMED_OUT = 124  # the exit code of timeout(1)
+_UNREACHABLE = re.compile("Connection (refused|reset|timed out)|No route to host|timeout expired")
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class No:
     reason: Reason = Reason.PEER_NOT_READY  # of the refusal, if this stops a step from beginning
     advice: tuple[Advice, ...] = ()
     is_final: bool = False  # waiting will not change it
+    is_catching_up: bool = False  # the service is working on it, so it is worth a long wait
+    risks_data: bool = False  # going ahead could lose data, so not even TripleO's scripts do
 
 
 @dataclass(frozen=True)
@@ -48,10 +56,27 @@ class Command(NamedTuple):
     env: Mapping[str, str] | None = None  # this and `stdin` are for secrets, which `argv` must not hold
     stdin: str = ""
 
+    def within(self, seconds: int) -> Command:
+        """Return this command with a time limit, which also holds inside a container."""
+        return self._replace(argv=("timeout", str(seconds), *self.argv))
+
 
 class Reply(NamedTuple):
     code: int
     output: str
+
+    @property
+    def timed_out(self) -> bool:
+        return self.code == _TIMED_OUT
+
+    @property
+    def is_unreachable(self) -> bool:
+        """Whether a client program found no server that answers, as opposed to one that denies its login."""
+        return self.timed_out or (self.code != 0 and _UNREACHABLE.search(self.output) is not None)
+
+    @property
+    def first_line(self) -> str:
+        return self.output.strip().partition("\n")[0].strip()[:200]
 
 
 class Guard(NamedTuple):
@@ -60,81 +85,218 @@ class Guard(NamedTuple):
     advice: tuple[Advice, ...] = ()
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What the CIB tells about a resource. Without a CIB, every value is empty."""
+
+    resource: Resource
+    cib: Cib | None = None
+
+    @property
+    def primitives(self) -> list[str]:
+        """The ids of the resource's primitives that have its agent. Only a group can have several."""
+        names = (part.name for part in self.resource.parts if part.agent == self.resource.agent)
+        return list(dict.fromkeys(names)) or [self.resource.id]
+
+    @property
+    def primitive(self) -> str:
+        return self.primitives[0]
+
+    def parameters(self, node: str | None, primitive: str = "") -> Mapping[str, str]:
+        primitive = primitive or self.primitive
+        if self.cib is None or primitive not in self.cib.facts.by_id:
+            return {}
+        return self.cib.parameters(primitive, node or "")
+
+    def node_attribute(self, node: str | None, name: str) -> str:
+        return self.cib.attributes.get(node or "", {}).get(name, "") if self.cib else ""
+
+    def cluster_property(self, name: str) -> str:
+        return self.cib.properties.get(name, "") if self.cib else ""
+
+    def node_name(self, replica: Replica) -> str:
+        """Return the name by which the agent knows a replica's node. In a bundle that may be its guest's."""
+        top = self.cib.resources.get(self.resource.id) if self.cib else None
+        if top and replica.guest:
+            targets = (part.value("container-attribute-target") for part in top.walk())
+            if "host" not in targets:
+                return replica.guest
+        return replica.host or ""
+
+
+@dataclass(frozen=True)
+class Disruption:
+    """What a step would do to one resource."""
+
+    setup: Setup
+    taken: Sequence[Replica]  # they would stop, or lose the primary role
+    is_restart: bool = False  # the step's purpose is that their service starts anew
+    is_handover: bool = False  # the primary role, or a single instance, would go to another node
+
+    @property
+    def resource(self) -> Resource:
+        return self.setup.resource
+
+    @property
+    def primary(self) -> Replica | None:
+        """The primary, if it is among the replicas taken."""
+        return next((replica for replica in self.taken if replica.role == PROMOTED), None)
+
+    @property
+    def left_serving(self) -> int:
+        return left_serving(self.resource, self.taken)
+
+    @property
+    def loses_majority(self) -> bool:
+        """Whether half of the replicas or more would be down. One alone never counts, even of two."""
+        down = len(self.resource.replicas) - self.left_serving
+        is_any_serving = any(replica.ready for replica in self.taken)
+        return is_any_serving and down > 1 and 2 * down >= len(self.resource.replicas)
+
+
 class Case(NamedTuple):
     """What a question is about."""
 
     resource: Resource
     replicas: Sequence[Replica]
     local: str | None  # the node that we run on
-    parameters: Mapping[str, str]
-    owed: str = ""  # what `remember` returned before the replica stopped
+    parameters: Mapping[str, str]  # those in force on that node
+    owed: str = ""  # what `remember` last returned for the replica, until `after_start` has succeeded
+    cib: Cib | None = None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.resource, self.cib)
 
     @property
     def peers(self) -> list[Replica]:
-        """The others that count as serving."""
+        """The other replicas that count as serving."""
         hosts = {replica.host for replica in self.replicas}
-        return [each for each in self.resource.replicas if each.ready and each.host not in hosts]
+        return [replica for replica in self.resource.replicas if replica.ready and replica.host not in hosts]
+
+    @property
+    def primary(self) -> Replica | None:
+        return next(iter(self.resource.primaries), None)
 
 
 _T = TypeVar("_T")
 Inquiry = Generator[Command, Reply, _T]
 
 
-def output_of(*argv: str) -> Inquiry[str]:
-    """Run a command that must succeed, and return its output."""
-    reply = yield Command(argv)
-    if reply.code:
-        said = reply.output.strip().partition("\n")[0][:200]
-        raise Unanswered(f"{argv[0]} exited with {reply.code} ({said})")
-    return reply.output
-
-
 class Agent:
-    types: tuple[str, ...] = ()
+    """An agent that needs no special care. A module's subclass overrides what differs."""
+
+    types: tuple[str, ...] = ()  # the last part of ocf:provider:type
+    only_if_promotable = False  # otherwise the agent runs a lone server, which needs no care
     runs = ""  # for the plan: what it asks, and with which program
-    promotes_all = False  # its service runs only while promoted
-    demote_restarts = False
-    scores_late = False  # a promotion score can be wrong until the next monitor
     pacemaker_is_enough = True  # when the service cannot be asked; if not, the step is refused
     health_is_enough = True  # the operator's health command can stand in for the module's check
     how_to_ask = "Run this as root on a node that has a replica, with the service's own tools in reach."
+    promotes_all = False  # the service runs only while promoted
+    scores_late = False  # a promotion score can be wrong until the next monitor
+    demote_restarts = False  # a demote stops the server and starts it again
+    demote_needs_stop = False  # a primary must be stopped, not just demoted, before another is promoted
+    candidate_needs_score = False  # a healthy replica has no promotion score while there is a primary
+    prefers_local_candidate = False  # a replica can be asked in full only on its own node
 
-    def lag(self, replica: Replica) -> str:
-        """Why a running replica is not ready, as far as the CIB tells."""
+    def lag(self, replica: Replica, setup: Setup) -> str:
+        """Return why the CIB says that a running replica does not serve, or "" if it does not say so.
+
+        The words follow the resource's name, as in "db-clone has a negative promotion score on node-1".
+        """
+        if replica.role == UNPROMOTED and replica.score is not None and replica.score < 0:
+            return "has a negative promotion score"
         return ""
 
     def guard(self, resource: Resource, taken: Sequence[Replica]) -> Guard | None:
-        """What speaks against taking these replicas down together. `--force` overrides it."""
+        return self.guard_against(Disruption(Setup(resource), taken, is_handover=True))
+
+    def guard_against(self, disruption: Disruption) -> Guard | None:
+        """Return what speaks against a step, as far as the CIB tells."""
+        return None
+
+    def next_host(self, setup: Setup) -> str | None:
+        """Return the node on which a single instance must start next, if only one will do."""
         return None
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
+        """Ask whether these replicas serve and hold their data. It changes nothing."""
         yield from ()
         return CannotAsk("its agent has no check of its own")
 
     def is_safe_to_stop(self, case: Case) -> Inquiry[Answer]:
-        """The budget counts on the peers, so they must really serve."""
-        return self.is_ready(case._replace(replicas=case.peers))
+        """Ask whether the service can do without these replicas. By default, their peers must be ready."""
+        if not case.peers:
+            return YES
+        return (yield from self.is_ready(case._replace(replicas=case.peers)))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        """Asked about the heirs, just before the primary is touched."""
+        """Ask whether these candidates have the primary's data, just before the primary is touched."""
         return self.is_ready(case)
 
     def remember(self, case: Case) -> Inquiry[str]:
-        """What `after_start` will need to know. It is kept in the CIB, so that a kill cannot lose it."""
+        """Return what `after_start` will need to know, including what is still needed of `case.owed`.
+
+        It is kept in the CIB, so that a kill cannot lose it.
+        """
         yield from ()
         return ""
 
     def after_start(self, case: Case) -> Inquiry[Answer]:
-        """Repeated until it returns Yes."""
+        """Do what the agent leaves undone after a start. It is repeated until it returns Yes."""
         yield from ()
         return YES
 
 
 def left_serving(resource: Resource, taken: Sequence[Replica]) -> int:
+    """Return how many replicas would still serve without these."""
     return resource.serving - sum(replica.ready for replica in taken)
 
 
-def loses_majority(resource: Resource, taken: Sequence[Replica]) -> bool:
-    """One at a time is as careful as it gets, even of two."""
-    down = len(resource.replicas) - left_serving(resource, taken)
-    return any(replica.ready for replica in taken) and down > 1 and 2 * down >= len(resource.replicas)
+def majority_guard(disruption: Disruption, service: str) -> Guard | None:
+    """Return the refusal to take down so many members that the service loses its majority."""
+    if not disruption.loses_majority:
+        return None
+    return Guard(
+        Reason.WOULD_LOSE_MAJORITY,
+        f"That would leave {disruption.resource.id} without a majority of {service}'s members.",
+        ("Restart one at a time, with all the others serving.",),
+    )
+
+
+def output_of(*argv: str) -> Inquiry[str]:
+    """Run a command that must succeed, and return its output."""
+    reply = yield Command(argv)
+    if reply.code:
+        raise Unanswered(f"{argv[0]} exited with {reply.code} ({reply.first_line})")
+    return reply.output
+
+
+def ask_all(replicas: Iterable[Replica], ask: Callable[[Replica], Inquiry[Answer]]) -> Inquiry[Answer]:
+    """Ask about each replica, and return the worst answer. One that cannot be asked hides no other's No."""
+    worst: Answer = YES
+    for replica in replicas:
+        try:
+            answer = yield from ask(replica)
+        except Unanswered as error:
+            answer = CannotAsk(str(error))
+        if isinstance(answer, No):
+            return answer
+        if isinstance(worst, Yes):
+            worst = answer
+    return worst
+
+
+def secret(case: Case, name: str) -> Inquiry[str]:
+    """Return a parameter's value, from this node's disk if cibsecret has taken it out of the CIB."""
+    value = case.parameters.get(name, "")
+    if value != "lrm://":
+        return value
+    stored = yield from output_of("cat", f"/var/lib/pacemaker/lrm/secrets/{case.setup.primitive}/{name}")
+    return stored.rstrip()
+
+
+def host_map(text: str) -> dict[str, str]:
+    """Parse a parameter of the form "node-1:value;node-2:value"."""
+    entries = (entry.partition(":") for entry in text.replace(" ", "").split(";"))
+    return {node: value for node, _, value in entries if value}

@@ -2,59 +2,129 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from ..model.snapshot import Replica, Resource
+from ..formats import values
+from ..model.snapshot import Replica
 from ..reasons import Reason
-from .base import (
-    YES,
-    Agent,
-    Answer,
-    Case,
-    Guard,
-    Inquiry,
-    No,
-    Unanswered,
-    left_serving,
-    loses_majority,
-    output_of,
-)
+from . import base
+from .base import YES, Agent, Answer, CannotAsk, Case, Disruption, Guard, Inquiry, No, Unanswered
+from .mysql_client import Client, over_tcp
 
-_STATE = "show status like 'wsrep_local_state_comment'"
+_STATUS = (
+    "show global status where variable_name in "
+    "('wsrep_local_state_comment', 'wsrep_cluster_status', 'wsrep_cluster_size'); "
+    "show global variables like 'port'"
+)
+# The file is a shell script, which the agent runs too.
+_READ_CLUSTERCHECK = """
+for file in /etc/sysconfig/clustercheck /etc/default/clustercheck; do
+    if [ -f "$file" ]; then . "$file" >/dev/null; break; fi
+done
+printf '%s\\n' "user=$MYSQL_USERNAME" "password=$MYSQL_PASSWORD" "host=$MYSQL_HOST" "port=$MYSQL_PORT"
+"""
+
+Status = Mapping[str, str]
+
+
+class _Login(NamedTuple):
+    client: Client
+    here: Sequence[str]  # the options with which the agent reaches this node's member
 
 
 class Galera(Agent):
     types = ("galera",)
-    runs = "mysql, for whether each member is synced"
+    runs = "the agent's MySQL client, for whether each member is synced"
     promotes_all = True
+    pacemaker_is_enough = True  # the promote waits for Synced, and the monitor fails outside the majority
 
-    def guard(self, resource: Resource, taken: Sequence[Replica]) -> Guard | None:
+    def guard_against(self, disruption: Disruption) -> Guard | None:
+        resource = disruption.resource
+        if disruption.left_serving or not any(replica.host for replica in disruption.taken):
+            return base.majority_guard(disruption, "Galera")
         present = sum(bool(replica.site) for replica in resource.replicas)
-        if not left_serving(resource, taken) and any(replica.host for replica in taken):
-            if present >= max(len(resource.replicas), resource.promoted_max or 0):
-                return None
-            return Guard(
-                Reason.MEMBER_MISSING,
-                "After a full stop Galera waits for every member, and one is missing, so it would not come "
-                "back. Bring that member back first.",
-            )
-        if loses_majority(resource, taken):
-            return Guard(
-                Reason.WOULD_LOSE_MAJORITY,
-                f"That would leave {resource.id} without a majority of Galera's members. "
-                "Restart one at a time, with all the others serving.",
-            )
-        return None
+        if present >= max(len(resource.replicas), resource.promoted_max or 0):
+            return None
+        return Guard(
+            Reason.MEMBER_MISSING,
+            "After a full stop Galera waits for every member, and one is missing, so it would not come back.",
+            ("Bring that member back first.",),
+        )
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
-        # This node's first: it needs no login, so it is checked even where the others cannot be.
-        for replica in sorted(case.replicas, key=lambda replica: replica.host != case.local):
-            socket = [f"--socket={path}" for path in [case.parameters.get("socket")] if path]
-            where = socket if replica.host == case.local else [f"--host={replica.host}"]
-            answer = yield from output_of("mysql", *where, "--connect-timeout=3", "-NBe", _STATE)
-            name, _, state = answer.strip().partition("\t")
-            if name != "wsrep_local_state_comment":
-                raise Unanswered(f"mysql did not tell the state of {replica.host}")
-            if state != "Synced":
-                return No(f"the member on {replica.host} is {state[:40]}, not Synced")
-        return YES
+        login = yield from _login(case)
+        local = yield from _local_status(case, login)
+        return (yield from base.ask_all(case.replicas, lambda member: _serves(case, member, login, local)))
+
+
+def _login(case: Case) -> Inquiry[_Login]:
+    """Return the agent's login: its parameters first, then the clustercheck file, then root."""
+    output = yield from base.output_of("sh", "-c", _READ_CLUSTERCHECK)
+    file = {name: value for name, _, value in (line.partition("=") for line in output.splitlines())}
+    password = (yield from base.secret(case, "check_passwd")) or file.get("password") or None
+    if values.boolean(case.parameters.get("check_passwd_use_empty")):
+        password = ""
+    user = case.parameters.get("check_user") or file.get("user") or "root"
+    here = [f"--{option}={file[option]}" for option in ("host", "port") if file.get(option)]
+    return _Login(Client(case.parameters.get("client_binary", "mysql"), user, password), here)
+
+
+def _local_status(case: Case, login: _Login) -> Inquiry[Status | No | CannotAsk]:
+    if not any(member.ready and member.host == case.local for member in case.resource.replicas):
+        return CannotAsk("no member serves on this node")
+    try:
+        return (yield from _status(login.client, case.local, login.here))
+    except Unanswered as error:
+        return CannotAsk(str(error))
+
+
+def _serves(case: Case, member: Replica, login: _Login, local: Status | No | CannotAsk) -> Inquiry[Answer]:
+    """Ask a member over the network, as its clients do.
+
+    The check user is often let in only from localhost. Then this node's member still tells its own state,
+    and whether all the others are in its cluster.
+    """
+    node = case.setup.node_name(member)
+    host = base.host_map(case.parameters.get("cluster_host_map", "")).get(node, node)
+    port = None if isinstance(local, (No, CannotAsk)) else local.get("port")
+    try:
+        if port == "0":
+            raise Unanswered("the servers listen on no port")
+        status = yield from _status(login.client, member.host, over_tcp(host, port))
+    except Unanswered as error:
+        if member.host == case.local:
+            return local if isinstance(local, (No, CannotAsk)) else _judge(case, member, local)
+        split = None if isinstance(local, (No, CannotAsk)) else _split(case, case.local, local)
+        return split or CannotAsk(str(error))
+    return status if isinstance(status, No) else _judge(case, member, status)
+
+
+def _status(client: Client, node: str | None, where: Sequence[str]) -> Inquiry[Status | No]:
+    rows = yield from client.query(node, where, _STATUS)
+    if isinstance(rows, No):
+        return rows
+    status = {row.get("Variable_name", ""): row.get("Value", "") for row in rows}
+    if "wsrep_cluster_status" not in status:
+        raise Unanswered(f"{client.program} did not tell the state of {node}")
+    return status
+
+
+def _judge(case: Case, member: Replica, status: Status) -> Answer:
+    state = status.get("wsrep_local_state_comment", "not replicating")
+    if state != "Synced":
+        why = f"the member on {member.host} is {state[:40]}, not Synced"
+        return No(why, is_catching_up=state.startswith("Join"))
+    return _split(case, member.host, status) or YES
+
+
+def _split(case: Case, node: str | None, status: Status) -> No | None:
+    """Return No if the member on this node is not in one cluster with all that Pacemaker shows as serving."""
+    if status["wsrep_cluster_status"] != "Primary":
+        return No(f"the member on {node} is outside Galera's primary component")
+    size = values.integer(status.get("wsrep_cluster_size"))
+    if size < case.resource.serving:
+        return No(
+            f"the member on {node} is in a cluster of {size}, though {case.resource.serving} should serve"
+        )
+    return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .. import agents
+from ..agents.base import Setup
 from ..cib import SCORE, Cib
 from ..formats import definition, ids, values
 from ..formats.crm_mon import CONTAINER, DURING, Failure, Listed, Part, Status
@@ -66,9 +67,17 @@ def with_records(resource: Resource, replica: Replica, cib: Cib) -> Replica:
         return replica
     if resource.promoted_max:
         replica = replace(replica, score=_promotion_score(resource, replica, host, cib))
-        replica = replace(replica, lag=agents.of(resource.agent).lag(replica) if replica.ready else "")
     replica = _with_note(resource, replica, host, cib)
     return replace(replica, outdated=True) if _is_outdated(resource, replica, host, cib) else replica
+
+
+def with_lags(resource: Resource, cib: Cib) -> tuple[Replica, ...]:
+    """Return the replicas, each with the reason, if any, why its agent does not count it as serving."""
+    agent, setup = agents.for_resource(resource), Setup(resource, cib)
+    return tuple(
+        replace(replica, lag=agent.lag(replica, setup)) if replica.ready else replica
+        for replica in resource.replicas
+    )
 
 
 def _before_first_disabled(members: Sequence[Part], disabled: Collection[str | None]) -> Sequence[Part]:

@@ -102,6 +102,7 @@ class Broker:
             {name: set(members) for name, members in queues.items()},
             0,
         )
+        self.nodes = filed.root.xpath("configuration/nodes/node/@uname")
         filed.programs["podman"] = self
 
     def __call__(self, node, arguments):
@@ -117,15 +118,15 @@ class Broker:
         listed = {
             name: ",".join(f"rabbit@{each}" for each in members) for name, members in self.queues.items()
         }
-        lines = [f"queue quorum 2f {name.encode().hex()} :{each} :{each}" for name, each in listed.items()]
-        return 0, "\n".join([*lines, "running :" + ",".join(f"rabbit@{each}" for each in NODES)])
+        lines = [f"queue quorum 2f {name.encode().hex()} 0 :{each} :{each}" for name, each in listed.items()]
+        running = ",".join(f"rabbit@{each}" for each in self.nodes)
+        return 0, "\n".join([*lines, "running :" + running + " :"])
 
 
 def test_each_quorum_queue_gets_back_the_members_it_had(tools, tmp_path):
     nodes = (*NODES, "node-3")
     filed = FileCluster(tmp_path, empty(nodes)).add(RABBIT.replace('replicas="3"', 'replicas="4"'))
     broker = Broker(filed, orders=NODES, logs=nodes[1:])
-    filed.programs["podman"] = lambda node, arguments: (0, broker(node, arguments)[1] + ",rabbit@node-3")
 
     assert filed.run("restart", "mq-bundle").verdict == (0, None)
 
@@ -172,7 +173,7 @@ def paf(tools, tmp_path):
 
 
 def test_pafs_switchover_is_its_primarys_restart(paf):
-    paf.programs["runuser"] = lambda node, arguments: (0, "\n".join(NODES))
+    paf.programs["timeout"] = lambda node, arguments: (0, "\n".join(NODES))
 
     ran = paf.run("restart", "db-clone")
 
@@ -182,7 +183,7 @@ def test_pafs_switchover_is_its_primarys_restart(paf):
 
 
 def test_standbys_that_do_not_stream_are_not_ready_whatever_their_scores(paf):
-    paf.programs["runuser"] = lambda node, arguments: (0, "")
+    paf.programs["timeout"] = lambda node, arguments: (0, "")
 
     assert paf.run("restart", "db-clone").verdict == (3, "peer-not-ready")
     assert paf.run("switchover", "db-clone").verdict == (3, "peer-not-ready")

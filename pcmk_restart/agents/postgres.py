@@ -1,0 +1,132 @@
+"""PostgreSQL under the agents pgsqlms (PAF) and pgsql: a standby is a good copy only while it streams."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..formats.values import UNPROMOTED
+from ..model.snapshot import Replica
+from ..model.verdicts import Suggestion
+from ..reasons import Reason
+from . import base
+from .base import YES, Agent, Answer, Case, Command, Disruption, Guard, Inquiry, No, Setup, Unanswered
+
+# Under both agents, a standby gives its node's name as its application_name.
+_STREAMING = "select application_name from pg_stat_replication where state = 'streaming'"
+_STREAMING_STATES = ("HS:sync", "HS:async", "HS:potential")
+_NOT_SERVING = "the database system is"  # starting up, shutting down, in recovery mode...
+_PATIENCE = 10  # seconds for one call
+
+
+class _Psql(NamedTuple):
+    """How the agent runs psql."""
+
+    program: str
+    system_user: str
+    local_host: str  # usually the folder of the socket; empty for psql's own default
+    port: str
+
+    def query(self, replica: Replica, host: str, statement: str) -> Inquiry[str | No]:
+        """Return the output, or No if the server does not serve. Raises Unanswered if it denies the login."""
+        argv = (
+            *("runuser", "-u", self.system_user, "--", self.program, "-XAtw"),
+            *(f"--host={host}", f"--port={self.port}", "postgres", "-c", statement),
+        )
+        reply = yield Command(argv, {"PGCONNECT_TIMEOUT": "3", "LC_ALL": "C"}).within(_PATIENCE)
+        if reply.code == 0:
+            return reply.output
+        errors = (line for line in reply.output.splitlines() if line.startswith("psql:"))
+        cause = next(errors, reply.first_line)[:200] or f"no answer within {_PATIENCE} s"
+        if reply.is_unreachable or _NOT_SERVING in reply.output:
+            return No(f"the server on {replica.host} does not serve ({cause})")
+        raise Unanswered(f"psql could not ask {replica.host} ({cause})")
+
+
+class _Postgres(Agent):
+    only_if_promotable = True
+    runs = "psql, for which standbys stream from the primary"
+    pacemaker_is_enough = True  # the primary's monitor puts the same facts into the CIB
+    scores_late = True
+
+    def psql(self, parameters: Mapping[str, str]) -> _Psql:
+        raise NotImplementedError
+
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
+        return base.ask_all(case.replicas, lambda replica: self._serves(case, replica))
+
+    def _serves(self, case: Case, replica: Replica) -> Inquiry[Answer]:
+        psql, primary = self.psql(case.parameters), case.primary
+        try:
+            own = yield from psql.query(replica, case.setup.node_name(replica), "select 1")
+        except Unanswered:
+            own = ""  # pg_hba.conf need not let us in: only a server that is not there counts
+        if isinstance(own, No):
+            return own
+        if primary is None:
+            return YES
+        host = psql.local_host if primary.host == case.local else case.setup.node_name(primary)
+        streaming = yield from psql.query(primary, host, _STREAMING)
+        if isinstance(streaming, No):
+            return streaming
+        if replica != primary and case.setup.node_name(replica).lower() not in streaming.lower().split():
+            return No(f"the standby on {replica.host} does not stream from the primary")
+        return YES
+
+
+class Pgsqlms(_Postgres):
+    types = ("pgsqlms",)
+    demote_restarts = True
+
+    def psql(self, parameters: Mapping[str, str]) -> _Psql:
+        return _Psql(
+            program=f"{parameters.get('bindir', '/usr/bin')}/psql",
+            system_user=parameters.get("system_user", "postgres"),
+            local_host=parameters.get("pghost", "/tmp"),
+            port=parameters.get("pgport", "5432"),
+        )
+
+    def lag(self, replica: Replica, setup: Setup) -> str:
+        is_behind = replica.role == UNPROMOTED and (replica.score or 0) <= 0
+        return "is not known to replicate" if is_behind else ""
+
+
+class Pgsql(_Postgres):
+    types = ("pgsql",)
+    demote_needs_stop = True  # its demote leaves the server stopped, which Pacemaker would take for a failure
+
+    def psql(self, parameters: Mapping[str, str]) -> _Psql:
+        return _Psql(
+            program=parameters.get("psql", "/usr/bin/psql"),
+            system_user=parameters.get("pgdba", "postgres"),
+            local_host=parameters.get("pghost") or parameters.get("socketdir", ""),
+            port=parameters.get("pgport", "5432"),
+        )
+
+    def lag(self, replica: Replica, setup: Setup) -> str:
+        """Go by the agent's attributes, since it scores a healthy asynchronous standby -INFINITY."""
+        if replica.role != UNPROMOTED:
+            return ""
+        node = setup.node_name(replica)
+        status = setup.node_attribute(node, f"{setup.primitive}-status")
+        if not status:
+            return super().lag(replica, setup)
+        if status not in _STREAMING_STATES:
+            return f"does not replicate ({status})"
+        # The primary's monitor sets this one, and the standby's own changes the other only later.
+        data_status = setup.node_attribute(node, f"{setup.primitive}-data-status")
+        return f"does not replicate ({data_status})" if data_status == "DISCONNECT" else ""
+
+    def guard_against(self, disruption: Disruption) -> Guard | None:
+        primary = disruption.primary
+        if primary is None or disruption.resource.single:
+            return None
+        folder = disruption.setup.parameters(primary.host).get("tmpdir", "/var/lib/pgsql/tmp")
+        return Guard(
+            Reason.PRIMARY_WOULD_NOT_REJOIN,
+            f"The primary of {disruption.resource.id} would go down on {primary.host}. Beside a live "
+            "standby, pgsql then leaves a lock file that blocks its next start. It rejoins only after its "
+            "data has been copied from the new primary, with pg_basebackup or pg_rewind, and "
+            f"{folder}/PGSQL.lock has been removed.",
+            (Suggestion("restart only the standbys", "primary", "skip"),),
+        )
