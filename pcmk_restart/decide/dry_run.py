@@ -8,213 +8,260 @@ from typing import NamedTuple
 
 from ..formats import ids
 from ..model.edits import Edit
-from ..model.request import Progress, Request
+from ..model.progress import Mechanism, Progress
+from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait
 from ..simulate import cib_copy, transition
 from ..simulate.cib_copy import Settled
 from ..simulate.simulator import Simulator
-from ..simulate.transition import Actions
+from ..simulate.transition import Action, Actions
 from . import gate, moves, stages
-from .step import RELOAD, Stage, Step, StepContext
+from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
 _MOST_TRIES = 6
 UNPREDICTED = "Effects on other resources are not predicted: that needs the CIB and crm_simulate."
 
 
-class Rehearsal(NamedTuple):
-    step: Step
+class DryRun(NamedTuple):
+    step: Step  # with its edits confirmed, and with what it disturbs
     problem: Verdict
     played: dict[Stage, Settled]  # in order; empty without a scheduler
 
     @property
     def transitions(self) -> list[Actions]:
-        return [each for settled in self.played.values() for each in settled.transitions]
+        return [actions for settled in self.played.values() for actions in settled.transitions]
+
+    @property
+    def last(self) -> Snapshot | None:
+        """The cluster where the dry run ended: after the step, or at its problem."""
+        return list(self.played.values())[-1].snapshot if self.played else None
+
+    def actions(self) -> list[tuple[Phase, Action]]:
+        return [(stage.phase, action) for stage, settled in self.played.items() for action in settled.actions]
 
 
 class DryRuns:
-    def __init__(self, simulator: Simulator) -> None:
-        self.simulator, self._scheduler = simulator, simulator.scheduler
-        self._rehearsed: dict[Hashable, Rehearsal] = {}
+    """Remembers its answers, so that a run that goes as planned asks the scheduler little again."""
 
-    def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> Rehearsal:
-        """`snapshot` has settled. The step comes back with its edits confirmed, and with what it disturbs."""
-        if step.writes and not step.vacated:
-            loose = moves.loose(snapshot, request.resource)
-            step = replace(step, pins=tuple(pin for n in loose for pin in _pins(snapshot, n, step, request)))
-        key = essence(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves, step.pins
-        if key not in self._rehearsed or self._rehearsed[key].problem:
+    def __init__(self, simulator: Simulator) -> None:
+        self.simulator = simulator
+        self._known: dict[Hashable, DryRun] = {}
+
+    def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> DryRun:
+        """Return the best dry run of the step, on a snapshot in which Pacemaker has nothing to do."""
+        if not step.vacated:
+            unsticky = moves.unsticky(snapshot, request.resource)
+            step = replace(
+                step, pins=tuple(p for name in unsticky for p in _pins(snapshot, name, step, request))
+            )
+        key = premises(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves, step.pins
+        if key not in self._known or self._known[key].problem:
             snapshot = self.simulator.pruned(snapshot, request.resource)
-            self._rehearsed[key] = self._best(StepContext(snapshot, snapshot, step, request, progress))
-        found = self._rehearsed[key]
+            self._known[key] = self._best(StepContext(snapshot, snapshot, step, request, progress))
+        found = self._known[key]
         return found._replace(step=replace(found.step, replicas=step.replicas))
 
-    def _best(self, context: StepContext) -> Rehearsal:
-        if context.request.outdated and all(replica.ready for replica in context.step.replicas):
-            way = stages.CHECKING, stages.RELOADING, stages.PROVING, stages.LET_GO
-            trial = self._walk(
-                replace(context, step=Step(RELOAD, way, context.step.replicas, context.step.hosts))
-            )
-            if {action.operation for each in trial.transitions for action in each} == {"reload"}:
-                return trial
+    def _best(self, context: StepContext) -> DryRun:
+        if reload := self._as_reload(context):
+            return reload
         tried = [self._walk(context)]
-        while len(tried) < _MOST_TRIES and (step := _remedy(context, tried[-1], tried)):
+        while len(tried) < _MOST_TRIES and (step := _next_try(context, tried)):
             tried.append(self._walk(replace(context, step=step)))
         return min(tried, key=_cost)
 
-    def _walk(self, context: StepContext) -> Rehearsal:
-        step, first = context.step, context.before
+    def _as_reload(self, context: StepContext) -> DryRun | None:
+        """Return the dry run of a reload, if that is all that Pacemaker needs for the new parameters."""
+        step = context.step
+        if not context.request.outdated or not all(replica.ready for replica in step.replicas):
+            return None
+        way = stages.CHECK, stages.RELOAD_PARAMETERS, stages.VERIFY, stages.RELEASE
+        trial = self._walk(replace(context, step=Step(Mechanism.RELOAD, way, step.replicas, step.hosts)))
+        return trial if {action.operation for _, action in trial.actions()} == {"reload"} else None
+
+    def _walk(self, context: StepContext) -> DryRun:
+        step, request = context.step, context.request
         played: dict[Stage, Settled] = {}
-        problem: Verdict = None
-        if stages.STOP in step.stages:
-            context = replace(context, progress=context.progress.owing(first, context.request, step.replicas))
-        for stage in step.stages if first.cib else ():
-            assert context.now.cib
-            change, settled = stage.change(context, _NEVER), Settled(context.now, ())
-            if change or stage.calls(context):
-                root = change.applied_to(context.now.cib.root)
-                stage.pretend(context, root)
-                if not (found := cib_copy.settle(self._scheduler, root, context.now, first)):
-                    break
-                settled = found
-            played[stage] = settled
-            now, described = settled.snapshot, _described(step, context, played)
+        if step.has(Phase.STOP):
             context = replace(
-                context, now=now, step=described, progress=context.progress.observe(now, context.request)
+                context, progress=context.progress.requiring(context.now, request, step.replicas)
+            )
+        for stage in step.stages:
+            settled = self._play(stage, context)
+            if settled is None:
+                return DryRun(replace(step, notes=(UNPREDICTED,)), None, {})
+            played[stage] = settled
+            context = replace(
+                context,
+                now=settled.snapshot,
+                step=_with_effects(DryRun(step, None, played), context),
+                progress=context.progress.observe(settled.snapshot, request),
             )
             verdict = stage.verdict(context)
             if problem := stage.hopeless(context, verdict) if isinstance(verdict, Wait) else verdict:
-                return Rehearsal(described, problem, played)
-        if len(played) < len(step.stages):
-            return Rehearsal(replace(step, notes=(UNPREDICTED,)), None, {})
-        return Rehearsal(context.step, gate.stranded(context), played)
+                return DryRun(context.step, problem, played)
+        return DryRun(context.step, gate.stranded(context), played)
+
+    def _play(self, stage: Stage, context: StepContext) -> Settled | None:
+        """Return what Pacemaker makes of a stage's write, or None if there is no scheduler to ask."""
+        if not context.now.cib:
+            return None
+        change = stage.change(context, _NEVER)
+        if not change and not stage.calls(context):
+            return Settled(context.now, ())
+        root = change.applied_to(context.now.cib.root)
+        stage.pretend(context, root)
+        return cib_copy.settle(self.simulator.scheduler, root, context.now, context.before)
 
 
-def essence(snapshot: Snapshot, resource: str) -> Hashable:
-    """All that a step on the resource depends on. A clone that is everywhere has nowhere to move."""
-    linked, cib = snapshot.linked(resource), snapshot.cib
-    relevant = (
-        each
-        for each in snapshot.resources.values()
-        if each.id in linked or len(each.replicas) < len(snapshot.hosts) or resource not in snapshot.resources
+def premises(snapshot: Snapshot, name: str) -> Hashable:
+    """Return all that a step on the resource depends on. If this is unchanged, so is its dry run."""
+    linked, cib = snapshot.linked(name), snapshot.cib
+    relevant = (  # a clone that is on every node has nowhere to move
+        resource
+        for resource in snapshot.resources.values()
+        if resource.id in linked
+        or len(resource.replicas) < len(snapshot.hosts)
+        or name not in snapshot.resources
     )
     places = frozenset(
-        (each.id, each.edited, r.host, r.role, r.ready, r.score, r.outdated, r.failures)
-        for each in relevant
-        for r in each.replicas
+        (resource.id, resource.edited, r.host, r.role, r.ready, r.score, r.outdated, r.failures)
+        for resource in relevant
+        for r in resource.replicas
     )
-    attributes = (cib.attributes.get(node.name, {}) for node in snapshot.hosts) if cib else ()
-    plain = tuple(frozenset(pair for pair in each.items() if "master-" not in pair[0]) for each in attributes)
-    return cib and cib.intent, tuple(snapshot.hosts), plain, places
+    tables = (cib.attributes.get(node.name, {}) for node in snapshot.hosts) if cib else ()
+    attributes = tuple(
+        frozenset(pair for pair in table.items() if "master-" not in pair[0]) for table in tables
+    )
+    return cib and cib.intent, tuple(snapshot.hosts), attributes, places
 
 
-def _described(step: Step, context: StepContext, played: dict[Stage, Settled]) -> Step:
-    name, resources = context.request.resource, context.before.resources
-    transitions = [each for settled in played.values() for each in settled.transitions]
-    actions = [action for each in transitions for action in each]
+def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
+    """Return the step with what it has taken down so far, and what else it has done."""
+    step, name = dry_run.step, context.request.resource
+    actions = [action for _, action in dry_run.actions()]
     taken = dict(step.taken)
-    for each in filter(None, map(resources.get, dict.fromkeys(action.resource for action in actions))):
-        lost = transition.hosts(actions, each.id, *(("stop",) if each.has_primary else ("stop", "demote")))
-        if lost & set(each.hosts):
-            taken[each.id] = taken.get(each.id, frozenset()) | lost
-    collateral = [
-        each
-        for each in transition.effects(transitions)
-        if each.resource != name or not set(each.nodes) <= set(step.hosts)
-    ]
-    back = played[stages.LET_GO].actions if stages.LET_GO in played else ()
-    returning = dict.fromkeys(each.resource for each in back if each.operation in ("stop", "demote"))
-    notes = (
-        [f"When our constraints are lifted, Pacemaker moves {', '.join(returning)} again."]
-        if returning
-        else []
-    )
-    return replace(step, taken=taken, collateral=tuple(collateral), notes=tuple(notes))
-
-
-def _remedy(context: StepContext, last: Rehearsal, tried: list[Rehearsal]) -> Step | None:
-    """Another set of edits that may do better, if there is one that has not been tried."""
-    step, before = replace(context.step, moves=last.step.moves, pins=last.step.pins), context.before
-    candidates, roles = [], tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
-    if last.problem and list(last.played)[-1] is stages.MOVE_AWAY:
-        after = last.played[stages.MOVE_AWAY].snapshot
-        stuck = set(gate.worse_off(after, before, step.vacated))
-        partners = moves.partners(before, step, stuck)
-        candidates.append(replace(step, moves=(*step.moves, *partners)))
-        # What cannot run elsewhere has to stop with its replica.
-        movable = (
-            e for e in step.moves if e in roles or not stuck & {e.target, *before.dependents(e.target)}
+    for resource in filter(
+        None, map(context.before.resources.get, dict.fromkeys(a.resource for a in actions))
+    ):
+        lost = transition.hosts(
+            actions, resource.id, *(["stop"] if resource.has_primary else ["stop", "demote"])
         )
-        candidates += [replace(step, moves=tuple(movable)), replace(step, moves=roles)]
-    strayed = set() if step.vacated else _strayed(context, last)
-    pinned = {pin.target for each in tried for pin in each.step.pins}
+        if lost & set(resource.hosts):
+            taken[resource.id] = taken.get(resource.id, frozenset()) | lost
+    effects = transition.effects(dry_run.transitions)
+    collateral = [e for e in effects if e.resource != name or not set(e.nodes) <= set(step.hosts)]
+    return replace(step, taken=taken, collateral=tuple(collateral), notes=_notes_on_release(dry_run))
+
+
+def _notes_on_release(dry_run: DryRun) -> tuple[str, ...]:
+    released = (action for phase, action in dry_run.actions() if phase is Phase.RELEASE)
+    names = dict.fromkeys(action.resource for action in released if action.operation in ("stop", "demote"))
+    return (f"When our constraints are lifted, Pacemaker moves {', '.join(names)} again.",) if names else ()
+
+
+def _next_try(context: StepContext, tried: list[DryRun]) -> Step | None:
+    """Return the step with another set of edits that may do better, if one has not been tried."""
+    last = tried[-1]
+    step = replace(context.step, moves=last.step.moves, pins=last.step.pins)
+    switchovers = tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
+    candidates = []
+    if last.problem and last.last and list(last.played)[-1].phase is Phase.MOVE:
+        stuck = set(gate.worse_off(last.last, context.before, step.vacated))
+        candidates += [*_with_other_moves(context.before, step, stuck), replace(step, moves=switchovers)]
+    candidates.append(replace(step, pins=_better_pins(context, tried)))
+    if any(stop[:2] == (Phase.MOVE, context.request.resource) for stop in _unwanted_stops(last)):
+        candidates.append(replace(step, moves=switchovers))  # the traffic drags its replica along
+    known = {(dry_run.step.moves, dry_run.step.pins) for dry_run in tried}
+    return next((step for step in candidates if (step.moves, step.pins) not in known), None)
+
+
+def _with_other_moves(before: Snapshot, step: Step, stuck: set[str]) -> list[Step]:
+    """Either another primary holds back what is stuck, or that cannot move and must stop with its replica."""
+    movable = (
+        edit
+        for edit in step.moves
+        if edit.kind == ids.DEMOTE or not stuck & {edit.target, *before.dependents(edit.target)}
+    )
+    partners = moves.partners(before, step, stuck)
+    return [replace(step, moves=(*step.moves, *partners)), replace(step, moves=tuple(movable))]
+
+
+def _better_pins(context: StepContext, tried: list[DryRun]) -> tuple[Edit, ...]:
+    """Return pins for what has moved needlessly in the last try."""
+    before, step = context.before, tried[-1].step
+    strayed = set() if step.vacated else _strayed(context, tried[-1])
+    pinned = {pin.target for dry_run in tried for pin in dry_run.step.pins}
     kept = [pin for pin in step.pins if pin.target not in strayed]  # on the others a pin only adds a move
     if pinned and strayed - pinned:  # one that is pinned makes the next one move, so pin all that can
-        own = before.linked(context.request.resource)
-        strayed |= {
-            n
-            for n, each in before.resources.items()
-            if n not in own and len(each.replicas) < len(before.hosts)
-        }
+        unrelated = before.resources.keys() - before.linked(context.request.resource)
+        strayed |= {name for name in unrelated if len(before.resources[name].replicas) < len(before.hosts)}
     new = [pin for name in sorted(strayed - pinned) for pin in _pins(before, name, step, context.request)]
-    candidates.append(replace(step, pins=(*kept, *new)))
-    if any(stop[:2] == (stages.MOVE_AWAY, context.request.resource) for stop in _surplus(last)):
-        candidates.append(replace(step, moves=roles))  # the traffic drags its replica along
-    known = {(each.step.moves, each.step.pins) for each in tried}
-    return next((each for each in candidates if (each.moves, each.pins) not in known), None)
+    return *kept, *new
 
 
-def _strayed(context: StepContext, rehearsal: Rehearsal) -> set[str]:
-    """What stops on another host than the step's, or moves though nothing ties it to the step."""
-    step, name = rehearsal.step, context.request.resource
-    actions = [
-        a for stage, each in rehearsal.played.items() if stage is not stages.LET_GO for a in each.actions
-    ]
-    led = {each for leader in (name, *step.switched) for each in context.before.dependents(leader)}
+def _strayed(context: StepContext, dry_run: DryRun) -> set[str]:
+    """Return what stops on another host than the step's, or moves though nothing ties it to the step."""
+    step, name = dry_run.step, context.request.resource
+    actions = [action for phase, action in dry_run.actions() if phase is not Phase.RELEASE]
+    tied = {
+        name,
+        *(other for leader in (name, *step.switched) for other in context.before.dependents(leader)),
+    }
     return {
         action.resource
         for action in actions
         if action.operation == "stop"
         and action.resource in context.before.resources
-        and (action.host not in step.hosts or action.resource not in {name, *led})
+        and (action.host not in step.hosts or action.resource not in tied)
         and _changes_place(action.resource, actions)
     }
 
 
-def _changes_place(name: str, actions: list[transition.Action]) -> bool:
+def _changes_place(name: str, actions: list[Action]) -> bool:
     """A restart in place is for an order constraint, and no pin prevents it."""
-    stopped, started = (transition.hosts(actions, name, each) for each in ("stop", "start"))
-    return len(stopped | started) > 1 or "migrate_to" in {a.operation for a in actions if a.resource == name}
+    hosts = transition.hosts(actions, name, "stop", "start")
+    return len(hosts) > 1 or bool(transition.hosts(actions, name, "migrate_to"))
 
 
 def _pins(snapshot: Snapshot, name: str, step: Step, request: Request) -> list[Edit]:
-    """A replica that stops with the step is to wait for its host. A pin on that host would draw its peers."""
-    resource, is_own = snapshot.resources[name], name == request.resource
+    """Return the edits that keep a resource where it is."""
+    if not snapshot.cib or name not in snapshot.cib.resources:
+        return []  # Pacemaker made it, as the connection to a guest, so no constraint can name it
+    resource = snapshot.resources[name]
     follows = name in snapshot.dependents(request.resource) and not resource.single
-    hosts = (host for host in resource.hosts if not (is_own or follows) or host not in step.hosts)
-    has_room = follows and len(resource.hosts) < len(snapshot.hosts)
-    return [
-        *(Edit(ids.PIN, name, (host,), prefers=True) for host in hosts),
-        *[Edit(ids.PIN, name, resource.hosts)] * has_room,
-    ]
+    # A replica that stops with the step is to wait for its host. A preference for that would draw its peers.
+    stops_too = follows or name == request.resource
+    hosts = (host for host in resource.hosts if not stops_too or host not in step.hosts)
+    pins = [Edit(ids.PIN, name, (host,), prefers=True) for host in hosts]
+    if follows and len(resource.hosts) < len(snapshot.hosts):
+        pins.append(Edit(ids.PIN, name, resource.hosts))
+    return pins
 
 
-def _surplus(rehearsal: Rehearsal) -> set[tuple[Stage, str, str]]:
-    """The replicas that stop on another host than the step's, or out of their turn."""
+def _unwanted_stops(dry_run: DryRun) -> set[tuple[Phase, str, str]]:
+    """Return the replicas that stop on another host than the step's, or out of their turn."""
     return {
-        (stage, action.resource, action.host)
-        for stage, settled in rehearsal.played.items()
+        (stage.phase, action.resource, action.host)
+        for stage, settled in dry_run.played.items()
         for action in settled.actions
         if action.operation == "stop"
-        and (action.host not in rehearsal.step.hosts or stage is not stages.STOP)
+        and (action.host not in dry_run.step.hosts or stage.phase is not Phase.STOP)
         and (resource := settled.snapshot.resources.get(action.resource))
         and not resource.single
     }
 
 
-def _cost(rehearsal: Rehearsal) -> tuple[bool, int, int, int]:
-    """A replica too many breaks the budget, which no number of moves does."""
-    step = rehearsal.step
-    moved = sum(len(each.nodes) for each in step.collateral)
-    return bool(rehearsal.problem), len(_surplus(rehearsal)), moved, len(step.pins)
+class _Cost(NamedTuple):
+    """The worst first. A replica too many breaks the budget, which no number of moves does."""
+
+    has_problem: bool
+    unwanted_stops: int
+    collateral: int
+    pins: int
+
+
+def _cost(dry_run: DryRun) -> _Cost:
+    collateral = sum(len(effect.nodes) for effect in dry_run.step.collateral)
+    return _Cost(bool(dry_run.problem), len(_unwanted_stops(dry_run)), collateral, len(dry_run.step.pins))

@@ -2,79 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from ..classify import blockers
 from ..formats import ids, values
 from ..model.edits import Edit
-from ..model.snapshot import Resource, Snapshot
+from ..model.snapshot import Replica, Resource, Snapshot
 from .step import Step
 
 
 def switchover(resource: Resource, hosts: Collection[str], to: str | None = None) -> Edit:
-    """Which of host and guest counts in a bundle depends on Pacemaker's version, so both are named."""
-    heirs = (r for r in resource.replicas if r.ready and r.host not in hosts)
-    chosen = (r for r in heirs if to in (None, r.host) or r in resource.primaries)
-    return Edit(
-        ids.DEMOTE, resource.id, tuple(sorted(name for r in chosen for name in (r.host, r.guest) if name))
+    """Return the edit that moves the primary off these hosts, to any ready replica or to the one on `to`."""
+    candidates = (replica for replica in resource.replicas if replica.ready and replica.host not in hosts)
+    return _promoted_only(
+        resource, (r for r in candidates if to in (None, r.host) or r in resource.primaries)
     )
 
 
-def loose(snapshot: Snapshot, name: str) -> list[str]:
-    """What steps on several resources may tip to another node together, though none does alone.
-
-    With no stickiness, Pacemaker evens out the load. A clone's stickiness is 1 unless it is set.
-    """
-    if not snapshot.cib or not snapshot.runs.keys() - {name}:
-        return []
-    return [
-        each.id
-        for each in snapshot.resources.values()
-        if len(each.replicas) < len(snapshot.hosts)
-        and each.id in snapshot.cib.resources.keys() - snapshot.linked(name)
-        and any(
-            values.score(part.value("resource-stickiness") or str(int(each.kind == "clone"))) <= 0
-            for part in snapshot.cib.resources[each.id].walk()
-            if not part.children
-        )
-    ]
+def is_free(resource: Resource, hosts: Collection[str]) -> bool:
+    """Whether nothing blocks it on these hosts. A blocker on another host does not count."""
+    return not any(blockers.applies(blocker, resource, tuple(hosts)) for blocker in resource.blockers)
 
 
 def followers(snapshot: Snapshot, resource: Resource, hosts: Collection[str | None]) -> list[str]:
-    """Those with one instance, here, that a colocation draws to any replica. The primary's own go with it."""
+    """Return the traffic on these hosts: what has one instance, and is colocated with any replica."""
     if not snapshot.cib or resource.single:
         return []
     links = snapshot.cib.links
-    names = {
-        *links.companions.get(resource.id, ()),
-        *(() if resource.has_primary else links.of_primary.get(resource.id, ())),
-    }
-    names -= links.of_primary.get(resource.id, set()) if resource.has_primary else set()
-    found = (snapshot.resources[name] for name in sorted(names) if name in snapshot.resources)
+    with_any, with_primary = (found.get(resource.id, set()) for found in (links.companions, links.of_primary))
+    # What follows the one primary moves with the switchover.
+    names = with_any - with_primary if resource.has_primary else with_any | with_primary
     return [
-        each.id
-        for each in found
-        if each.single and each.serving and not each.blockers and each.hosts[0] in hosts
+        follower.id
+        for follower in filter(None, map(snapshot.resources.get, sorted(names)))
+        if follower.single
+        and follower.serving
+        and follower.hosts[0] in hosts
+        and is_free(follower, follower.hosts)
     ]
 
 
 def traffic(
-    snapshot: Snapshot, resource: Resource, hosts: Collection[str], proven: Collection[str]
+    snapshot: Snapshot, resource: Resource, hosts: Collection[str], verified: Collection[str]
 ) -> list[Edit]:
-    """To a replica that has had its restart, if there is one, so that it need not move again."""
-    peers = sorted(
-        {each.host for each in resource.replicas if each.ready and each.host and each.host not in hosts}
-    )
-    havens = tuple([host for host in peers if host in proven] or peers)
-    return [Edit(ids.PIN, name, havens) for name in followers(snapshot, resource, hosts) if havens]
+    """Return the edits that move the traffic off these hosts.
+
+    It is forbidden only there, so it can still fail over. It prefers a replica that has had its restart, so
+    that it need not move again.
+    """
+    peers = _ready_peers(resource, hosts)
+    preferred = [host for host in peers if host in verified]
+    elsewhere = tuple(node.name for node in snapshot.hosts if node.name not in hosts)
+    found = []
+    for name in followers(snapshot, resource, hosts) if peers else []:
+        found.append(Edit(ids.PIN, name, elsewhere))
+        if preferred != peers:
+            found += [Edit(ids.PIN, name, (host,), prefers=True) for host in preferred]
+    return found
+
+
+def targets(snapshot: Snapshot, step: Step) -> dict[str, tuple[str, ...]]:
+    """Return, for each resource whose traffic the step moves, the hosts of the replicas that may get it."""
+    found = {}
+    for leader in filter(None, map(snapshot.resources.get, step.taken)):
+        if moved := set(followers(snapshot, leader, step.hosts)) & set(step.moved):
+            preferred = {edit.nodes[0] for edit in step.moves if edit.prefers and edit.target in moved}
+            found[leader.id] = tuple(sorted(preferred) or _ready_peers(leader, step.hosts))
+    return found
+
+
+def back(before: Snapshot, now: Snapshot, step: Step) -> list[Edit]:
+    """Return the edits that bring back what the step has moved, where its old place can still take it."""
+    if not all(host in now.nodes and now.nodes[host].available for host in step.hosts):
+        return []
+    found = []
+    for name in step.switched:
+        resource, old_hosts = now.resources.get(name), {r.host for r in before.resources[name].primaries}
+        old = [replica for replica in resource.replicas if replica.host in old_hosts] if resource else []
+        if resource and old and old != resource.primaries and all(replica.ready for replica in old):
+            found.append(_promoted_only(resource, old))
+    for name in step.moved:
+        home = before.resources[name].hosts
+        if name in now.resources and now.resources[name].hosts != home:
+            found.append(Edit(ids.PIN, name, home))
+    return found
 
 
 def partners(snapshot: Snapshot, step: Step, stuck: Collection[str]) -> list[Edit]:
-    """The other primaries on the step's hosts that hold back what could not move."""
+    """Return the switchovers of the other primaries on the step's hosts that hold back what is stuck."""
     return [
-        switchover(each, step.hosts)
-        for each in snapshot.resources.values()
-        if each.has_primary
-        and each.id not in step.switched
-        and any(replica.host in step.hosts for replica in each.primaries)
-        and set(snapshot.dependents(each.id)) & set(stuck)
+        switchover(resource, step.hosts)
+        for resource in snapshot.resources.values()
+        if resource.has_primary
+        and resource.id not in step.switched
+        and any(replica.host in step.hosts for replica in resource.primaries)
+        and set(snapshot.dependents(resource.id)) & set(stuck)
     ]
+
+
+def unsticky(snapshot: Snapshot, name: str) -> list[str]:
+    """Return the unrelated resources that several runs together may tip to another node.
+
+    With no stickiness, Pacemaker evens out the load. A clone's stickiness is 1 unless it is set.
+    """
+    cib = snapshot.cib
+    if not cib or not snapshot.runs.keys() - {name}:
+        return []
+
+    def has_no_stickiness(resource: Resource) -> bool:
+        default = "1" if resource.kind == "clone" else "0"
+        primitives = (part for part in cib.resources[resource.id].walk() if not part.children)
+        return any(values.score(part.value("resource-stickiness") or default) <= 0 for part in primitives)
+
+    unrelated = cib.resources.keys() - snapshot.linked(name)
+    return [
+        resource.id
+        for resource in snapshot.resources.values()
+        if len(resource.replicas) < len(snapshot.hosts)
+        and resource.id in unrelated
+        and has_no_stickiness(resource)
+    ]
+
+
+def _promoted_only(resource: Resource, replicas: Iterable[Replica]) -> Edit:
+    """Which of host and guest counts in a bundle depends on Pacemaker's version, so both are named."""
+    nodes = sorted(name for replica in replicas for name in (replica.host, replica.guest) if name)
+    return Edit(ids.DEMOTE, resource.id, tuple(nodes))
+
+
+def _ready_peers(resource: Resource, hosts: Collection[str]) -> list[str]:
+    return sorted({r.host for r in resource.replicas if r.ready and r.host and r.host not in hosts})

@@ -1,71 +1,98 @@
-"""A step, and the stages that it goes through. The plan and the run walk the same stages."""
+"""A step, and what each of its stages must say about itself. The dry run and the run walk the same stages."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..formats import ids
 from ..formats.crm_mon import Failure
 from ..model import edits
 from ..model.edits import Call, Change, Edit
-from ..model.request import Progress, Request
+from ..model.progress import Mechanism, Progress
+from ..model.records import Note
+from ..model.request import Request
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import End, Verdict, Wait
-from ..reasons import Outcome, Reason
+from ..model.verdicts import End, Verdict, Wait, failed, refused
+from ..reasons import Reason
 from ..simulate import cib_copy
 from ..simulate.transition import Actions, Collateral
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-# What a result calls a step.
-BAN = "ban"
-CLEANUP = "cleanup"  # its replicas run nowhere, and only their failures keep them so
-SWITCHOVER = "switchover"
-RELOAD = "reload"
-STANDBY, RESUME = "standby", "resume"
-PROVE = "prove"  # in no result: others have restarted its replicas, which are yet to be seen serving
-
-# What a stage can ask of the world outside Pacemaker.
-CONFIG, SAFE, FIT, BEFORE, DEBTS, READY, AFTER = "config", "safe", "fit", "before", "debts", "ready", "after"
-REREAD = "reread"
-
 
 @dataclass(frozen=True)
 class Step:
-    mechanism: str
+    mechanism: Mechanism
     stages: tuple[Stage, ...]
     replicas: tuple[Replica, ...]
     hosts: tuple[str, ...]
     moves: tuple[Edit, ...] = ()  # they take primaries and traffic off its hosts
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
-    # A rehearsal fills in the rest.
+    # A dry run fills in the next three.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
     collateral: tuple[Collateral, ...] = ()
     notes: tuple[str, ...] = ()
-    writes: bool = True  # if not, it needs no lease
+    writes: bool = True  # if not, it only verifies, and needs neither a lease nor a dry run
 
     @property
     def switched(self) -> list[str]:
         """The resources whose primary it moves."""
-        return [edit.target for edit in self.moves if edit.kind == ids.DEMOTE]
+        return list(dict.fromkeys(edit.target for edit in self.moves if edit.kind == ids.DEMOTE))
+
+    @property
+    def moved(self) -> list[str]:
+        """The resources that it moves whole, such as an address."""
+        return list(dict.fromkeys(edit.target for edit in self.moves if edit.target not in self.switched))
 
     @property
     def vacated(self) -> tuple[str, ...]:
         """The hosts that its replicas do not come back to."""
-        return self.hosts if self.mechanism == STANDBY else ()
+        return self.hosts if self.mechanism is Mechanism.STANDBY else ()
 
     @property
     def disturbed(self) -> list[str]:
-        return sorted({*self.taken, *(each.resource for each in self.collateral)})
+        return sorted({*self.taken, *(effect.resource for effect in self.collateral)})
+
+    def has(self, phase: Phase) -> bool:
+        return any(stage.phase is phase for stage in self.stages)
+
+
+class Phase(IntEnum):
+    """The part of a step that a stage belongs to, in their order."""
+
+    CHECK = auto()
+    MOVE = auto()
+    STOP = auto()
+    CLEAN_UP = auto()
+    START = auto()
+    VERIFY = auto()
+    RELEASE = auto()
+
+
+class Topic(Enum):
+    """What a stage can ask of the world outside Pacemaker. engine/checks.py has the answers."""
+
+    CONFIG = auto()  # is the configuration that a start will read valid? Asked once in a run
+    PEERS = auto()  # can the other replicas carry the load, and does nothing live only on these?
+    TARGET = auto()  # do these replicas serve, so that traffic may move to them?
+    CANDIDATE = auto()  # do these replicas have the primary's data?
+    BEFORE_HOOK = auto()
+    RECORD = auto()  # note what must be there again afterwards: ports that answer, members of queues
+    RELOAD = auto()  # have the service read its files again
+    VERIFY = auto()  # do these replicas serve, and stay up?
+    RECHECK = auto()  # do they still?
+    AFTER_HOOK = auto()
 
 
 class Question(NamedTuple):
-    topic: str
+    topic: Topic
     resource: str
     hosts: tuple[str, ...]
+    again: bool = False  # it was asked earlier in the step, and time has passed
 
 
 @dataclass(frozen=True)
@@ -87,61 +114,97 @@ class StepContext:
     def earlier(self) -> Resource:
         return self.before.resources[self.request.resource]
 
+    @property
+    def arrived(self) -> list[Replica]:
+        """The step's replicas as they are now. One that had no host, or has lost it, may be on another."""
+        if not self.step.replicas or self.request.resource not in self.now.resources:
+            return []
+        replicas = self.resource.replicas
+        here = [replica for replica in replicas if replica.host in self.step.hosts]
+        if not all(replica.host for replica in replicas) and len(here) >= len(self.step.replicas):
+            return here
+        untouched = {replica.host for replica in self.earlier.replicas} - set(self.step.hosts)
+        return [replica for replica in replicas if replica.host and replica.host not in untouched]
+
+    def about_taken(self, topic: Topic) -> list[Question]:
+        """Return a question about each resource that stops serving somewhere in this step."""
+        return [
+            Question(topic, name, tuple(sorted(hosts))) for name, hosts in self.step.taken.items() if hosts
+        ]
+
 
 class Stage:
     """By default a stage writes nothing new, is done at once, and asks nothing."""
 
+    phase: Phase
+    acts_by_question = False  # it changes the service with no edit, so the journal is written all the same
+    starts_replicas = False  # so this node's container has a log to follow
+
     def edits(self, context: StepContext) -> Sequence[Edit]:
-        """All that is to be in force during it. Whatever else the step has written is taken out."""
+        """Return all that is to be in force during it. Whatever else the step has written is taken out."""
         return ()
 
-    def unmarked(self, context: StepContext) -> Sequence[str]:
-        """The ids of the marks that go with this write."""
+    def ended_overrides(self, context: StepContext) -> Sequence[str]:
+        """Return the ids of the per-node overrides of parameters that are deleted with its write."""
         return ()
+
+    def noted(self, context: StepContext, host: str, note: Note, cycle: str) -> Note:
+        """Return the note of one of the step's hosts as its write is to leave it."""
+        return note
 
     def cleaned(self, context: StepContext) -> Sequence[Failure]:
-        """The failures that Pacemaker is to forget after this write."""
+        """Return the failures that Pacemaker is to clean up after its write."""
         return ()
 
     def calls(self, context: StepContext) -> Sequence[Call]:
+        """Return what other tools than cibadmin are to do after its write."""
         # On a host, cleaning up the whole resource touches only what has failed there.
         name, guests = context.request.resource, context.before.guests
         places = ((f.node, f.resource if f.node in guests else name) for f in self.cleaned(context))
         return [Call("cleanup", *place) for place in dict.fromkeys(places)]
 
     def pretend(self, context: StepContext, root: Element) -> None:
-        """On a copy of the CIB, what its calls do."""
+        """Do to a copy of the CIB what its calls do to the cluster."""
         cib_copy.forget(root, self.cleaned(context))
 
     def objection(self, context: StepContext) -> Verdict:
-        """Asked just before it writes."""
+        """Return what speaks against its write, just before that is made."""
+        return None
+
+    def announcement(self, context: StepContext) -> str | None:
+        """Return the progress line for when its write has landed."""
         return None
 
     def verdict(self, context: StepContext) -> Verdict:
-        """None once it is done."""
+        """Return what it is waiting for, or why it has failed, or None once it is done."""
         return None
 
-    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
-        """What it means if Pacemaker has nothing left to do, and the stage is not done."""
-        return End(
-            Outcome.REFUSED,
-            Reason.WOULD_NOT_RETURN,
-            f"{context.request.resource} would not get past: {waiting.why}.",
-        )
-
     def questions(self, context: StepContext) -> Sequence[Question]:
-        """Once it is done, these must all be answered well."""
+        """Return what must be answered well once it is done, in order."""
         return ()
 
-    def change(self, context: StepContext, end: str) -> Change:
-        """What is left to write. `end` is when new edits are to expire."""
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        """Return the refusal if, in a dry run, Pacemaker has nothing left to do and the stage is not done."""
+        message = f"Pacemaker would leave {context.request.resource} at this point: {waiting.why}."
+        return refused(Reason.WOULD_NOT_RETURN, message)
+
+    def stalled(self, context: StepContext, what: str) -> End:
+        """Return the failure if the same happens in the cluster. `what` says so."""
+        return failed(Reason.NO_EFFECT, what, "Has someone removed our constraint? Run this again.")
+
+    def undo(self, context: StepContext) -> Step | None:
+        """Return the step that brings the service back after this stage has failed, if there is one."""
+        return None
+
+    def change(self, context: StepContext, expiry: str) -> Change:
+        """Return what is left to write of its edits and overrides."""
         cib, owner = context.now.cib, context.request.resource
         assert cib
         wanted = {edit.id(owner): edit for edit in self.edits(context)}
         present = context.now.edits(owner, *ids.DATED)
         new = (edit for name, edit in wanted.items() if name not in present)
         return Change(
-            put=tuple(edits.constraint(cib, owner, edit, end) for edit in new),
+            put=tuple(edits.constraint(cib, owner, edit, expiry) for edit in new),
             remove=edits.lifted(ids.shortened(present - set(wanted), wanted))
-            + edits.in_resources(self.unmarked(context)),
+            + edits.in_resources(self.ended_overrides(context)),
         )

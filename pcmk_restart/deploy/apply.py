@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..engine import commands, tasks
+from ..engine import commands, endings, tasks
 from ..engine.loop import Task
 from ..engine.session import Session
 from ..errors import InputError
@@ -25,7 +25,7 @@ from .deployment import Deployment
 from .manifest import Service
 from .preparation import Preparation
 
-# The operator has put the service out of our reach on purpose. Its change stays owed.
+# The operator has put the service out of our reach on purpose. Its change is left for a later run.
 _SKIPPED = (Reason.DISABLED, Reason.UNMANAGED, Reason.MAINTENANCE, Reason.NODE_UNAVAILABLE)
 
 
@@ -42,7 +42,7 @@ def of_manifest(
             return target.member or target.resource
         return name
 
-    chosen = [each for each in manifest.merge(loaded, canonical) if step in (None, each.step)]
+    chosen = [service for service in manifest.merge(loaded, canonical) if step in (None, service.step)]
     for service in chosen:
         try:
             target = names.target(session.snapshot, service.resource)
@@ -66,9 +66,10 @@ def of_manifest(
             raise InputError(Reason.BAD_MANIFEST, f"{service.where}: {error.message}") from None
     node = _this_node(session)
     forced = (
-        replace(each, options=replace(each.options, force=force or each.options.force)) for each in chosen
+        replace(service, options=replace(service.options, force=force or service.options.force))
+        for service in chosen
     )
-    return [Deployment(session, each, node) for each in forced]
+    return [Deployment(session, service, node) for service in forced]
 
 
 def if_changed(
@@ -114,87 +115,97 @@ class Apply:
 
     def report(self, *, dry_run: bool) -> Report:
         work = self._plan if dry_run or not self.session.pacemaker.live else self._run
-        return tasks.report(self.session, [each.result for each in self.deployments], work)
+        return tasks.report(self.session, [deployment.result for deployment in self.deployments], work)
 
     def _plan(self) -> None:
-        looks: list[Snapshot] = []
-        for each in self.deployments:
-            self._conclude(each, self._obstacle(each) or Preparation(each).plan(looks))
+        snapshots: list[Snapshot] = []
+        for deployment in self.deployments:
+            self._conclude(deployment, self._skipped(deployment) or Preparation(deployment).plan(snapshots))
 
     def _run(self) -> None:
         session = self.session
-        for number in sorted({each.service.step for each in self.deployments}):
-            step = [each for each in self.deployments if each.service.step == number]
+        for number in sorted({deployment.service.step for deployment in self.deployments}):
+            step = [deployment for deployment in self.deployments if deployment.service.step == number]
             going: list[Deployment] = []
             session.loop.run([self._prepare(step, going)])
-            lanes = tasks.lanes(session.snapshot, going, lambda each: each.name, self.parallel)
+            lanes = tasks.lanes(session.snapshot, going, lambda deployment: deployment.name, self.parallel)
             session.loop.run(map(self._converge, lanes))
             session.loop.run([self._hooks(number)])
-            if not all(each.result.ok for each in self.deployments):
+            if not all(deployment.result.ok for deployment in self.deployments):
                 return
 
     def _prepare(self, step: list[Deployment], going: list[Deployment]) -> Task[None]:
         yield from tasks.settle(self.session)
-        for each in step:
-            end = self._obstacle(each) or (yield from Preparation(each).run())
+        for deployment in step:
+            end = self._skipped(deployment) or (yield from Preparation(deployment).run())
             if end:
-                self._conclude(each, end)
+                self._conclude(deployment, end)
                 if end.reason is Reason.CANCELLED:
                     going.clear()
                     return
             else:
-                going.append(each)
+                going.append(deployment)
         # After every init, since one may write another's files.
-        for each in list(going):
+        for deployment in list(going):
             try:
-                each.read_config()
+                deployment.read_config()
             except InputError as error:
-                going.remove(each)
-                self._conclude(each, failed(error.kind, error.message))
+                going.remove(deployment)
+                self._conclude(deployment, failed(error.kind, error.message))
         yield from self.session.loop.call()
-        yield from tasks.settle(self.session, *(each.name for each in going))
-        for each in going:
-            each.assess()
+        yield from tasks.settle(self.session, *(deployment.name for deployment in going))
+        for deployment in going:
+            deployment.assess()
 
-    def _obstacle(self, each: Deployment) -> End | None:
+    def _skipped(self, deployment: Deployment) -> End | None:
         """A plain `--if-changed` with nothing changed has no quarrel with an unmanaged resource."""
-        end = each.blocker() if each.result.service else None
+        end = deployment.blocker() if deployment.result.service else None
         return end if end and end.reason in _SKIPPED else None
 
     def _converge(self, lane: Iterable[Deployment]) -> Task[None]:
-        for each in lane:
-            self._conclude(each, (yield from each.converge()))
+        for deployment in lane:
+            self._conclude(deployment, (yield from deployment.converge()))
             # The services of one step stand side by side. Resources on a command line come one after another.
-            if each.result.kind is Reason.CANCELLED or (
-                not each.result.service and restart.ends_the_run(each.result)
+            if deployment.result.kind is Reason.CANCELLED or (
+                not deployment.result.service and restart.ends_the_run(deployment.result)
             ):
                 return
 
     def _hooks(self, step: int) -> Task[None]:
         """Each once, in the step of the last service that names it."""
-        for hook in dict.fromkeys(hook for each in self.deployments for hook in each.service.after):
+        for hook in dict.fromkeys(
+            hook for deployment in self.deployments for hook in deployment.service.after
+        ):
             digest = changes.short_digest(hook)
-            naming = [each for each in self.deployments if digest in each.hooks]
-            owing = [
-                each
-                for each in naming
-                if digest in each.note.hooks and each.result.ended is not Outcome.SKIPPED
+            naming = [deployment for deployment in self.deployments if digest in deployment.hooks]
+            pending = [
+                deployment
+                for deployment in naming
+                if digest in deployment.note.hooks and deployment.result.ended is not Outcome.SKIPPED
             ]
-            if not owing or naming[-1].service.step != step or not all(each.result.ok for each in naming):
+            if (
+                not pending
+                or naming[-1].service.step != step
+                or not all(deployment.result.ok for deployment in naming)
+            ):
                 continue
-            first = owing[0]
+            first = pending[0]
             self.session.reporter.say(first.name, f"running hook: {hook[0]}", first.node)
             env = commands.environment(first.name, first.node, first.replica)
             ran = yield from commands.run(self.session, hook, env, commands.HOOK_PATIENCE)
-            for each in owing:
-                each.result.changed = True
+            for deployment in pending:
+                deployment.result.changed = True
                 if ran.code == 0:
-                    yield from each.strike_hook(digest)
+                    yield from deployment.strike_hook(digest)
                 else:
                     what = f"The hook {hook[0]} {ran}"
-                    self._conclude(each, failed(Reason.HOOK_FAILED, f"{what}. The next run tries it again."))
+                    self._conclude(
+                        deployment, failed(Reason.HOOK_FAILED, f"{what}. The next run tries it again.")
+                    )
 
-    def _conclude(self, each: Deployment, end: End) -> None:
+    def _conclude(self, deployment: Deployment, end: End) -> None:
         if end.outcome is Outcome.REFUSED and end.reason in _SKIPPED and not self.strict:
-            end = End(Outcome.SKIPPED, end.reason, f"{end.message} Any change stays owed.")
-        self.session.reporter.conclude(each.result, end)
+            end = replace(
+                end, outcome=Outcome.SKIPPED, advice=(*end.advice, "Any change is left for a later run.")
+            )
+        endings.conclude(self.session, deployment.result, end)

@@ -1,4 +1,4 @@
-"""Whether this node's replica is owed a restart because its files have changed since it started."""
+"""Whether this node's replica needs a restart because its files have changed since it started."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 from ..model.records import Note
 from ..model.snapshot import Replica, Snapshot
+from ..model.starts import FilesRead, StartId
 from ..system import confighash, containers
 from ..system.confighash import ConfigSource
 from ..system.machine import Machine
 
-UNPROVEN = ""  # in place of a digest: a restart was ordered, and has not been seen to succeed
+UNVERIFIED = ""  # in place of a digest: a restart was ordered, and has not been seen to succeed
 _KEPT = 8  # digests for each resource and node; one for each caller that watches other paths
 
 
@@ -29,7 +30,7 @@ class Config:
     def of_files(cls, sources: tuple[ConfigSource, ...]) -> Config:
         found = confighash.fingerprint(sources)
         return cls(
-            short_digest(sorted({each.path for each in sources})),
+            short_digest(sorted({source.path for source in sources})),
             found.digest,
             found.changed_at,
             bool(sources),
@@ -42,40 +43,22 @@ class Config:
 
     def differs(self, note: Note) -> bool:
         recorded = note.config.get(self.key)
-        return recorded != self.digest if self.watched else recorded == UNPROVEN
+        return recorded != self.digest if self.watched else recorded == UNVERIFIED
 
-    def is_void(self, note: Note, start: str) -> bool:
-        """Since the record, the files were touched and the replica started: it may have read others."""
+    def is_void(self, note: Note, start: StartId) -> bool:
+        """Whether the replica may have read other files: since the record, they changed and it started."""
         if self.key not in note.starts or not self.watched:
             return False
-        (operation, key, cycle, touched), (now, new_key, new_cycle) = (
-            [*note.starts[self.key].split("|"), "", "", ""][:4],
-            start.split("|"),
-        )
-        # A switchover or a probe replaces the last operation too, but with one of another kind.
-        is_another = (
-            operation == "reload"
-            or cycle != new_cycle
-            or (key != new_key and now != "monitor" and now in ("start", operation))
-        )
-        return is_another and touched != repr(self.changed_at)
+        read = FilesRead.load(note.starts[self.key])
+        return read.may_have_read_again(start) and read.changed_at != repr(self.changed_at)
 
-    def noted(self, note: Note, digest: str, start: str = "") -> Note:
+    def noted(self, note: Note, digest: str, start: StartId | None = None) -> Note:
+        """Return the note with this digest for these paths, and with the start that has read the files."""
         others = [(key, value) for key, value in note.config.items() if key != self.key][1 - _KEPT :]
         starts = {key: note.starts[key] for key, _ in others if key in note.starts}
-        starts |= {self.key: f"{start}|{self.changed_at!r}"} if start and digest else {}
+        if start is not None and digest:
+            starts[self.key] = FilesRead(start, repr(self.changed_at)).dump()
         return replace(note, config=dict([*others, (self.key, digest)]), starts=starts)
-
-
-def start_of(snapshot: Snapshot, resource: str, replica: Replica | None) -> str:
-    """What tells this start of a replica from another."""
-    last = snapshot.history(replica.units[-1]).get(replica.host or "") if replica else None
-    parts = (
-        (last.name, last.key, snapshot.note(resource, replica.host or "").cycle)
-        if last and replica
-        else ("", "", "")
-    )
-    return "|".join(each.replace("|", "") for each in parts)
 
 
 def short_digest(words: Iterable[str]) -> str:

@@ -1,23 +1,27 @@
-"""One service of a manifest on this node, and the restart that it may be owed."""
+"""One service of a manifest on this node, and the restart that it may need."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ..classify import blockers
+from ..classify import blockers, states
 from ..decide import definition_change
+from ..decide.procedure import Situation
+from ..decide.restart import ReloadOnly, RollingRestart
 from ..engine import redefinition
+from ..engine.driver import Driver
 from ..engine.loop import Task
-from ..engine.rollout import Rollout
 from ..engine.session import Session
 from ..errors import InputError
 from ..formats import definition
-from ..model import edits, names, records
-from ..model.request import Progress, Request
+from ..model import edits, names, records, starts
+from ..model.progress import Progress
+from ..model.request import Request, Staleness
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import End
+from ..model.starts import StartId
+from ..model.verdicts import End, Verdict
 from ..reasons import Outcome, Reason
 from ..results import Result
 from ..simulate import transition
@@ -28,7 +32,7 @@ from .manifest import Service
 
 
 class Deployment:
-    """After its `Preparation`: `read_config`, then `assess` on a later look, then `converge`."""
+    """After its `Preparation`: `read_config`, then `assess` on a later snapshot, then `converge`."""
 
     def __init__(self, session: Session, service: Service, node: str, config: Config | None = None) -> None:
         """Given `config`, only that is watched, and not the image."""
@@ -39,12 +43,12 @@ class Deployment:
         self.before_init: Snapshot | None = None
         self.restarted_by_init = False
         self.adopted = ""  # the digest of the definition that this run asked for
-        self._check_image = config is None and session.pacemaker.live
-        self._rollout: Rollout | None = None
+        self._checks_image = config is None and session.pacemaker.live
+        self._driver: Driver | None = None
         self.resolve()
 
     def resolve(self) -> Resource | None:
-        """Init may create it."""
+        """Return the service's resource, if it exists yet. An init command may create it."""
         with contextlib.suppress(InputError):
             self.result.resource = names.owner(self.session.snapshot, self.service.resource).id
         return self.session.snapshot.resources.get(self.name)
@@ -75,114 +79,110 @@ class Deployment:
         self.config = self.config or Config.of_files(self.service.config)
 
     def assess(self, *, redefining: bool = False) -> None:
-        """From this look on, any start of the replica is late enough."""
-        session, snapshot, because = self.session, self.session.snapshot, self.result.because
-        replicas = snapshot.resources[self.name].on([self.node])
-        is_unrecorded = self._is_unrecorded()
-        if is_unrecorded and any(replica.failures or not self._is_current(replica) for replica in replicas):
-            because.append("config")
-        if (redefining and replicas) or any(replica.outdated for replica in replicas):
-            because.append("definition")
-        if self._check_image:
-            try:
-                is_old = any(
-                    images.has_moved(session.machine, snapshot, self.name, each)
-                    for each in replicas
-                    if not each.outdated
-                )
-                because += ["image"] * (is_old and "definition" not in because)
-            except containers.NoAnswer as error:
-                session.reporter.note(self.result, f"The image was not checked: {error}.")
-        is_pending = set(self.hooks) & set(self.note.hooks) or any(
-            replica.post_start_pending for replica in replicas
+        """Find out why this node's replica is stale, if it is. From now on, any start is late enough."""
+        assert self.config
+        snapshot = self.session.snapshot
+        rows = [row for row in states.table(snapshot, self.request) if row.in_scope]
+        because = self._staleness(rows, redefining)
+        self.result.because += [staleness.value for staleness in because]
+        if not because and not self._needs_verifying([row.replica for row in rows]):
+            return
+        request = replace(
+            self.request,
+            reload=self.service.reload if because == [Staleness.CONFIG] or self._only_reloads else None,
+            outdated=because == [Staleness.DEFINITION],
+            because=tuple(because),
         )
-        is_inits = self._is_new() or self.restarted_by_init
-        if because or is_unrecorded or is_pending or is_inits or self._is_untried(replicas):
-            request = replace(
-                self.request,
-                reload=self.service.reload if because == ["config"] else None,
-                outdated=because == ["definition"],
-            )
-            progress = Progress.begin(snapshot, request)
-            progress = progress if because else progress.forgiving(request, replicas)
-            self._rollout = Rollout(session, request, self.result, progress, amend=self._owe, veto=self._veto)
+        progress = Progress.begin(snapshot, request) if because else Progress.only_outdated(snapshot, request)
+        kind = _DeployedReload if self._only_reloads else _DeployedRestart
+        procedure = kind(self.config, tuple(self.hooks), self.adopted)
+        self._driver = Driver(self.session, procedure, request, self.result, progress)
 
     def converge(self) -> Task[End]:
-        rollout, because = self._rollout, self.result.because
-        if rollout is None:
-            yield from redefinition.passed(self.session, self.name, [self.node])
-            return self._nothing_owed()
-        known = self.config is not None and self.config.key in self.note.config
-        end = yield from rollout.complete()
+        """Restart or reload the replica if it is stale, record its configuration, and return the ending."""
+        if self._driver is None:
+            if problem := (yield from redefinition.passed(self.session, self.name, [self.node])):
+                self.session.reporter.note(self.result, problem.message)
+            return self._nothing_to_do()
+        was_recorded = self.config is not None and self.config.key in self.note.config
+        end = yield from self._driver.complete()
         if end.reason not in (None, Reason.NOT_HERE):
             return end
-        yield from self._record(hooks_due=end.reason is None and (known or bool(because)))
-        if self._is_new() and not self.result.steps:
-            self.result.changed = True
-            return End(
-                Outcome.READY if end.reason is None else Outcome.UNCHANGED,
-                None,
-                f"Init has created {self.name}.",
-            )
-        if self.restarted_by_init and not self.result.steps:
-            return End(Outcome.RESTARTED, None, f"Pacemaker has restarted {self.name} for init's change.")
-        return end if self.result.steps or (because and not end.reason) else self._nothing_owed()
+        yield from self._record(hooks_due=end.reason is None and (was_recorded or bool(self.result.because)))
+        return end if self.result.steps else self._without_steps(end)
 
-    def plan(self, looks: list[Snapshot]) -> End:
+    def plan(self, snapshots: list[Snapshot]) -> End:
         self.assess(redefining=bool(self.result.diff))
-        end = self._rollout.plan(looks) if self._rollout and self.result.because else None
+        end = self._driver.plan(snapshots) if self._driver and self.result.because else None
         if end and end.reason is not Reason.NOT_HERE:
             return replace(end, message=f"{end.message} Changed: {', '.join(self.result.because)}.")
-        if self.result.diff or set(self.hooks) & set(self.note.hooks):
-            return End(
-                Outcome.PLANNED,
-                None,
-                f"Would {'change its definition' if self.result.diff else 'run its hooks'}.",
-            )
-        return self._nothing_owed()
+        if self.result.diff:
+            return End(Outcome.PLANNED, None, "Would change its definition.")
+        if self._has_pending_hooks:
+            return End(Outcome.PLANNED, None, "Would run its hooks.")
+        return self._nothing_to_do()
 
     def strike_hook(self, digest: str) -> Task[None]:
-        return self._update_note(
-            lambda note: replace(note, hooks=[each for each in note.hooks if each != digest])
-        )
+        """Record that a hook has run."""
+        return self._update_note(lambda note: replace(note, hooks=[h for h in note.hooks if h != digest]))
 
-    def _update_note(self, amend: Callable[[records.Note], records.Note]) -> Task[None]:
-        session = self.session
-        if (
-            yield from session.loop.store(
-                self.name,
-                lambda: edits.notes(session.snapshot, self.name, [self.node], lambda note, _: amend(note)),
-            )
-        ):
-            session.reporter.note(
-                self.result, "The cluster took no write, so the next run may repeat some of this."
-            )
+    @property
+    def _only_reloads(self) -> bool:
+        """Whether it stands for the command `reload`, and not for an entry of a manifest."""
+        return self.service.reload is not None and not self.service.name
 
-    def _veto(self) -> End | None:
-        """While we waited, our definition may have failed on another node. Our files may need it."""
-        snapshot = self.session.snapshot
-        if not self.adopted or snapshot.rollover(self.name).failed != self.adopted:
-            return None
-        is_taken_back = definition.digest(definition_change.current(snapshot, self.name)) != self.adopted
-        return redefinition.known_bad(self.name) if is_taken_back else None
-
+    @property
     def _is_new(self) -> bool:
         return self.before_init is not None and self.name not in self.before_init.resources
 
+    @property
+    def _has_pending_hooks(self) -> bool:
+        return not set(self.hooks).isdisjoint(self.note.hooks)
+
+    @property
+    def _start(self) -> StartId:
+        replica = self.replica
+        return starts.of_replica(self.session.snapshot, self.name, replica, unit=-1) if replica else StartId()
+
+    def _staleness(self, rows: list[states.Row], redefining: bool) -> list[Staleness]:
+        found = []
+        replicas = [row.replica for row in rows]
+        if self._is_unrecorded() and any(r.failures or not self._has_read_the_files(r) for r in replicas):
+            found.append(Staleness.CONFIG)
+        if any(redefining or Staleness.DEFINITION in row.because for row in rows):
+            found.append(Staleness.DEFINITION)
+        elif self._checks_image and self._has_old_image(replicas):
+            found.append(Staleness.IMAGE)
+        return found
+
+    def _needs_verifying(self, replicas: list[Replica]) -> bool:
+        """Whether a replica that is not stale must be seen to serve, before anything is recorded for it."""
+        is_pending = self._has_pending_hooks or any(replica.post_start_pending for replica in replicas)
+        is_from_init = self._is_new or self.restarted_by_init
+        return is_pending or is_from_init or self._is_unrecorded() or self._is_untried(replicas)
+
+    def _has_old_image(self, replicas: list[Replica]) -> bool:
+        session = self.session
+        try:
+            return any(images.has_moved(session.machine, session.snapshot, self.name, r) for r in replicas)
+        except containers.NoAnswer as error:
+            session.reporter.note(self.result, f"The image was not checked: {error}.")
+        return False
+
     def _is_untried(self, replicas: list[Replica]) -> bool:
-        """Whether Pacemaker is bringing it to the new definition by itself, which it has yet to prove."""
+        """Whether Pacemaker is bringing it to a new definition by itself, which is yet to be verified."""
         snapshot = self.session.snapshot
-        return self.node in snapshot.rollover(self.name).untried and (
-            not any(replica.ready for replica in replicas)
-            or self.node in transition.hosts(self.session.simulator.planned(snapshot), self.name)
-        )
+        if self.node not in snapshot.rollover(self.name).untried:
+            return False
+        if not any(replica.ready for replica in replicas):
+            return True
+        return self.node in transition.hosts(self.session.simulator.planned(snapshot), self.name)
 
     def _is_unrecorded(self) -> bool:
         assert self.config
-        start = changes.start_of(self.session.snapshot, self.name, self.replica)
-        return self.config.differs(self.note) or self.config.is_void(self.note, start)
+        return self.config.differs(self.note) or self.config.is_void(self.note, self._start)
 
-    def _is_current(self, replica: Replica) -> bool:
+    def _has_read_the_files(self, replica: Replica) -> bool:
         session, before = self.session, self.before_init
         assert self.config
         earlier = before.history(replica.units[0]).get(replica.host or "") if before else None
@@ -192,27 +192,22 @@ class Deployment:
         machine = session.machine if session.pacemaker.live else None
         return changes.started_since(session.snapshot, replica, self.config, by_init=by_init, machine=machine)
 
-    def _owe(self, note: records.Note) -> records.Note:
-        """Written with the restart itself, so that a kill cannot lose the debt."""
-        assert self.config
-        return replace(self.config.noted(note, changes.UNPROVEN), hooks=sorted({*note.hooks, *self.hooks}))
+    def _without_steps(self, end: End) -> End:
+        """Return the ending of a run that has only verified the replica."""
+        if self._is_new:
+            self.result.changed = True
+            return End(
+                Outcome.UNCHANGED if end.reason else Outcome.READY, None, f"Init has created {self.name}."
+            )
+        if self.restarted_by_init:
+            return End(Outcome.RESTARTED, None, f"Pacemaker has restarted {self.name} for init's change.")
+        return end if self.result.because and not end.reason else self._nothing_to_do()
 
     def _record(self, *, hooks_due: bool) -> Task[None]:
         config = self.config
         assert config
-        digest, is_unrecorded = config.digest, self._is_unrecorded()
-        if self.service.config and self.result.steps:
-            digest = changes.UNPROVEN
-            with contextlib.suppress(InputError):
-                digest = (
-                    config.digest if Config.of_files(self.service.config).digest == config.digest else digest
-                )
-        if digest == changes.UNPROVEN:
-            self.session.reporter.note(
-                self.result, "The files changed during the restart; the next run looks at them again."
-            )
+        digest, is_unrecorded, start = self._digest_read(), self._is_unrecorded(), self._start
         due = self.hooks if hooks_due and (config.differs(self.note) or self.result.because) else []
-        start = changes.start_of(self.session.snapshot, self.name, self.replica)
 
         def recorded(note: records.Note) -> records.Note:
             note = config.noted(note, digest, start) if is_unrecorded else note
@@ -220,10 +215,55 @@ class Deployment:
 
         yield from self._update_note(recorded)
 
-    def _nothing_owed(self) -> End:
-        if (replica := self.replica) and replica.failed:
-            self.session.reporter.note(
-                self.result, f"Its replica here has failed. See: pcmk-restart status {self.name}"
+    def _digest_read(self) -> str:
+        """Return the digest of the files that the replica has read, unless they changed meanwhile."""
+        assert self.config
+        if not (self.service.config and self.result.steps):
+            return self.config.digest
+        with contextlib.suppress(InputError):
+            if Config.of_files(self.service.config).digest == self.config.digest:
+                return self.config.digest
+        text = "The files changed during the restart; the next run looks at them again."
+        self.session.reporter.note(self.result, text)
+        return changes.UNVERIFIED
+
+    def _update_note(self, amend: Callable[[records.Note], records.Note]) -> Task[None]:
+        session = self.session
+        problem = yield from session.loop.store(
+            self.name,
+            lambda: edits.notes(session.snapshot, self.name, [self.node], lambda note, _: amend(note)),
+        )
+        if problem:
+            session.reporter.note(
+                self.result, "The cluster took no write, so the next run may repeat some of this."
             )
+
+    def _nothing_to_do(self) -> End:
+        if (replica := self.replica) and replica.failed:
+            text = f"Its replica here has failed. See: pcmk-restart status {self.name}"
+            self.session.reporter.note(self.result, text)
         what = "Its definition has changed, but nothing" if self.result.diff else "Nothing"
         return End(Outcome.UNCHANGED, None, f"{what} needs a restart on {self.node}.")
+
+
+@dataclass(frozen=True)
+class _DeployedRestart(RollingRestart):
+    config: Config
+    hooks: tuple[str, ...]
+    adopted: str  # the digest of the definition that the deployment asked for
+
+    def delay(self, situation: Situation) -> Verdict:
+        """While we waited, our definition may have failed on another node. Our files may need it."""
+        snapshot, name = situation.snapshot, situation.request.resource
+        has_failed = self.adopted and snapshot.rollover(name).failed == self.adopted
+        if has_failed and definition.digest(definition_change.current(snapshot, name)) != self.adopted:
+            return redefinition.known_bad(name)
+        return super().delay(situation)
+
+    def noted(self, note: records.Note) -> records.Note:
+        """That the restart and its hooks are due is written with its first edit, so no kill loses it."""
+        return replace(self.config.noted(note, changes.UNVERIFIED), hooks=sorted({*note.hooks, *self.hooks}))
+
+
+class _DeployedReload(_DeployedRestart, ReloadOnly):
+    pass

@@ -1,1 +1,1 @@
-"""The wait loop, the write path, the lease, and the performing of a step's stages."""
+"""The driver, the loop, the write path, the lease, and the checks that a step asks for."""

@@ -20,11 +20,11 @@ _PATIENCE = 120.0  # seconds for one command
 def case_of(session: Session, resource: Resource, hosts: Collection[str | None]) -> Case:
     """Return what a question about the replicas on these hosts is about."""
     cib, parameters = session.snapshot.cib, {}
-    if cib and agents.of(resource.agent) is not agents.ORDINARY:
+    if cib and agents.for_resource(resource) is not agents.ORDINARY:
         primitive = next(part.name for part in resource.parts if part.agent == resource.agent)
         parameters = cib.parameters(primitive, session.local or "")
     replicas = [replica for replica in resource.replicas if replica.site in hosts]
-    return Case(resource, replicas, session.local, parameters)
+    return Case(resource, replicas, session.local, parameters, cib=cib)
 
 
 def ask(session: Session, resource: Resource, inquiry: Inquiry[_T]) -> Task[_T | CannotAsk]:

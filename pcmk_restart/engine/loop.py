@@ -34,7 +34,7 @@ _UNHURRIED_PAUSE = 4.0  # while another run has the lease
 class Loop:
     def __init__(self, pacemaker: Pacemaker, reporter: Reporter, longest_pause: float) -> None:
         self._pacemaker, self._machine, self._reporter = pacemaker, pacemaker.machine, reporter
-        self.snapshot = pacemaker.read()
+        self.snapshot = self.first_snapshot = pacemaker.read()
         self.writer = Writer(
             pacemaker, lambda: reporter.say("cluster", "waiting: the cluster does not answer", kind="phase")
         )
@@ -59,9 +59,9 @@ class Loop:
                 if active:
                     self._write_and_read()
         except BaseException:
-            self.writer.abandon()
-            for task in active:
+            for task in active:  # first, since an init command must be dead before its lease is released
                 task.close()
+            self.writer.abandon()
             raise
 
     def until(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..decide.dry_run import DryRuns
 from ..errors import InputError, Refusal
@@ -16,6 +17,9 @@ from ..simulate.simulator import Simulator
 from ..system.pacemaker import Pacemaker
 from .loop import DEPLOYMENT_PAUSE, WATCHED_PAUSE, Loop
 from .reporter import Reporter
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 
 class Session:
@@ -40,6 +44,10 @@ class Session:
         self.simulator = Simulator(pacemaker.scheduler)
         self.dry_runs = DryRuns(self.simulator)
         self.service_options: Mapping[str, Options] = {}  # from the manifest, by top-level resource
+        # The resources and hosts that Pacemaker shows as running, and that this run has not seen to serve.
+        self.unverified: set[tuple[str, str]] = set()
+        # By digest: the definitions that this run has replaced. They may hold secrets, and are not stored.
+        self.replaced: dict[str, Element] = {}
         self.beats: dict[str, tuple[int, float]] = {}  # by rival: its last beat, and when we first saw that
 
     @property

@@ -10,6 +10,7 @@ from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait, failed
 from ..reasons import Reason
 from ..results import Report, Result
+from . import endings
 from .loop import Task
 from .session import Session
 
@@ -49,7 +50,11 @@ def report(session: Session, results: list[Result], work: Callable[[], None]) ->
         for result in results:
             if result.kind is Reason.NOT_REACHED:
                 advice = _how_to_carry_on(session, result.resource)
-                session.reporter.conclude(result, failed(error.kind, error.message, *advice))
+                end = failed(error.kind, error.message, *advice)
+                if result.changed:
+                    endings.conclude(session, result, end, in_haste=True)
+                else:
+                    session.reporter.conclude(result, end)
         return Report(results, error.exit_code)
     return Report(results)
 

@@ -102,15 +102,8 @@ class Resource:
 
     @property
     def state(self) -> str:
-        reasons = {
-            each.reason for each in self.blockers if each.reason is not Reason.DISABLED or not each.member
-        }
-        if Reason.DISABLED in reasons:
-            return "disabled"
-        if reasons & {Reason.UNMANAGED, Reason.MAINTENANCE}:
-            return "unmanaged"
-        if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts):
-            return "blocked"
+        if blocked := self._blocked_state:
+            return blocked
         if self.edited:
             return "changing"
         if any(replica.failed for replica in self.replicas):
@@ -119,8 +112,18 @@ class Resource:
             return "changing"
         if not any(replica.host for replica in self.replicas):
             return "stopped"
-        leaderless = (self.promotions or self.promoted_max is None) and not self.primaries
-        return "degraded" if self.serving < len(self.replicas) or leaderless or self.blockers else "ready"
+        lacks_primary = (self.promotions or self.promoted_max is None) and not self.primaries
+        return "degraded" if self.serving < len(self.replicas) or lacks_primary or self.blockers else "ready"
+
+    @property
+    def _blocked_state(self) -> str | None:
+        # A disabled member leaves the members before it running.
+        reasons = {b.reason for b in self.blockers if b.reason is not Reason.DISABLED or not b.member}
+        if Reason.DISABLED in reasons:
+            return "disabled"
+        if reasons & {Reason.UNMANAGED, Reason.MAINTENANCE}:
+            return "unmanaged"
+        return "blocked" if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts) else None
 
     def failures_since(self, earlier: Resource) -> list[Failure]:
         return new_failures(self.failures, {each.key for each in earlier.failures})
@@ -173,7 +176,9 @@ class Snapshot:
 
     @cached_property
     def hosts(self) -> list[Node]:
-        return [node for node in self.nodes.values() if node.name not in self.guests]
+        return [
+            node for node in self.nodes.values() if node.name not in self.guests and not node.is_bundles_guest
+        ]
 
     @cached_property
     def up(self) -> set[str]:

@@ -73,4 +73,3 @@ def overridable(reason: Reason, purpose: str = "go ahead all the same") -> Sugge
 
 
 NO_QUORUM = refused(Reason.NO_QUORUM, "The cluster has no quorum.", "Bring the missing nodes back first.")
-LEFT_ALONE = " The other replicas were left alone."

@@ -44,12 +44,15 @@ class Pacemaker:
 
     def read(self) -> Snapshot:
         """The same object as last time if nothing has changed."""
+        return self.read_within(PATIENCE)
+
+    def read_within(self, timeout: float) -> Snapshot:
         for name in ("CIB_file", "CIB_shadow"):
             if os.environ.get(name):
                 raise InputError(
                     Reason.BAD_USAGE, f"{name} is set. Unset it for the live cluster, or use --cib."
                 )
-        data = self.tools.run("cibadmin", "--query").stdout
+        data = self.tools.run("cibadmin", "--query", timeout=timeout).stdout
         if not self._last or self._last[0] != data:
             self._last = data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
         return self._last[1]

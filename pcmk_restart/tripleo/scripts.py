@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..classify import blockers
+from ..decide import switchover
 from ..engine.session import Session
 from ..errors import ClusterError, Error, InputError
 from ..formats import values
 from ..formats.values import PROMOTED, STARTED, UNPROMOTED
 from ..model import edits, verdicts
-from ..model.request import Progress, Request
+from ..model.progress import Progress
+from ..model.request import Request
 from ..model.verdicts import End
 from ..options import STRATEGIES, Options
 from ..reasons import Outcome, Reason
 from ..results import Event, Report, Result, failure
 from ..system import ipc
 from ..system.pacemaker import Pacemaker
-from ..workflows import restart, switchover, waiting
+from ..workflows import restart, waiting
 from .lock import ScriptLock
 
 if TYPE_CHECKING:

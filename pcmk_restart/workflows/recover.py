@@ -1,4 +1,4 @@
-"""Finishing what a killed run left, and asking a live one to stop."""
+"""`recover` and `cancel`: finish what a killed run left, and ask a live one to stop."""
 
 from __future__ import annotations
 
@@ -6,66 +6,201 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..decide import leftovers, plan
-from ..engine import redefinition, reprobe, tasks
+from ..decide import leftovers
+from ..decide.restart import RollingRestart
+from ..engine import endings, redefinition, reprobe, tasks
+from ..engine.driver import Driver
 from ..engine.lease import Lease
 from ..engine.loop import Task
-from ..engine.rollout import Rollout
 from ..engine.session import Session
 from ..errors import InputError
 from ..formats import ids
 from ..model import edits, names, records
 from ..model.edits import Change
-from ..model.request import Progress, Request
+from ..model.progress import Progress
+from ..model.request import Request
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Verdict, refused
-from ..options import COMMANDS
+from ..model.verdicts import End, Suggestion, Verdict, refused
+from ..options import Options
 from ..reasons import Outcome, Reason
 from ..results import Report, Result
 
-_PATIENCE = 120.0
+_PATIENCE = 120.0  # seconds to get a lease
+_NEEDED_AGAIN = ("health", "before_each", "after_each")  # the check has passed already
 
 
 def recover(session: Session, resources: Sequence[str], commands: Mapping[str, Any]) -> Report:
-    """First all is tidied up, so that no dead run's ban counts against another's budget."""
-    snapshot = session.snapshot
-    results = _results(session, resources or _unfinished(snapshot))
-    if (
-        (drain := snapshot.runs.get(records.NODES))
-        and {each.resource for each in results} & set(drain.covers)
-        and resources
-    ):
+    """Tidy up after every dead run, so that no ban counts against another's budget. Then carry each on."""
+    results = _results(session, resources or _unfinished(session.snapshot))
+    drain = session.snapshot.runs.get(records.NODES)
+    if resources and drain and any(result.resource in drain.covers for result in results):
         results.insert(0, Result(records.NODES))
-    jobs = [_Recovery(session, result, commands) for result in results]
+    recoveries = [_Recovery(session, result, commands) for result in results]
 
     def one_after_another(lane: list[_Recovery]) -> Task[None]:
-        for each in lane:
-            session.reporter.conclude(each.result, (yield from each.resume()))
-            if each.result.ended in (Outcome.FAILED, Outcome.TIMEOUT):
+        for recovery in lane:
+            endings.conclude(session, recovery.result, (yield from recovery.resume()))
+            if recovery.result.ended in (Outcome.FAILED, Outcome.TIMEOUT):
                 return
 
     def work() -> None:
-        session.loop.run(each.tidy() for each in jobs)
-        open_jobs = [each for each in jobs if each.result.kind is Reason.NOT_REACHED]
-        session.loop.run(
-            map(
-                one_after_another,
-                tasks.lanes(session.snapshot, open_jobs, lambda each: each.result.resource, True),
-            )
-        )
-        session.loop.run(
-            [
-                session.loop.store(
-                    "cluster",
-                    lambda: Change(remove=leftovers.ownerless(session.snapshot) * session.snapshot.quorum),
-                )
-            ]
-        )
+        session.loop.run(recovery.tidy() for recovery in recoveries)
+        unfinished = [recovery for recovery in recoveries if recovery.result.kind is Reason.NOT_REACHED]
+        lanes = tasks.lanes(session.snapshot, unfinished, lambda recovery: recovery.name, parallel=True)
+        session.loop.run(map(one_after_another, lanes))
+        session.loop.run([_remove_ownerless(session)])
 
     return tasks.report(session, results, work)
 
 
+def _results(session: Session, resources: Sequence[str]) -> list[Result]:
+    """Return a result for each resource, or for each run whose resource has been deleted."""
+    snapshot = session.snapshot
+    if not session.pacemaker.live:
+        message = f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
+        raise InputError(Reason.BAD_USAGE, message)
+    named = names.untagged(snapshot, resources)
+    owners = (name if name in snapshot.runs else names.owner(snapshot, name).id for name in named)
+    return [Result(name) for name in dict.fromkeys(owners)]
+
+
+class _Recovery:
+    def __init__(self, session: Session, result: Result, commands: Mapping[str, Any]) -> None:
+        self.session, self.result, self.name = session, result, result.resource
+        self.lease = Lease(session, self.name)
+        self._given = Options(**commands).over(session.service_options.get(self.name, Options()))
+        self._dead: records.Run | None = None  # the run to carry on with
+
+    def tidy(self) -> Task[None]:
+        """Take the dead run's lease and remove its edits. If there is nothing to resume, conclude."""
+        session, lease, name = self.session, self.lease, self.name
+        yield from tasks.settle(session)
+        end = yield from session.loop.until(name, _PATIENCE, self._claim)
+        if not end:
+            dead, cancelled_id = lease.displaced, session.snapshot.properties.get(records.cancel_id(name))
+            self._dead = dead if dead and dead.id != cancelled_id else None
+            self.result.changed = True
+            end = yield from reprobe.take_over(lease, self.result)
+        if end:
+            yield from lease.release()
+            endings.conclude(session, self.result, end)
+        elif len(session.snapshot.linked(name) & set(session.snapshot.runs)) > 1:
+            displaced = lease.displaced
+            yield from lease.release(keep=True)  # its neighbour's steps may need the lease
+            lease.displaced = displaced
+
+    def resume(self) -> Task[End]:
+        """Take the steps that the dead run had left, and give up the lease."""
+        end = self._lacking_commands()
+        if end is None and (driver := self._driver()):
+            end = yield from driver.run()
+        end = yield from self._finish(end)
+        resource = self.session.snapshot.resources.get(self.name)
+        if outdated := [r.host or "" for r in (resource.replicas if resource else ()) if r.outdated]:
+            advice = f"Run apply there, or: pcmk-restart restart {self.name} --outdated"
+            text = f"The old definition still runs on {', '.join(outdated)}. {advice}"
+            self.session.reporter.note(self.result, text)
+        return end
+
+    def _finish(self, end: End | None) -> Task[End]:
+        session, lease, name = self.session, self.lease, self.name
+        keeps_journal = end is not None and end.is_setback
+        if not lease.mine and not lease.lost():
+            yield from session.loop.until(name, _PATIENCE, lease.claim)
+        if not keeps_journal:
+            lease.note(hosts=[])
+        if resource := session.snapshot.resources.get(name):
+            is_verified = end and end.outcome in (Outcome.RESTARTED, Outcome.UNCHANGED)
+            if problem := (
+                yield from redefinition.passed(session, name, resource.hosts if is_verified else ())
+            ):
+                session.reporter.note(self.result, problem.message)
+        if end:
+            return (yield from lease.finish(end, changed=True, keep=keeps_journal))
+        # Tidying up vouches for no replica, and may set Pacemaker moving, so nothing is judged after it.
+        end = End(Outcome.READY, None, f"Tidied up after the run on {name} that was cut short.")
+        yield from lease.release(end)
+        return end
+
+    def _claim(self) -> Verdict:
+        lease, name, snapshot = self.lease, self.name, self.session.snapshot
+        rival = lease.rival()
+        if rival and lease.saw_renewal:
+            message = f"{rival.command} from {rival.node} is still at work."
+            return End(
+                Outcome.SKIPPED, Reason.IN_PROGRESS, message, (f"To stop it: pcmk-restart cancel {name}",)
+            )
+        if rival or lease.mine or name in _unfinished(snapshot) or snapshot.holder(name):
+            return lease.claim()
+        return End(Outcome.UNCHANGED, None, f"No run on {name} was cut short.")
+
+    def _lacking_commands(self) -> End | None:
+        """Return a refusal if the dead run had a command that neither the caller nor the manifest gives."""
+        stored = self._dead.request.get("options") if self._dead else None
+        had = [name for name in _NEEDED_AGAIN if isinstance(stored, dict) and stored.get(name)]
+        lacking = [name for name in had if not getattr(self._given, name)]
+        if not lacking:
+            return None
+        return refused(
+            Reason.NEEDS_COMMAND,
+            f"Tidied up, but the run on {self.name} had commands of its own, and commands are not stored.",
+            *(Suggestion("restart the rest", name) for name in lacking),
+        )
+
+    def _driver(self) -> Driver | None:
+        """Return the driver for what is left to do, if anything is."""
+        resumed = self._from_journal() or self._from_pending_actions()
+        if resumed is None:
+            return None
+        request, progress = resumed
+        options = replace(request.options, **{name: getattr(self._given, name) for name in _NEEDED_AGAIN})
+        request = replace(request, local=self.session.local, options=options)
+        return Driver(self.session, RollingRestart(), request, self.result, progress, lease=self.lease)
+
+    def _from_journal(self) -> tuple[Request, Progress] | None:
+        snapshot, dead = self.session.snapshot, self._dead
+        if dead is None or self.name not in snapshot.resources:
+            return None
+        try:
+            request, progress = Request.load(self.name, dead.request), Progress.load(dead.progress)
+        except (AttributeError, KeyError, TypeError, ValueError, InputError):  # it had no request yet
+            return None
+        progress = replace(progress, interrupted=progress.interrupted.union(dead.hosts))
+        # A replica that failed on a definition on trial is tried once more, which leads to the way back.
+        if snapshot.rollover(self.name).untried:
+            failures = snapshot.resources[self.name].failures
+            progress = replace(progress, known=progress.known.union(failure.key for failure in failures))
+        return request, progress
+
+    def _from_pending_actions(self) -> tuple[Request, Progress] | None:
+        snapshot = self.session.snapshot
+        replicas = snapshot.resources[self.name].replicas if self.name in snapshot.resources else ()
+        request = Request(self.name, tuple(r.host or "" for r in replicas if r.post_start_pending))
+        return (request, Progress.only_outdated(snapshot, request)) if request.hosts else None
+
+
+def _remove_ownerless(session: Session) -> Task[None]:
+    def ownerless() -> Change:
+        return Change(remove=leftovers.ownerless(session.snapshot)) if session.snapshot.quorum else Change()
+
+    if problem := (yield from session.loop.store("cluster", ownerless)):
+        session.reporter.say("cluster", problem.message, kind="warning")
+
+
+def _unfinished(snapshot: Snapshot) -> list[str]:
+    """Return the resources that have a run, a hold, an edit or a pending action of ours."""
+    held = filter(None, map(snapshot.holder, snapshot.resources))
+    others = (
+        name
+        for name, resource in snapshot.resources.items()
+        if snapshot.edits(name, *ids.DATED)
+        or any(replica.post_start_pending for replica in resource.replicas)
+    )
+    return list(dict.fromkeys((*snapshot.runs, *held, *others)))
+
+
 def cancel(session: Session, resources: Sequence[str]) -> Report:
+    """Ask the runs on these resources to end after their present step."""
     results = _results(session, resources)
 
     def task(result: Result) -> Task[None]:
@@ -74,156 +209,22 @@ def cancel(session: Session, resources: Sequence[str]) -> Report:
     return tasks.report(session, results, lambda: session.loop.run(map(task, results)))
 
 
-class _Recovery:
-    def __init__(self, session: Session, result: Result, commands: Mapping[str, Any]) -> None:
-        self.session, self.result, self.name, self._commands = session, result, result.resource, commands
-        self.lease = Lease(session, self.name)
-        self._dead: records.Run | None = None
-
-    def tidy(self) -> Task[None]:
-        """Concludes the result, unless there is something to resume."""
-        session, lease, name = self.session, self.lease, self.name
-        yield from tasks.settle(session)
-        end = yield from session.loop.until(name, _PATIENCE, self._claim)
-        if not end:
-            self._dead = lease.displaced
-            self.result.changed = True
-            is_cancelled = (
-                self._dead and session.snapshot.properties.get(records.cancel_id(name)) == self._dead.id
-            )
-            self._dead = None if is_cancelled else self._dead
-            end = yield from reprobe.take_over(lease, self.result)
-        if end:
-            yield from lease.release()
-            session.reporter.conclude(self.result, end)
-        elif len(session.snapshot.linked(name) & set(session.snapshot.runs)) > 1:
-            displaced = lease.displaced
-            yield from lease.release(keep=True)  # its neighbour's steps may need it
-            lease.displaced = displaced
-
-    def resume(self) -> Task[End]:
-        session, lease, name = self.session, self.lease, self.name
-        end = self._lacking()
-        if end is None and (resumed := self._resumed()):
-            end = yield from Rollout(session, resumed[0], self.result, resumed[1], lease=lease).run()
-        is_kept = end is not None and end.is_setback
-        if not lease.mine and not lease.lost():
-            yield from session.loop.until(name, _PATIENCE, lease.claim)
-        lease.note(hosts=lease.run.hosts * is_kept)
-        if resource := session.snapshot.resources.get(name):
-            is_proven = end and end.outcome in (Outcome.RESTARTED, Outcome.UNCHANGED)
-            yield from redefinition.passed(session, name, resource.hosts if is_proven else ())
-        if end:  # after a refusal the journal stays
-            end = yield from lease.finish(end, changed=True, keep=is_kept)
-        else:  # tidying vouches for no replica, and may set Pacemaker moving
-            end = End(Outcome.READY, None, f"Tidied up after the run on {name} that was cut short.")
-            yield from lease.release(end)
-        resource = session.snapshot.resources.get(name)
-        if (
-            outdated := [replica.host or "" for replica in resource.replicas if replica.outdated]
-            if resource
-            else []
-        ):
-            advice = f"Run apply there, or: pcmk-restart restart {name} --outdated"
-            session.reporter.note(
-                self.result, f"The old definition still runs on {', '.join(outdated)}. {advice}"
-            )
-        return end
-
-    def _claim(self) -> Verdict:
-        lease, name = self.lease, self.name
-        if (rival := lease.rival()) and lease.saw_renewal:
-            advice = f"To stop it: pcmk-restart cancel {name}"
-            return End(
-                Outcome.SKIPPED,
-                Reason.IN_PROGRESS,
-                f"{rival.command} from {rival.node} is still at work. {advice}",
-            )
-        if (
-            not rival
-            and not lease.mine
-            and name not in _unfinished(self.session.snapshot)
-            and not self.session.snapshot.holder(name)
-        ):
-            return End(Outcome.UNCHANGED, None, f"No run on {name} was cut short.")
-        return lease.claim()
-
-    def _lacking(self) -> End | None:
-        stored = self._dead.request.get("options") if self._dead else None
-        had = [name for name in COMMANDS if isinstance(stored, dict) and stored.get(name) and name != "check"]
-        if flags := " and ".join(COMMANDS[name] for name in had if not self._commands.get(name)):
-            return refused(
-                Reason.NEEDS_COMMAND,
-                f"Tidied up, but the run on {self.name} had {flags}, and commands are not stored. "
-                f"To restart the rest, run this again with {flags}.",
-            )
-        return None
-
-    def _resumed(self) -> tuple[Request, Progress] | None:
-        snapshot, dead = self.session.snapshot, self._dead
-        if not (resource := snapshot.resources.get(self.name)):
-            return None
-        try:
-            assert dead
-            request, progress = Request.load(self.name, dead.request), Progress.load(dead.progress)
-            # A replica that failed on a definition on trial is tried once more, which leads to the way back.
-            retried = [each.key for each in resource.failures if snapshot.rollover(self.name).untried]
-            progress = replace(
-                progress, suspects=progress.suspects.union(dead.hosts), known=progress.known.union(retried)
-            )
-        except (AssertionError, KeyError, TypeError, ValueError, InputError):  # it had no request yet
-            if not (hosts := tuple(each.host or "" for each in resource.replicas if each.post_start_pending)):
-                return None
-            request = Request(self.name, hosts)
-            progress = plan.only_outdated(snapshot, request)
-        return replace(
-            request, local=self.session.local, options=replace(request.options, **self._commands)
-        ), progress
-
-
-def _results(session: Session, resources: Sequence[str]) -> list[Result]:
-    snapshot = session.snapshot
-    if not session.pacemaker.live:
-        raise InputError(
-            Reason.BAD_USAGE, f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
-        )
-    named = (
-        name if name in snapshot.runs else names.owner(snapshot, name).id
-        for name in names.untagged(snapshot, resources)
-    )
-    return [Result(name) for name in dict.fromkeys(named)]
-
-
-def _unfinished(snapshot: Snapshot) -> list[str]:
-    resources = snapshot.resources.values()
-    held = filter(None, (snapshot.holder(each.id) for each in resources))
-    left = (
-        each.id
-        for each in resources
-        if snapshot.edits(each.id, *ids.DATED) or any(r.post_start_pending for r in each.replicas)
-    )
-    return list(dict.fromkeys((*snapshot.runs, *held, *left)))
-
-
 def _cancel(session: Session, result: Result) -> Task[End]:
-    runs = session.snapshot.runs
-    covering = (
-        run for run in runs.values() if run.resource == records.NODES and result.resource in run.covers
-    )
-    if (run := runs.get(result.resource) or next(covering, None)) is None:
+    runs, drain = session.snapshot.runs, session.snapshot.runs.get(records.NODES)
+    run = runs.get(result.resource) or (drain if drain and result.resource in drain.covers else None)
+    if run is None:
         return End(Outcome.UNCHANGED, None, f"No run is restarting {result.resource}.")
 
-    def mark() -> Change:
+    def flag() -> Change:
         snapshot, name = session.snapshot, records.cancel_id(run.resource)
-        is_due = snapshot.runs.get(run.resource, records.Run()).id == run.id != snapshot.properties.get(name)
-        return Change(put=(edits.record(name, run.id),) * is_due)
+        is_running = snapshot.runs.get(run.resource, records.Run()).id == run.id
+        if not is_running or snapshot.properties.get(name) == run.id:
+            return Change()
+        return Change(put=(edits.record(name, run.id),))
 
-    if end := (yield from session.loop.store(result.resource, mark)):
+    if end := (yield from session.loop.store(result.resource, flag)):
         return end
     result.changed = True
-    return End(
-        Outcome.SKIPPED,
-        Reason.CANCELLED,
-        f"{run.command} from {run.node} stops after its current step. "
-        f"If it has died, this now only tidies up: pcmk-restart recover {result.resource}",
-    )
+    message = f"{run.command} from {run.node} stops after its current step."
+    advice = f"If it has died, this now only tidies up: pcmk-restart recover {result.resource}"
+    return End(Outcome.SKIPPED, Reason.CANCELLED, message, (advice,))

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..classify import blockers
-from ..decide import plan
-from ..engine import tasks
+from ..classify import blockers, states
+from ..decide.restart import ReloadOnly, RollingRestart, needs_restart
+from ..engine import endings, tasks
+from ..engine.driver import Driver
 from ..engine.loop import Task
-from ..engine.rollout import Rollout
 from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..model import names
-from ..model.request import Request
-from ..model.snapshot import Resource, Snapshot
+from ..model.progress import Progress
+from ..model.request import Request, Staleness
+from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End
 from ..options import Options, Reload
 from ..reasons import Outcome, Reason
@@ -41,29 +42,38 @@ def request(session: Session, name: str, nodes: Sequence[str], *, local: bool, o
     if options.strategy == "all-at-once" and snapshot.resources[target.resource].kind == "clone":
         target = target._replace(member=None)  # a constraint cannot name a member of a cloned group
     if name != target.resource:
-        part = f"{target.member} and what follows it in " if target.member else ""
-        where = f"the replica on {target.host} of " if target.host else ""
-        session.reporter.say(target.resource, f"{name} means {part}{where}{target.resource}")
+        session.reporter.say(target.resource, _meaning(name, target))
     return Request(target.resource, hosts, target.member, options, session.local)
 
 
+def _meaning(name: str, target: names.Target) -> str:
+    if target.member:
+        return f"{target.member} comes with the members after it in the group {target.resource}"
+    if target.host:
+        return f"{name} is the replica of {target.resource} on {target.host}"
+    return f"{name} is a part of {target.resource}, which is taken as a whole"
+
+
 def in_order(snapshot: Snapshot, given: Sequence[str] | None) -> list[str]:
-    """None is every service. Those, and a tag's, go leaders first: a follower may restart in their wake."""
+    """Return the names in the order of their restarts. With None, return those of every service.
+
+    Those, and a tag's, go leaders first, since a dependent may restart in its leader's wake.
+    """
 
     def rank(name: str) -> tuple[int, bool]:
         resource = names.owner(snapshot, name)
         return -len(snapshot.dependents(resource.id)), resource.single
 
-    if given is not None:
-        return [each for name in given for each in sorted(names.untagged(snapshot, [name]), key=rank)]
-    # The connection to a remote node is no service, and would take all that runs there with it.
-    every = (
-        each for each in snapshot.resources.values() if not each.is_fencing and each.id not in snapshot.nodes
-    )
-    return sorted(
-        (each.id for each in every if each.state != "disabled" and not all(p.orphaned for p in each.parts)),
-        key=rank,
-    )
+    def is_service(resource: Resource) -> bool:
+        is_connection = resource.id in snapshot.nodes  # to a remote node, whose resources would stop with it
+        is_gone = all(part.orphaned for part in resource.parts)
+        return not (resource.is_fencing or is_connection or is_gone or resource.state == "disabled")
+
+    if given is None:
+        return sorted(
+            (name for name, resource in snapshot.resources.items() if is_service(resource)), key=rank
+        )
+    return [member for name in given for member in sorted(names.untagged(snapshot, [name]), key=rank)]
 
 
 def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
@@ -79,32 +89,29 @@ def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
 def restart(
     session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
 ) -> Report:
-    session.loop.run(tasks.settle(session, each.resource) for each in requests if each.outdated)
+    """Plan or run these requests: one after another, or with `parallel`, side by side where unlinked."""
+    session.loop.run(tasks.settle(session, asked.resource) for asked in requests if asked.outdated)
     # All requests date from now, so a resource that restarts in another's wake is not restarted again.
-    results = {each: Result(each.resource) for each in _united(session.snapshot, requests)}
-    rollouts = list(filter(None, (_rollout(session, *each) for each in results.items())))
+    results = {asked: Result(asked.resource) for asked in _united(session.snapshot, requests)}
+    drivers = list(filter(None, (_driver(session, asked, result) for asked, result in results.items())))
 
-    def rehearse() -> None:
-        looks: list[Snapshot] = []
-        for rollout in rollouts:
-            session.reporter.conclude(rollout.result, rollout.plan(looks))
+    def plan() -> None:
+        snapshots: list[Snapshot] = []
+        for driver in drivers:
+            endings.conclude(session, driver.result, driver.plan(snapshots))
 
-    def one_after_another(lane: list[Rollout]) -> Task[None]:
-        for rollout in lane:
-            session.reporter.conclude(rollout.result, (yield from rollout.complete()))
-            if ends_the_run(rollout.result):
+    def one_after_another(lane: list[Driver]) -> Task[None]:
+        for driver in lane:
+            endings.conclude(session, driver.result, (yield from driver.complete()))
+            if ends_the_run(driver.result):
                 return
 
     def run() -> None:
-        session.loop.run(
-            map(
-                one_after_another,
-                tasks.lanes(session.snapshot, rollouts, lambda each: each.request.resource, parallel),
-            )
-        )
+        lanes = tasks.lanes(session.snapshot, drivers, lambda driver: driver.request.resource, parallel)
+        session.loop.run(map(one_after_another, lanes))
 
     return tasks.report(
-        session, list(results.values()), rehearse if dry_run or not session.pacemaker.live else run
+        session, list(results.values()), plan if dry_run or not session.pacemaker.live else run
     )
 
 
@@ -125,47 +132,49 @@ def check_reload(resource: Resource, how: Reload | None) -> None:
 
 
 def require_running_here(session: Session, asked: Request) -> None:
-    """`reload` is never to turn into a restart."""
-    blocker = blockers.of_resource(session.snapshot, asked)
-    for replica in (
-        () if isinstance(blocker, End) else session.snapshot.resources[asked.resource].on(asked.hosts)
-    ):
-        if (replica.failed or replica.failures or replica.outdated) and not replica.busy:
-            state = "runs an old definition" if replica.outdated else "has failed"
-            raise Refusal(
-                Reason.NOT_READY,
-                f"{asked.resource} {state} on {replica.site}, which no reload mends. Use: pcmk-restart "
-                f"restart {asked.resource} --local",
-            )
+    """Refuse a reload of a replica that only a restart can mend, also if no file has changed."""
+    if isinstance(blockers.of_resource(session.snapshot, asked), End):
+        return
+    if end := needs_restart(states.table(session.snapshot, asked), asked.resource):
+        raise Refusal(Reason.NOT_READY, " ".join((end.message, *map(str, end.advice))))
 
 
-def _rollout(session: Session, asked: Request, result: Result) -> Rollout | None:
-    """None, with the result concluded, if only what is outdated was asked for and nothing is."""
-    snapshot, old = session.snapshot, []
+def _driver(session: Session, asked: Request, result: Result) -> Driver | None:
+    """Return None, with the result concluded, if only what is outdated was asked for and nothing is."""
     if not asked.outdated:
-        return Rollout(session, asked, result)
-    scope = snapshot.resources[asked.resource].on(asked.hosts)
-    here = (each for each in scope if each.host == session.local and session.pacemaker.live)
+        return Driver(session, ReloadOnly() if asked.reload else RollingRestart(), asked, result)
+    snapshot, asked = session.snapshot, replace(asked, because=(Staleness.IMAGE,))
+    progress = Progress.only_outdated(snapshot, asked)
+    progress = progress.requiring(snapshot, asked, _on_old_image(session, asked, result))
+    if any(row.because for row in states.table(snapshot, asked, progress)):
+        return Driver(session, RollingRestart(), asked, result, progress)
+    endings.conclude(
+        session, result, End(Outcome.UNCHANGED, None, f"No replica of {asked.resource} is outdated.")
+    )
+    return None
+
+
+def _on_old_image(session: Session, asked: Request, result: Result) -> list[Replica]:
+    """Return this node's replicas whose image's tag has moved on."""
+    snapshot, name = session.snapshot, asked.resource
+    if not session.pacemaker.live:
+        return []
+    here = (replica for replica in snapshot.resources[name].on(asked.hosts) if replica.host == session.local)
     try:
-        old = [each for each in here if images.has_moved(session.machine, snapshot, asked.resource, each)]
+        return [replica for replica in here if images.has_moved(session.machine, snapshot, name, replica)]
     except containers.NoAnswer as error:
         session.reporter.note(result, f"The image was not checked: {error}.")
-    if not old and not any(each.outdated for each in scope):
-        session.reporter.conclude(
-            result, End(Outcome.UNCHANGED, None, f"No replica of {asked.resource} is outdated.")
-        )
-        return None
-    return Rollout(session, asked, result, plan.only_outdated(snapshot, asked).owing(snapshot, asked, old))
+    return []
 
 
 def _united(snapshot: Snapshot, requests: Sequence[Request]) -> list[Request]:
     """One for each resource: on all the hosts that were asked for, from the earliest member on."""
     united: dict[str, Request] = {}
-    for each in requests:
-        other, resource = united.get(each.resource, each), snapshot.resources[each.resource]
-        hosts = tuple(dict.fromkeys(other.hosts + each.hosts)) if other.hosts and each.hosts else ()
-        member = min(other.member, each.member, key=lambda name: _position(resource, name))
-        united[each.resource] = replace(each, hosts=hosts, member=member)
+    for asked in requests:
+        other, resource = united.get(asked.resource, asked), snapshot.resources[asked.resource]
+        hosts = tuple(dict.fromkeys(other.hosts + asked.hosts)) if other.hosts and asked.hosts else ()
+        member = min(other.member, asked.member, key=lambda name: _position(resource, name))
+        united[asked.resource] = replace(asked, hosts=hosts, member=member)
     return list(united.values())
 
 

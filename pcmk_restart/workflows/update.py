@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..decide import definition_change, parameters, plan
-from ..decide.step import CONFIG, Question
-from ..engine import redefinition, reprobe, tasks
+from ..decide import definition_change, parameters
+from ..decide.restart import RollingRestart
+from ..engine import endings, redefinition, reprobe, tasks
+from ..engine.driver import Driver
 from ..engine.lease import Lease
 from ..engine.loop import Task
 from ..engine.redefinition import Redefinition
-from ..engine.rollout import Rollout
 from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..formats import definition
@@ -22,6 +22,7 @@ from ..formats.crm_mon import base_name
 from ..formats.definition import BundleSpec
 from ..model import names
 from ..model.edits import Change
+from ..model.progress import Progress
 from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict
@@ -100,7 +101,7 @@ def update(
     )
     if dry_run or not session.pacemaker.live:
         return tasks.report(
-            session, [job.result], lambda: session.reporter.conclude(job.result, job.plan(job.result))
+            session, [job.result], lambda: endings.conclude(session, job.result, job.plan(job.result))
         )
     return tasks.report(session, [job.result], lambda: session.loop.run([job.run()]))
 
@@ -109,6 +110,7 @@ class _Update:
     def __init__(self, session: Session, request: Request, new: Callable[[Element], Element]) -> None:
         self.session, self.request, self.name, self._new = session, request, request.resource, new
         self.result = Result(self.name)
+        self._is_checked = False  # the check has run before the definition was written
         self.lease = Lease(session, self.name)
         self.change = Redefinition(self.lease, self.result, force=request.options.force)
 
@@ -121,13 +123,13 @@ class _Update:
         assert snapshot.cib
         new = self._wanted(old)
         if not self.result.diff:
-            return self._rollout(result).plan() if self._is_unfinished else self._unchanged
+            return self._driver(result).plan() if self._is_unfinished else self._unchanged
         if end := self.change.objection(old, new):
             return end
         marked = Change(replace=reprobe.marked(session, self.name, new))
         if self.change.needs_hold(new):  # after that, every replica is outdated
-            return Rollout(session, replace(self.request, outdated=False), result).plan()
-        end = self._rollout(result).plan(
+            return Driver(session, RollingRestart(), replace(self.request, outdated=False), result).plan()
+        end = self._driver(result).plan(
             [session.pacemaker.scheduler.snapshot_of(marked.applied_to(snapshot.cib.root))]
         )
         return (
@@ -143,8 +145,10 @@ class _Update:
             yield from self.change.change(self._wanted)
         )
         if not end and (self.result.changed or self._is_unfinished):
-            rollout = self._rollout(self.result)
-            end = yield from rollout.run()
+            driver = self._driver(self.result)
+            if self._is_checked:
+                driver.checks.skip_config_checks()
+            end = yield from driver.run()
             yield from redefinition.passed(
                 session, self.name, session.snapshot.resources[self.name].hosts if end.reason is None else ()
             )
@@ -159,7 +163,7 @@ class _Update:
         is_owed = self._is_unfinished or bool(session.snapshot.rollover(self.name).untried)
         is_kept = self.result.changed and may_resume and is_owed
         end = yield from self.lease.finish(end, changed=self.result.changed, keep=is_kept)
-        session.reporter.conclude(self.result, end)
+        endings.conclude(session, self.result, end)
 
     @property
     def _is_unfinished(self) -> bool:
@@ -175,13 +179,14 @@ class _Update:
         self.result.diff = definition.diff(old, new) or self.result.diff * self.result.changed
         return new
 
-    def _rollout(self, result: Result) -> Rollout:
+    def _driver(self, result: Result) -> Driver:
         result.because = ["definition"]
-        return Rollout(
+        return Driver(
             self.session,
+            RollingRestart(),
             self.request,
             result,
-            plan.only_outdated(self.session.snapshot, self.request),
+            Progress.only_outdated(self.session.snapshot, self.request),
             lease=self.lease,
         )
 
@@ -195,9 +200,10 @@ class _Update:
         if end.outcome in (Outcome.REFUSED, Outcome.FAILED, Outcome.UNCHANGED):
             return end
         # From the first write on, `recover` can carry on.
-        rollout = self._rollout(Result(self.name))
-        self.lease.note(request=self.request.dump(), progress=rollout.progress.dump())
-        return rollout.checks.ask([Question(CONFIG, self.name, ())])
+        driver = self._driver(Result(self.name))
+        self.lease.note(request=driver.request.dump(), progress=driver.journal.progress.dump())
+        self._is_checked = True
+        return driver.checks.check_config()
 
 
 def _way_back(snapshot: Snapshot, name: str) -> Element:

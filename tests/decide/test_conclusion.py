@@ -4,20 +4,29 @@ import pytest
 from lxml import etree
 
 from pcmk_restart.cib import parse
-from pcmk_restart.decide.plan import _conclusion
+from pcmk_restart.decide import conclusion
+from pcmk_restart.decide.procedure import Situation
 from pcmk_restart.formats import ids
-from pcmk_restart.model.request import Progress, Request
+from pcmk_restart.model.progress import Mechanism, Progress
+from pcmk_restart.model.request import Request
 from pcmk_restart.model.snapshot import Replica, Resource, Snapshot
+from pcmk_restart.model.starts import Place
 from pcmk_restart.model.verdicts import Wait
 from pcmk_restart.reasons import Reason
 
 HOSTS = frozenset("ab")
 
 
+def _conclusion(*situation):
+    return conclusion.of_restart(Situation(*situation))
+
+
 def concluded(second):
     replicas = Replica("a", "Promoted", True, ("db",)), second
     resource = Resource("db", "clone", "promotable", replicas, monitor_interval=15)
-    progress = Progress({"db a": "", "db b": ""}, frozenset(), HOSTS, HOSTS)
+    progress = Progress(
+        {Place("db", host): None for host in HOSTS}, frozenset(), HOSTS, HOSTS, made=(Mechanism.BAN,)
+    )
     return _conclusion(Snapshot({"db": resource}, {}, "a", True), Request("db"), progress)
 
 

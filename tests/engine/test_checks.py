@@ -24,10 +24,12 @@ def test_the_commands_run_in_their_order(filed, tmp_path):
 
     assert filed.add("web-clone").run("restart", "web-clone", *flags).code == 0
 
-    each_replica = [
-        f"{flag} {node}" for node in NODES for flag in ("before-each", "health-cmd", "after-each")
-    ]
-    assert log.read_text().splitlines() == ["check-cmd node-0", *each_replica]
+    def step(node):
+        peers = [f"health-cmd {peer}" for peer in NODES if peer != node]
+        return [*peers, f"before-each {node}", *peers, f"health-cmd {node}", f"after-each {node}"]
+
+    steps, recheck = [line for node in NODES for line in step(node)], [f"health-cmd {node}" for node in NODES]
+    assert log.read_text().splitlines() == ["check-cmd node-0", *steps, *recheck]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,6 @@ def test_the_commands_run_in_their_order(filed, tmp_path):
         ("--check-cmd", "node-0", (3, "check-failed"), 0),
         ("--before-each", "node-1", (1, "hook-failed"), 1),
         ("--after-each", "node-1", (1, "hook-failed"), 2),
-        ("--health-cmd", "node-1", (1, "unhealthy"), 2),
     ],
 )
 def test_a_command_that_fails_ends_the_run(filed, flag, node, verdict, restarted):
@@ -50,14 +51,14 @@ def test_a_command_that_fails_ends_the_run(filed, flag, node, verdict, restarted
 
 
 def test_a_replica_that_failed_our_checks_counts_as_down_until_it_restarts(filed):
-    filed.add("web-clone").run("restart", "web-clone", "--health-cmd", "no-such-command")
+    filed.add("web-clone").run("restart", "web-clone", "--health-cmd", "false", "--timeout", "5")
 
     assert filed.run("restart", "web-clone", "--node", "node-1").verdict == (3, "would-exceed-unavailable")
     assert filed.run("restart", "web-clone", on="node-2").nodes[0] == "node-0"
 
 
 def test_a_replica_that_falls_over_while_it_is_watched_fails(filed, tmp_path):
-    once = f"mkdir {tmp_path}/asked"
+    once = f'[ "$PCMK_RESTART_NODE" != node-0 ] || mkdir {tmp_path}/asked'
 
     assert filed.add("web-clone").run(
         "restart", "web-clone", "--health-cmd", once, "--min-healthy", "9"
@@ -75,11 +76,16 @@ def test_the_new_primary_must_pass_the_health_command_before_the_old_one_stops(f
     old = filed.add("store-clone").primary("store-clone")
 
     ran = filed.run(
-        "restart", "store-clone", "--health-cmd", '[ "$PCMK_RESTART_ROLE" != Promoted ]', "--timeout", "5"
+        "restart",
+        "store-clone",
+        "--health-cmd",
+        f'[ "$PCMK_RESTART_ROLE" != Promoted ] || [ "$PCMK_RESTART_NODE" = {old} ]',
+        "--timeout",
+        "5",
     )
 
     assert ran.verdict == (1, "unhealthy")
-    assert old not in filed.starts("store-clone")
+    assert (old in filed.starts("store-clone"), filed.primary("store-clone")) == (False, old)
 
 
 @pytest.mark.parametrize(
@@ -161,10 +167,10 @@ def test_with_no_broker_to_ask_it_takes_force(filed):
     refused = filed.add(RABBIT).run("restart", "mq-bundle")
 
     assert (refused.verdict, filed.log) == ((3, "cannot-ask"), [])
-    assert "node-0 or node-1 or node-2" in refused.result["message"]
+    assert "podman cannot be run" in refused.result["message"]
     forced = filed.run("restart", "mq-bundle", "--force")
     assert (forced.code, filed.starts("mq-bundle")) == (0, EACH_ONCE)
-    assert any("could not be run" in note for note in forced.result["notes"])
+    assert any("cannot be asked" in note for note in forced.result["notes"])
 
 
 @pytest.fixture

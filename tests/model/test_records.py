@@ -9,7 +9,8 @@ from lxml import etree
 from pcmk_restart.api import Cluster, Error, Options
 from pcmk_restart.formats import definition, ids
 from pcmk_restart.model import records
-from pcmk_restart.model.request import Progress, Request
+from pcmk_restart.model.progress import Progress
+from pcmk_restart.model.request import Request
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "cib"
 

@@ -13,7 +13,7 @@ import pytest
 
 from pcmk_restart.cli import commands
 from pcmk_restart.cli.commands import run
-from pcmk_restart.engine import account
+from pcmk_restart.engine import step_report
 from pcmk_restart.errors import InputError
 from pcmk_restart.system import ipc
 from pcmk_restart.system.tools import NOT_QUORATE
@@ -114,14 +114,14 @@ def script(tools, hiera, tmp_path, monkeypatch, capsys):
             subprocess.run(simulate, check=True, capture_output=True, timeout=120)
             files = ["--cib", str(settled)]
         usual = {"PCMK_RESTART_HIERA_CONFIG": str(tmp_path / "hiera.yaml"), "PCMK_RESTART_LOCAL_NODE": on}
-        together, planned = [], account.planned
+        together, planned = [], step_report.planned
 
         def noting(session, request, result, steps, rival):
             together.extend(sorted(step.hosts) for step in steps)
             return planned(session, request, result, steps, rival)
 
         with monkeypatch.context() as patch:
-            patch.setattr(account, "planned", noting)  # the printed plan does not tell them apart
+            patch.setattr(step_report, "planned", noting)  # the printed plan does not tell them apart
             for name, value in {**usual, **(env or {})}.items():
                 patch.setenv(name, value)
             code = run([*files, "tripleo", *(line.split() if isinstance(line, str) else line)])

@@ -1,0 +1,20 @@
+"""The stages that commands make their steps of. A new stage needs its own file, and a line here."""
+
+from .check import Check
+from .move import MoveAway
+from .release import Release
+from .reload import ReloadFiles, ReloadParameters
+from .start import Start
+from .stop import CleanUp, Stop
+from .verify import Recheck, Verify
+
+CHECK = Check()
+MOVE_AWAY = MoveAway()
+STOP = Stop()
+CLEAN_UP = CleanUp()
+START = Start()
+RELOAD_FILES = ReloadFiles()
+RELOAD_PARAMETERS = ReloadParameters()
+VERIFY = Verify()
+RELEASE = Release()
+RECHECK = Recheck()

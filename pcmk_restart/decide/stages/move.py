@@ -1,0 +1,120 @@
+"""Primaries and traffic leave a step's hosts while all there still serves, and return if that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...formats.values import STOPPED, UNPROMOTED
+from ...model.edits import Edit
+from ...model.progress import Mechanism
+from ...model.verdicts import Verdict, Wait
+from .. import gate, moves, safety
+from ..step import Phase, Question, Stage, Step, StepContext, Topic
+from .check import about_candidates
+
+
+class MoveAway(Stage):
+    phase = Phase.MOVE
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        step = context.step
+        if not step.moves:
+            return ()
+        # A pin on a promotable resource counts towards promotion, so those come after the switchover.
+        later = (context.request.resource, *step.switched)
+        return *step.moves, *(pin for pin in step.pins if pin.target not in later)
+
+    def announcement(self, context: StepContext) -> str | None:
+        step = context.step
+        names = [*(f"the primary of {name}" for name in step.switched), *step.moved]
+        return f"first moving {', '.join(names)} away" if names else None
+
+    def verdict(self, context: StepContext) -> Verdict:
+        step = context.step
+        for name in step.switched:
+            if waiting := _handover(context, name):
+                return waiting
+        for name in step.moved:
+            resource = context.now.resources.get(name)
+            if resource and set(resource.hosts) & set(step.hosts):
+                return Wait(f"moving {name} away")
+        followers = {*step.moved, *step.disturbed} - {context.request.resource, *step.switched}
+        return gate.not_back(context, followers)
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        if not context.step.moves:
+            return ()
+        peers_again = (question._replace(again=True) for question in context.about_taken(Topic.PEERS))
+        return [*about_new_primaries(context), *_about_arrivals(context), *peers_again]
+
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        for name in context.step.switched:
+            now, earlier = context.now.resources[name], context.before.resources[name]
+            if len(now.primaries) < len(earlier.primaries) or now.primaries == earlier.primaries:
+                return safety.no_candidate(earlier, context)
+        return gate.stranded(context, *safety.in_place(context)) or super().hopeless(context, waiting)
+
+    def undo(self, context: StepContext) -> Step | None:
+        back = moves.back(context.before, context.now, context.step)
+        if not back:
+            return None
+        return Step(Mechanism.UNDO, (_CheckOldPrimary(), MoveBack()), (), context.step.hosts, tuple(back))
+
+
+class _CheckOldPrimary(Stage):
+    """The new primary may have taken writes, and going back must not lose them."""
+
+    phase = Phase.CHECK
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        resources = context.now.resources
+        return [question for question in about_candidates(context) if resources[question.resource].primaries]
+
+
+class MoveBack(Stage):
+    """Done when all that had left the step's hosts serves there again."""
+
+    phase = Phase.MOVE
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        return context.step.moves
+
+    def announcement(self, context: StepContext) -> str | None:
+        return f"moving {', '.join((*context.step.switched, *context.step.moved))} back"
+
+    def verdict(self, context: StepContext) -> Verdict:
+        step = context.step
+        for resource in filter(None, map(context.now.resources.get, (*step.switched, *step.moved))):
+            wanted = resource.primaries if resource.id in step.switched else resource.replicas
+            if not any(replica.ready and replica.host in step.hosts for replica in wanted):
+                return Wait(f"moving {resource.id} back")
+            if any(action.resource in context.now.dependents(resource.id) for action in context.planned()):
+                return Wait(f"waiting for what depends on {resource.id}")
+        return None
+
+
+def about_new_primaries(context: StepContext) -> list[Question]:
+    """A replica can be promoted before it takes writes, so each new primary is verified."""
+    switched = filter(None, map(context.now.resources.get, context.step.switched))
+    return [
+        Question(Topic.VERIFY, resource.id, tuple(replica.host or "" for replica in resource.primaries))
+        for resource in switched
+    ]
+
+
+def _about_arrivals(context: StepContext) -> list[Question]:
+    moved = filter(None, map(context.now.resources.get, context.step.moved))
+    return [Question(Topic.VERIFY, resource.id, resource.hosts) for resource in moved]
+
+
+def _handover(context: StepContext, name: str) -> Wait | None:
+    """Return what a switchover is still waiting for."""
+    resource = context.now.resources.get(name)
+    if resource is None:
+        return None
+    here = (replica for replica in resource.replicas if replica.host in context.step.hosts)
+    if any(replica.role not in (UNPROMOTED, STOPPED) for replica in here):
+        return Wait("demoting")
+    if len(resource.primaries) < len(context.before.resources[name].primaries):
+        return Wait("waiting for another replica to be promoted", idle=True)
+    return None

@@ -1,0 +1,52 @@
+"""All our edits are lifted. The operator's preferences can then move things back, which is waited for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...model.verdicts import Verdict, Wait
+from ...simulate import transition
+from .. import gate
+from ..step import Phase, Question, Stage, StepContext, Topic
+from .check import disturbed_places
+from .move import about_new_primaries
+
+
+class Release(Stage):
+    phase = Phase.RELEASE
+
+    def verdict(self, context: StepContext) -> Verdict:
+        name, now = context.request.resource, context.now
+        ours = {name, *context.step.disturbed}
+        for resource in filter(None, map(now.resources.get, sorted({*ours, *now.dependents(name)}))):
+            is_busy = any(replica.busy for replica in resource.replicas)
+            is_moving = is_busy or transition.hosts(context.planned(), resource.id)
+            if is_moving and (resource.id in ours or not resource.edited):  # else another run is at it
+                return Wait(f"waiting for {resource.id} to settle")
+        if name in now.resources and _has_lost_its_primary(context):
+            return Wait("waiting for a replica to be promoted", idle=True)
+        return gate.not_back(context, ours - {name})
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        places = _places_to_put_back(context).items()
+        hooks = (Question(Topic.AFTER_HOOK, name, (host,)) for name, hosts in places for host in hosts)
+        return [*about_new_primaries(context), *hooks]
+
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        return gate.stranded(context) or super().hopeless(context, waiting)
+
+
+def _has_lost_its_primary(context: StepContext) -> bool:
+    return context.resource.has_primary and bool(context.earlier.primaries) and not context.resource.primaries
+
+
+def _places_to_put_back(context: StepContext) -> dict[str, tuple[str, ...]]:
+    """Return where the hook before the step has run: ours, or that of a run that died."""
+    step = context.step
+    if step.vacated:  # they return with `undrain`
+        return {}
+    if step.has(Phase.CHECK):
+        return disturbed_places(context)
+    return {
+        context.request.resource: tuple(host for host in step.hosts if host in context.progress.interrupted)
+    }

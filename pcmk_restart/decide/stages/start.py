@@ -1,0 +1,89 @@
+"""The ban is lifted, and the step's replicas start where they ran."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ... import wait
+from ...formats import ids
+from ...formats.values import UNPROMOTED
+from ...model.edits import Edit
+from ...model.records import Note
+from ...model.verdicts import End, Verdict, Wait, failed, refused
+from ...reasons import Reason
+from ...simulate import cib_copy
+from .. import leftovers
+from ..step import Phase, Stage, StepContext
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+
+class Start(Stage):
+    phase = Phase.START
+    starts_replicas = True
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        return until_started(context)
+
+    def ended_overrides(self, context: StepContext) -> Sequence[str]:
+        return leftovers.idle_marks(context.now, context.request.resource)
+
+    def noted(self, context: StepContext, host: str, note: Note, cycle: str) -> Note:
+        """A promote will hide this start from the runs that wait for their turn, so tell them of it."""
+        resource = context.resource
+        is_hidden = resource.mode == "promotable" and not resource.is_bundle
+        return replace(note, cycle=cycle) if is_hidden and host not in resource.hosts else note
+
+    def pretend(self, context: StepContext, root: Element) -> None:
+        """A guest forgets its failures when it stops."""
+        cib_copy.forget(root, (f for r in context.step.replicas for f in r.failures if f.node == r.guest))
+
+    def verdict(self, context: StepContext) -> Verdict:
+        return None if have_started(context) else Wait("starting")
+
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        message = f"Pacemaker would not start {context.earlier.id} again on {', '.join(context.step.hosts)}."
+        return refused(Reason.WOULD_NOT_RETURN, message, wait.why_stopped(context.earlier))
+
+    def stalled(self, context: StepContext, what: str) -> End:
+        return failed(Reason.STOPPED, what, wait.why_stopped(context.resource))
+
+
+def have_started(context: StepContext) -> bool:
+    arrived = context.arrived
+    are_up = all(replica.ready or replica.role in (UNPROMOTED, "Promoting") for replica in arrived)
+    return are_up and len(arrived) >= len(context.step.replicas)
+
+
+def until_started(context: StepContext) -> Sequence[Edit]:
+    """Return the edits that are in force from the stop of the step's replicas until their start."""
+    step, nodes = context.step, context.now.nodes
+    if not all(nodes[host].available for host in step.hosts if host in nodes):
+        return *step.moves, *step.pins  # nothing may keep it from a node that is still there
+    return *step.moves, *step.pins, *_home_pins(context), *_no_other_primary(context)
+
+
+def _home_pins(context: StepContext) -> list[Edit]:
+    """Return what makes the replicas start where they ran, if Pacemaker has anywhere else to put them."""
+    resource, step = context.earlier, context.step
+    homes = tuple(dict.fromkeys((*resource.hosts, *step.hosts)))
+    has_room = any(node.available and node.name not in homes for node in context.before.hosts)
+    # What has failed may start wherever it can, unless it has failed on a definition that we took back.
+    belongs_here = step.has(Phase.STOP) or context.request.outdated
+    if not has_room or not belongs_here:
+        return []
+    # The only instance must stay free to fail over. A preference would draw a clone's other instances.
+    return [Edit(ids.PIN, resource.id, homes, prefers=resource.single and len(homes) == 1)]
+
+
+def _no_other_primary(context: StepContext) -> list[Edit]:
+    """Return what keeps the peers unpromoted while the primary restarts in place."""
+    resource = context.earlier
+    is_in_place = resource.has_primary and context.request.options.primary == "in-place"
+    if not is_in_place or not any(replica.host in context.step.hosts for replica in resource.primaries):
+        return []
+    nodes = (name for replica in resource.primaries for name in (replica.host, replica.guest) if name)
+    return [Edit(ids.DEMOTE, resource.id, tuple(nodes))]

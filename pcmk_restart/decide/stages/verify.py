@@ -1,0 +1,70 @@
+"""The step's replicas have their roles, their dependents are back, and all of them pass the checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ... import wait
+from ...model.edits import Edit
+from ...model.verdicts import End, Verdict, Wait, failed
+from ...reasons import Reason
+from .. import gate
+from ..step import Phase, Question, Stage, StepContext, Topic
+from .start import have_started
+
+
+class Verify(Stage):
+    phase = Phase.VERIFY
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        """Nothing stays that would keep the replica from failing over, or a peer from being promoted."""
+        pins = (pin for pin in context.step.pins if pin.target != context.request.resource)
+        return *context.step.moves, *pins
+
+    def verdict(self, context: StepContext) -> Verdict:
+        resource = context.resource
+        if not have_started(context):
+            return Wait("starting")
+        if late := next((replica for replica in context.arrived if not replica.ready), None):
+            return wait.for_role(resource, late)
+        if resource.has_primary and not resource.primaries and _is_primary_due(context):
+            return Wait("waiting for a replica to be promoted", idle=True)
+        return gate.not_back(context, set(context.step.disturbed) - {resource.id})
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        name = context.request.resource
+        own = Question(Topic.VERIFY, name, tuple(replica.host or "" for replica in context.arrived))
+        return [own, *(question for question in about_returned(context) if question.resource != name)]
+
+    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
+        """The scheduler cannot foresee what an agent has yet to say. What stays down shows at the end."""
+        return None
+
+    def stalled(self, context: StepContext, what: str) -> End:
+        return failed(Reason.STOPPED, what, wait.why_stopped(context.resource))
+
+
+class Recheck(Stage):
+    """A replica that passed its checks may have died while the others restarted."""
+
+    phase = Phase.VERIFY
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        return [Question(Topic.RECHECK, context.request.resource, context.step.hosts)]
+
+
+def about_returned(context: StepContext) -> list[Question]:
+    """Return a question about each resource that the step took down, wherever it has come back."""
+    questions = []
+    for question in context.about_taken(Topic.VERIFY):
+        resource = context.now.resources.get(question.resource)
+        if resource and question.resource not in context.step.moved:  # those were verified on arrival
+            questions.append(question._replace(hosts=resource.hosts) if resource.single else question)
+    return questions
+
+
+def _is_primary_due(context: StepContext) -> bool:
+    """If peers served without a primary, none is awaited before the last replica has restarted."""
+    running = (replica for replica in context.resource.on(context.request.hosts) if replica.host)
+    is_last = all(context.progress.has_restarted(context.request, replica) for replica in running)
+    return bool(context.earlier.primaries) or not context.earlier.serving or is_last

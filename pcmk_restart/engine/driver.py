@@ -1,0 +1,251 @@
+"""The one driver. For any command's procedure it does this, until the procedure has no step left:
+
+1. Wait for our turn, and clear away what a dead run has left.
+2. Have the procedure choose a step, and play that on a copy of the cluster.
+3. Before the first write, play the whole run too: it is better to refuse now than to stop half-way.
+4. Claim the lease, and take the step through its stages.
+5. If the step fails, undo what can be undone, and stop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..classify.states import State
+from ..decide import definition_change, plan
+from ..decide.procedure import Procedure, Situation
+from ..decide.restart import RollingRestart
+from ..decide.step import Phase, Step
+from ..formats import ids
+from ..model.progress import Mechanism, Progress
+from ..model.request import Request
+from ..model.snapshot import Snapshot
+from ..model.verdicts import End, Verdict, Wait, failed, overridable
+from ..reasons import Outcome, Reason
+from ..results import Report, Result
+from . import endings, redefinition, reprobe, rescue, step_report, tasks
+from .checks import Checks
+from .executor import Replan, StepExecutor
+from .journal import Journal, RestartJournal
+from .lease import Lease
+from .loop import Task
+from .session import Session
+
+_LONGEST_DELAY = 600.0  # seconds to wait for a step on a node, which has no timeouts of its own
+
+
+class Driver:
+    def __init__(
+        self,
+        session: Session,
+        procedure: Procedure,
+        request: Request,
+        result: Result,
+        progress: Progress | None = None,
+        *,
+        lease: Lease | None = None,
+    ) -> None:
+        """Without `progress`, the request dates from now."""
+        self.session, self.procedure, self.result = session, procedure, result
+        self.request = request.guarded_by(session.service_options)
+        self.lease = lease or Lease(session, request.resource)
+        self.checks = Checks(session, self.request, result)
+        kind = RestartJournal if procedure.restarts else Journal
+        self.journal = kind(self.lease, procedure, self.request, progress)
+        self._step: Step | None = None
+        self._covers: set[str] | None = None  # all that the whole run disturbs, once it has been played
+
+    def report(self, *, dry_run: bool) -> Report:
+        """Plan or run a command that has this one result."""
+        session = self.session
+
+        def task() -> Task[None]:
+            endings.conclude(session, self.result, (yield from self.complete()))
+
+        if dry_run or not session.pacemaker.live:
+            return tasks.report(
+                session, [self.result], lambda: endings.conclude(session, self.result, self.plan())
+            )
+        return tasks.report(session, [self.result], lambda: session.loop.run([task()]))
+
+    def plan(self, snapshots: list[Snapshot] | None = None) -> End:
+        """Put the steps into the result, and change nothing. `snapshots`, of earlier plans, gain its own."""
+        snapshots = [] if snapshots is None else snapshots
+        name, progress = self.request.resource, self.journal.progress
+        for snapshot in snapshots:
+            progress = progress.observe(snapshot, self.request)
+        start = next((s for s in reversed(snapshots) if name in s.resources), self.session.snapshot)
+        whole = plan.preview(self.procedure, Situation(start, self.request, progress), self.session.dry_runs)
+        if isinstance(whole.problem, Wait):
+            return whole.problem.ending or End(Outcome.PLANNED, None, f"Would wait: {whole.problem.why}.")
+        if whole.problem:
+            return whole.problem
+        snapshots += whole.snapshots
+        rival = self.lease.rival(name for step in whole.steps for name in step.disturbed)
+        refusal = step_report.planned(self.session, self.request, self.result, whole.steps, rival)
+        return refusal or End(Outcome.PLANNED, None, self.procedure.summary(self.request, whole.steps))
+
+    def complete(self) -> Task[End]:
+        """Take every step, give up the lease, and return how the run ends."""
+        end = yield from self.run()
+        return (yield from self.lease.finish(end, changed=self.result.changed))
+
+    def run(self) -> Task[End]:
+        """Take every step, and return how that ends. The caller gives up the lease."""
+        end = None
+        while end is None:
+            before = self.session.snapshot
+            end = yield from self.session.loop.until(
+                self.result.resource, self._longest_delay, self._choose, by_option=True
+            )
+            if end is None:
+                assert self._step
+                end = yield from self._take(self._step)
+            elif end.outcome is Outcome.FAILED:
+                end = yield from self._after_failure_between_steps(before, end)
+        yield from self.checks.put_back()
+        return end if end.is_bad else (yield from self._succeeded(end))
+
+    @property
+    def _situation(self) -> Situation:
+        session, snapshot = self.session, self.session.snapshot
+        return Situation(
+            snapshot, self.request, self.journal.progress, lambda: session.simulator.planned(snapshot)
+        )
+
+    @property
+    def _longest_delay(self) -> float:
+        resource = self.session.snapshot.resources.get(self.request.resource)
+        return self.request.options.timeout or (resource.timeout if resource else _LONGEST_DELAY)
+
+    def _choose(self) -> Verdict | Task[Verdict]:
+        """Return None once `_step` may go ahead."""
+        snapshot, lease, name = self.session.snapshot, self.lease, self.request.resource
+        if verdict := lease.lost() or self.procedure.blocker(snapshot, self.request) or lease.turn():
+            return verdict
+        self.journal.adopt_interrupted_step()
+        if snapshot.edits(name, *ids.DATED) - lease.edits:
+            return lease.claim()
+        if snapshot.holder(name):
+            return reprobe.taking_over(lease, self.result)
+        step = plan.decide(self.procedure, self._situation, self.session.dry_runs)
+        if isinstance(step, End):
+            return step
+        if isinstance(step, Wait):
+            return lease.cancelled or step
+        self._step = step
+        if not step.writes:
+            return lease.turn(step.disturbed)
+        return (
+            self._play_whole_run() or lease.cancelled or lease.claim({*(self._covers or ()), *step.disturbed})
+        )
+
+    def _play_whole_run(self) -> Verdict:
+        """Return what would stop a later step. Once nothing would, this is not asked again."""
+        if self._covers is not None:
+            return None
+        whole = plan.preview(self.procedure, self._situation, self.session.dry_runs)
+        if whole.problem:
+            return whole.problem
+        self._covers = {name for step in whole.steps for name in step.disturbed}
+        for text in step_report.constraint_notes(self.session.snapshot, self.request):
+            self.session.reporter.note(self.result, text)
+        return None
+
+    def _take(self, step: Step) -> Task[End | None]:
+        """Take one step. Return None if the run goes on."""
+        executor = StepExecutor(self.procedure, self.checks, self.journal, step)
+        self.journal.begin(step)
+        end = yield from executor.run()
+        if end is None:
+            arrived = executor.context.arrived
+            self.checks.succeeded()
+            step_report.succeeded(self.session, self.result, step, arrived, executor.seconds)
+            return (yield from self.journal.succeeded(step, arrived))
+        if isinstance(end, Replan):
+            self.journal.withdraw()
+            return None
+        if step.writes and not executor.has_written:
+            self.journal.withdraw()
+        else:
+            end = yield from self._after_failure(executor, end)
+        return end
+
+    def _succeeded(self, end: End) -> Task[End]:
+        if problem := (yield from self.journal.close()):
+            self.session.reporter.note(self.result, problem.message)
+        if self.checks.is_reload_unproven:
+            told = f"{self.request.resource} was told to reload, and is ready."
+            return replace(end, message=f"{told} Nothing shows whether it has read its files.")
+        return end
+
+    def _after_failure(self, executor: StepExecutor, end: End) -> Task[End]:
+        """Undo what a failed step has done, as far as that brings the service back. Return the ending."""
+        step, before = executor.step, executor.before
+        end = yield from self.journal.failed(step, self.checks.unhealthy, end)
+        if (
+            step.replicas and not before.resources[self.request.resource].single
+        ):  # its peers cannot wait for the way back
+            end = yield from rescue.bring_back(self.lease, before, end)
+        if end.outcome is Outcome.FAILED and (undo := executor.stage.undo(executor.context)):
+            end = yield from self._undo(undo, end)
+        if self.procedure.restarts and step.mechanism is not Mechanism.SWITCHOVER:
+            has_stopped = executor.stage.phase > Phase.STOP
+            end = yield from self._go_back_if_due(before, step.hosts, end, has_stopped=has_stopped)
+        return (yield from rescue.bring_back(self.lease, before, end))
+
+    def _after_failure_between_steps(self, before: Snapshot, end: End) -> Task[End]:
+        """A dead run's step may have ended only now, or a replica that had passed may have died."""
+        snapshot, progress = self.session.snapshot, self.journal.progress
+        if not (self.procedure.restarts and self.lease.mine and self.request.resource in snapshot.resources):
+            return end
+        hosts = sorted(progress.interrupted - progress.done)
+        if any(row.is_done and row.state is State.BROKEN for row in self._situation.table):
+            hosts = sorted(progress.wanted | progress.done)
+        end = yield from rescue.bring_back(self.lease, before, end)
+        return (yield from self._go_back_if_due(snapshot, hosts, end, has_stopped=True))
+
+    def _undo(self, step: Step, end: End) -> Task[End]:
+        problem = yield from StepExecutor(self.procedure, self.checks, self.journal, step).run()
+        what = ", ".join((*(f"the primary of {name}" for name in step.switched), *step.moved))
+        if isinstance(problem, End):
+            return replace(end, message=f"{end.message} Moving {what} back failed too: {problem.message}")
+        return replace(end, message=f"{end.message} This run moved {what} back to {', '.join(step.hosts)}.")
+
+    def _go_back_if_due(
+        self, before: Snapshot, hosts: Sequence[str], end: End, *, has_stopped: bool
+    ) -> Task[End]:
+        """If a replica on these hosts has failed on a new definition, bring the old definition back."""
+        session, name = self.session, self.request.resource
+        if not definition_change.is_to_blame(
+            before, session.snapshot, name, hosts, end, has_stopped=has_stopped
+        ):
+            return end
+        # A replica that has passed, and still serves, keeps serving until its turn.
+        serving = {row.replica.host for row in self._situation.table if row.replica.ready}
+        failed_on = [host for host in hosts if host not in serving or self._is_in_step(host)]
+        self.journal.going_back(failed_on)
+        if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(failed_on)):
+            message = f"{end.message} Going back to the old definition failed: {problem.message}"
+            return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
+        # Where the caller could bring the new definition to a replica, it takes it away again.
+        request = replace(
+            self.request, options=replace(self.request.options, strategy="rolling"), outdated=True
+        )
+        progress = Progress.only_outdated(session.snapshot, request)
+        again = Driver(session, RollingRestart(), request, Result(name), progress, lease=self.lease)
+        again.checks.skip_config_checks()
+        back = yield from again.run()
+        state = f"but restarting on it failed: {back.message}" if back.reason else "and runs again."
+        return failed(
+            Reason.DEFINITION_FAILED,
+            f"{end.message} The old definition is back, {state}",
+            overridable(Reason.DEFINITION_FAILED, "try the new one again"),
+        )
+
+    def _is_in_step(self, host: str) -> bool:
+        """Whether the replica there was being restarted, or verified for the first time."""
+        progress = self.journal.progress
+        is_taken = host in progress.interrupted or (self._step is not None and host in self._step.hosts)
+        return is_taken and host not in progress.done

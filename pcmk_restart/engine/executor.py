@@ -1,0 +1,183 @@
+"""Takes one step through its stages: write what a stage says, wait until it is done, ask its questions."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from ..decide import dry_run
+from ..decide.procedure import Procedure
+from ..decide.step import Phase, Stage, Step, StepContext
+from ..model.records import RENEW_IN_STEP
+from ..model.verdicts import End, Verdict, Wait, failed
+from ..reasons import Outcome, Reason
+from ..system import containers
+from ..system.jobs import Job
+from . import step_report
+from .checks import Checks
+from .journal import Journal
+from .loop import Judge, Task
+from .stall import StallDetector
+
+_SHORTEST_TIMEOUT = 30.0  # seconds
+_LOG_LINES = 8
+
+
+class Replan:
+    """The cluster has changed since the step was decided. Nothing was written, so decide again."""
+
+
+class StepExecutor:
+    def __init__(self, procedure: Procedure, checks: Checks, journal: Journal, step: Step) -> None:
+        self._procedure, self._checks, self._journal = procedure, checks, journal
+        self._lease, self._session, self._request = journal.lease, checks.session, checks.request
+        self.step, self.before = step, self._session.snapshot
+        self.stage = step.stages[0]  # the one that it has come to
+        self.has_written = False
+        self._began = self._session.machine.monotonic()
+        self._stall = StallDetector(self._session)
+        self._log: Job | None = None
+        self._sent: Stage | None = None  # the stage whose write has been sent
+        self._is_outdated = False
+
+    @property
+    def context(self) -> StepContext:
+        session, now = self._session, self._session.snapshot
+        progress = self._journal.progress
+        return StepContext(
+            now, self.before, self.step, self._request, progress, lambda: session.simulator.planned(now)
+        )
+
+    @property
+    def seconds(self) -> float:
+        """The time since the checks before the step were done."""
+        return self._session.machine.monotonic() - self._began
+
+    def run(self) -> Task[End | Replan | None]:
+        """Return None if every stage has succeeded."""
+        yield from self._checks.begin(self.step)
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self._lease, "period", self._lease.period)
+            self._lease.period = RENEW_IN_STEP
+            for stage in self.step.stages:
+                self.stage = stage
+                if end := (yield from self._write(stack)):
+                    return self._with_log(end)
+                if self._is_outdated:
+                    return Replan()
+                if end := (yield from self._await()):
+                    return self._with_log(end)
+        return None
+
+    def _write(self, stack: contextlib.ExitStack) -> Task[End | None]:
+        """Write the stage's edits and make its calls, if it has any."""
+        stage, loop = self.stage, self._session.loop
+        if isinstance(trouble := self._trouble(), End):
+            return trouble
+        context = self.context
+        if not self.step.writes or not (
+            stage.change(context, "") or stage.calls(context) or stage.acts_by_question
+        ):
+            return None
+        if not self.has_written:  # deciding takes time, and a write's condition does not cover the status
+            yield from loop.call()
+        if (end := (yield from self._until(self._send))) or self._is_outdated:
+            return end
+        self._written(stack)
+        if calls := stage.calls(self.context):
+            yield from loop.call(*calls)
+        return None
+
+    def _send(self) -> Verdict:
+        """Return a Wait that writes what is left of the stage's edits, or None once nothing is."""
+        stage, name, context = self.stage, self._request.resource, self.context
+        if name in self.before.resources and name not in context.now.resources:
+            return self._trouble()
+        change = stage.change(context, self._session.loop.writer.expiry)
+        if self._sent is stage and not change:
+            return None
+        objection = self._trouble() or stage.objection(context)
+        if not self.has_written:
+            has_changed = dry_run.premises(context.now, name) != dry_run.premises(self.before, name)
+            # After any wait the checks would be old, so they are made again for a new step.
+            self._is_outdated = has_changed or isinstance(objection, Wait)
+            if self._is_outdated:
+                return None
+            objection = objection or self._lease.cancelled
+        if objection:
+            return objection
+        self._sent = stage
+        self._lease.edits = {edit.id(name) for edit in stage.edits(context)}
+        return self._lease.write(change + self._journal.records(context, stage))
+
+    def _written(self, stack: contextlib.ExitStack) -> None:
+        stage, result = self.stage, self._checks.result
+        step_report.written(self._lease, result, self.step, stage.announcement(self.context))
+        self.has_written = result.changed = True
+        self._checks.reached(stage.phase)
+        here = (replica.container for replica in self.step.replicas if replica.site == self._request.local)
+        if stage.starts_replicas and (container := next(here, None)):
+            self._log = stack.enter_context(Job(containers.following(container), {}, quiet=True))
+
+    def _await(self) -> Task[End | None]:
+        """Wait until the stage is done, and its questions have been answered well."""
+        # Neither the checks before the step, nor a watch that has run its course, take from its time.
+        machine = self._session.machine
+        since = machine.monotonic() if self.stage.phase is Phase.RELEASE else self._began
+        self._checks.set_deadline(since + self._timeout())
+        end = yield from self._until(self._judge, since)
+        if not self.has_written:
+            self._began = machine.monotonic()
+        return end
+
+    def _judge(self) -> Task[Verdict]:
+        asked_on = self._session.snapshot
+        if verdict := self._verdict():
+            return verdict
+        verdict = yield from self._checks.ask(self.stage.questions(self.context))
+        if self._session.snapshot is asked_on or isinstance(verdict, End):
+            return verdict
+        return self._verdict() or verdict  # asking has taken time
+
+    def _verdict(self) -> Verdict:
+        """Return what Pacemaker has yet to do for the stage, or why it never will."""
+        context = self.context
+        verdict = self._trouble() or self.stage.verdict(context)
+        if not isinstance(verdict, Wait):
+            return verdict
+        self._checks.forget_answers()
+        return self._stalled(context, verdict) if not verdict.idle and self._stall.is_complete() else verdict
+
+    def _trouble(self) -> Verdict:
+        return self._lease.lost() or self._procedure.trouble(self.context)
+
+    def _stalled(self, context: StepContext, waiting: Wait) -> End:
+        name, subject = self._request.resource, self._checks.result.resource
+        where = step_report.place(self.step)
+        subject = f"{subject} on {where}" if where else subject
+        what = f"Pacemaker is idle, and {subject} does not get past: {waiting.why}."
+        if name in context.now.resources and context.now.in_flight(name):  # as after a partition
+            advice = f"Its record is stale. Renew it: crm_resource --refresh --resource {name}"
+            return failed(Reason.NO_EFFECT, what, advice)
+        return self.stage.stalled(context, what)
+
+    def _until(self, judge: Judge, since: float | None = None) -> Task[End | None]:
+        subject, node = self._checks.result.resource, step_report.place(self.step)
+        return self._session.loop.until(
+            subject, self._timeout(), judge, since=since, node=node, by_option=True
+        )
+
+    def _timeout(self) -> float:
+        """Return the operator's timeout, or else the sum of those of all that the step disturbs."""
+        request, resources = self._request, self.before.resources
+        if request.options.timeout:
+            return request.options.timeout
+        total = 0.0
+        for resource in filter(None, map(resources.get, {request.resource, *self.step.disturbed})):
+            count = max(1, len(self.step.replicas)) if resource.id == request.resource else 1
+            total += count * (request.options_for(resource.id).timeout or resource.timeout)
+        return max(total, _SHORTEST_TIMEOUT)
+
+    def _with_log(self, end: End) -> End:
+        lines = self._log.last_lines[-_LOG_LINES:] if self._log and end.outcome is Outcome.FAILED else []
+        return replace(end, message=f"{end.message} Its log ends: {' / '.join(lines)}") if lines else end
