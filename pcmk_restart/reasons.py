@@ -58,6 +58,7 @@ class Reason(Enum):
     NODE_BOUND = "node-bound"
     PEER_NOT_READY = "peer-not-ready"
     PRIMARY_WOULD_NOT_REJOIN = "primary-would-not-rejoin"
+    SERVICE_DOWN = "service-down"
     WOULD_EXCEED_UNAVAILABLE = "would-exceed-unavailable"
     WOULD_LOSE_DATA = "would-lose-data"
     WOULD_LOSE_MAJORITY = "would-lose-majority"
@@ -126,6 +127,7 @@ OVERRIDABLE = frozenset(
         Reason.NODE_BOUND,
         Reason.PEER_NOT_READY,
         Reason.PRIMARY_WOULD_NOT_REJOIN,
+        Reason.SERVICE_DOWN,
         Reason.WOULD_LOSE_DATA,
         Reason.WOULD_LOSE_MAJORITY,
         Reason.WOULD_LOSE_QUORUM,

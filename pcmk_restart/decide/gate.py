@@ -26,7 +26,7 @@ def worse_off(now: Snapshot, before: Snapshot, vacated: Collection[str] = ()) ->
 
 def not_back(context: StepContext, names: Iterable[str]) -> Verdict:
     """Return the wait for, or the failure of, the first of these that serves less than before the step."""
-    for name in sorted(names):
+    for name in sorted(set(names).difference(context.step.stays_down)):
         now, earlier = context.now.resources.get(name), context.before.resources.get(name)
         if not now or not earlier or not is_worse(now, earlier, context.step.vacated):
             continue
@@ -49,7 +49,8 @@ def lapsed(now: Snapshot, judged: Snapshot, names: Collection[str]) -> End | Non
 
 def stranded(context: StepContext, *advice: Advice) -> End | None:
     """Return a refusal if, in a dry run, something has stayed down or without a primary."""
-    names = worse_off(context.now, context.before, context.step.vacated)
+    worse = worse_off(context.now, context.before, context.step.vacated)
+    names = [name for name in worse if name not in context.step.stays_down]
     if not names:
         return None
     return refused(
@@ -64,4 +65,6 @@ def stranded(context: StepContext, *advice: Advice) -> End | None:
 def doing(context: StepContext) -> str:
     """Return the step as the subject of a sentence."""
     hosts, name = ", ".join(context.step.hosts), context.request.resource
-    return f"Draining {hosts}" if context.step.vacated else f"Restarting {name} on {hosts}"
+    if context.step.is_for_node:
+        return f"Draining {hosts}" if context.step.vacated else f"Undraining {hosts}"
+    return f"Restarting {name} on {hosts}"

@@ -63,6 +63,10 @@ class Procedure(ABC):
         """Return what speaks against the step's dry run, besides what holds for every command."""
         return None
 
+    def notes(self, situation: Situation, dry_run: DryRun) -> list[str]:
+        """Return what the operator should know about the step, besides what holds for every command."""
+        return []
+
     @abstractmethod
     def conclusion(self, situation: Situation) -> Wait | End:
         """Return how the run ends, now that there is no step to take."""

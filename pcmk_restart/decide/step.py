@@ -32,9 +32,12 @@ class Step:
     hosts: tuple[str, ...]
     moves: tuple[Edit, ...] = ()  # they take primaries and traffic off its hosts
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
-    # A dry run fills in the next three.
+    stays_down: tuple[str, ...] = ()  # the resources that can run only on the host that it vacates
+    undoes: str = ""  # for the step that takes back a failed one: what it did, as in "moved vip back"
+    # A dry run fills in the next four.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
     collateral: tuple[Collateral, ...] = ()
+    migrated: tuple[str, ...] = ()  # the resources that move by live migration
     notes: tuple[str, ...] = ()
     writes: bool = True  # if not, it only verifies, and needs neither a lease nor a dry run
 
@@ -52,6 +55,11 @@ class Step:
     def vacated(self) -> tuple[str, ...]:
         """The hosts that its replicas do not come back to."""
         return self.hosts if self.mechanism is Mechanism.STANDBY else ()
+
+    @property
+    def is_for_node(self) -> bool:
+        """Whether it drains or undrains a node. Resources are then meant to change places."""
+        return self.mechanism in (Mechanism.STANDBY, Mechanism.RESUME)
 
     @property
     def disturbed(self) -> list[str]:
@@ -182,6 +190,11 @@ class Stage:
     def questions(self, context: StepContext) -> Sequence[Question]:
         """Return what must be answered well once it is done, in order."""
         return ()
+
+    def foreseen(self, context: StepContext) -> Verdict:
+        """Return what speaks against the step in a dry run, once Pacemaker has done all for this stage."""
+        verdict = self.verdict(context)
+        return self.hopeless(context, verdict) if isinstance(verdict, Wait) else verdict
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         """Return the refusal if, in a dry run, Pacemaker has nothing left to do and the stage is not done."""
