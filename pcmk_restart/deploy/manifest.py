@@ -54,10 +54,10 @@ def load(path: str, *, check_paths: bool = True) -> tuple[Service, ...]:
     """Return every service of a manifest, validated, in the file's order."""
     name = documents.label(path)
     try:
-        text = documents.decode(files.read(path, limit=MAX_BYTES), path)
+        data = files.read(path, limit=MAX_BYTES)
     except InputError as error:
         raise fault(f"{name}:1", f"the manifest{error.message.removeprefix(name)}") from None
-    root = yamltree.parse(text, name)
+    root = yamltree.parse(data, name)
     if isinstance(root.value, dict):
         root = root._replace(
             value={key: node for key, node in root.value.items() if not key.startswith("x-")}

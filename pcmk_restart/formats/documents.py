@@ -1,4 +1,4 @@
-"""Files as people save them: bytes to text, and text to the one XML document in it.
+"""Finds and parses the one XML document in a file that somebody has saved.
 
 A CIB holds passwords, so no message here quotes a file, or passes on what a parser said about it.
 """
@@ -6,7 +6,6 @@ A CIB holds passwords, so no message here quotes a file, or passes on what a par
 from __future__ import annotations
 
 import io
-import json
 import re
 from typing import Literal
 
@@ -29,96 +28,96 @@ _COMMANDS = {"cib": "cibadmin --query", "crm_mon": "crm_mon --output-as=xml --in
 
 # Comments are matched only to step over them, as they may mention a tag.
 _LANDMARK = re.compile(
-    r"<(?:!--.*?(?:-->|\Z)|(!DOCTYPE|cib|crm_mon|pacemaker-result)(?=[\s/>])"
-    r"|/(cib|crm_mon|pacemaker-result)\s*>)",
+    rb"<(?:!--.*?(?:-->|\Z)|(!DOCTYPE|cib|crm_mon|pacemaker-result)(?=[\s/>])"
+    rb"|/(cib|crm_mon|pacemaker-result)\s*>)",
     re.DOTALL,
 )
 _SECTION = (
-    r"<(configuration|crm_config|nodes|resources|constraints|status|primitive|group|clone|bundle)[\s/>]"
+    rb"<(configuration|crm_config|nodes|resources|constraints|status|primitive|group|clone|bundle)[\s/>]"
 )
-_REPORT = r"Cluster Summary|Cluster [Nn]ame:|Current DC:|Last updated:|Full [Ll]ist of [Rr]esources"
+_DOCTYPE = "has a DOCTYPE, which Pacemaker never writes and we do not read"
+_REPORT = rb"Cluster Summary|Cluster [Nn]ame:|Current DC:|Last updated:|Full [Ll]ist of [Rr]esources"
 
 
 def label(path: str) -> str:
-    """What a message calls this file."""
+    """Return what a message calls this file."""
     return "standard input" if path == "-" else path
 
 
-def decode(data: bytes, name: str) -> str:
-    """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if error.reason in ("unexpected end of data", "truncated data"):
-            raise bad_file(name, "is cut off in the middle of a character; copy it again") from None
-        line = data.count(b"\n", 0, error.start) + 1
-        raise bad_file(name, f"is not UTF-8 or UTF-16 text (line {line}); save it as UTF-8") from None
-
-
 def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
-    """The root of the one document in `data`. Text around it, such as a shell prompt, is dropped."""
+    """Return the root of the one document in `data`. Text around it, such as a shell prompt, is dropped."""
     if len(data) > MAX_BYTES or data.count(b"<") + data.count(b"=") > MAX_MARKUP:
         limits = f"{MAX_BYTES >> 20} MiB or {MAX_MARKUP:,} tags and attributes"
         raise bad_file(name, f"is larger than the limit of {limits}; check that it is the right file")
-    text = decode(data, name)
-    start, end = _locate(text, kind, name)
+    start, end = _locate(data, kind, name)
     # libxml2 2.9 can fail on over 10 MB given at once, which is how lxml would pass on a bare BytesIO.
-    stream = io.BufferedReader(io.BytesIO(text[start:end].encode()))
+    stream = io.BufferedReader(io.BytesIO(data[start:end]))
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
-        root = etree.parse(stream, parser).getroot()
+        tree = etree.parse(stream, parser)
     except etree.XMLSyntaxError as error:
-        if "Excessive depth" in str(error):
-            raise _unusable(name, kind, f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
-        line = text.count("\n", 0, start) + (error.lineno or 1)
-        fault = "is cut off" if end is None else f"is not well-formed XML (line {line})"
+        fault = _what_else(data) if start is None else _syntax_fault(error, data, start, end)
         raise _unusable(name, kind, fault) from None
+    if tree.docinfo.doctype:
+        raise _unusable(name, kind, _DOCTYPE)
+    root = tree.getroot()
+    if str(root.tag) not in _KINDS:
+        raise _unusable(name, kind, _what_else(data))
+    if (found := _KINDS[str(root.tag)]) != kind:
+        raise bad_file(name, f"is {_TITLES[found]}, not {_TITLES[kind]}; give it to {_OPTIONS[found]}")
     if lack := _missing(root, kind):
         raise _unusable(name, kind, lack)
     return root
 
 
-def _locate(text: str, kind: Kind, name: str) -> tuple[int, int | None]:
-    """Where the root element starts and ends. Parsing only that keeps every DTD from the parser."""
-    root, start, end = None, 0, None
-    for mark in _LANDMARK.finditer(text):
-        opened, closed = mark.groups()
-        if opened == "!DOCTYPE":
-            raise _unusable(name, kind, "has a DOCTYPE, which Pacemaker never writes and we do not read")
-        if opened and root:
+def _locate(data: bytes, kind: Kind, name: str) -> tuple[int | None, int | None]:
+    """Return where the root element starts and ends, with None for an end of it that is not found."""
+    start = end = None
+    for landmark in _LANDMARK.finditer(data):
+        opened, closed = landmark.groups()
+        if opened == b"!DOCTYPE":
+            raise _unusable(name, kind, _DOCTYPE)
+        if opened and start is not None:
             raise _unusable(name, kind, "holds more than one document, and each needs a file of its own")
+        if closed and start is None:
+            raise _unusable(name, kind, "is cut off: its beginning is missing")
         if opened:
-            root, start = opened, mark.start()
+            start = landmark.start()
         elif closed:
-            if not root:
-                raise _unusable(name, kind, "is cut off: its beginning is missing")
-            end = mark.end()
-    if not root:
-        raise _unusable(name, kind, _instead(text))
-    if (found := _KINDS[root]) != kind:
-        raise bad_file(name, f"is {_TITLES[found]}, not {_TITLES[kind]}; give it to {_OPTIONS[found]}")
+            end = landmark.end()
     return start, end
 
 
-def _instead(text: str) -> str:
-    """What a file is that has none of our root elements."""
-    head = text[:65536]
-    if not text or text.isspace():
+def _syntax_fault(error: etree.XMLSyntaxError, data: bytes, start: int, end: int | None) -> str:
+    if "Excessive depth" in str(error):  # libxml2 has no code of its own for this
+        return f"is nested deeper than the limit of {MAX_DEPTH} levels"
+    if end is None:
+        return "is cut off"
+    line = data.count(b"\n", 0, start) + (error.lineno or 1)
+    if error.code == etree.ErrorTypes.ERR_INVALID_ENCODING:
+        return f"is not UTF-8 text (line {line})"
+    return f"is not well-formed XML (line {line})"
+
+
+def _what_else(data: bytes) -> str:
+    """Return what a file is that holds none of Pacemaker's root elements."""
+    head = data[:65536]
+    if not data or data.isspace():
         return "is empty"
     if re.search(_REPORT, head):
         return "is the text output of crm_mon, pcs or crm, not XML"
     if re.search(_SECTION, head):
         return "is only a part of a CIB or of crm_mon's XML"
+    if b"\0" in head:
+        return "is neither UTF-8, nor one whole document of Pacemaker's in UTF-16 with a byte-order mark"
     return "is not Pacemaker's XML"
 
 
 def _missing(root: etree._Element, kind: Kind) -> str | None:
-    """Why a well-formed document with the right root is still of no use."""
+    """Return why a well-formed document with the right root is of no use, or None if it is of use."""
     if kind == "cib":
-        return (
-            "is only a part of a CIB, with no <configuration>" if root.find("configuration") is None else None
-        )
+        has_configuration = root.find("configuration") is not None
+        return None if has_configuration else "is only a part of a CIB, with no <configuration>"
     if any(section.tag in ("summary", "nodes", "resources") for section in root):
         return None
     status = root.find("status")

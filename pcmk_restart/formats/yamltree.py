@@ -49,6 +49,7 @@ class Node(NamedTuple):
         return self.error(f"must be {wanted}, but is {self.kind}")
 
     def fields(self, known: Collection[str], *, required: Collection[str] = ()) -> dict[str, Node]:
+        """Return the entries of a mapping that has only known keys, and a value for each."""
         if not isinstance(self.value, dict):
             raise self.expected(f"a mapping with keys such as `{next(iter(known))}`")
         for key, node in self.value.items():
@@ -66,13 +67,13 @@ class Node(NamedTuple):
         return self.value
 
     def items(self) -> list[Node]:
-        """A single value stands for a list of one."""
+        """Return the entries of a list. A single value stands for a list of one."""
         if not isinstance(self.value, list):
             return [self]
         return [item._replace(name=f"an entry of {self.name}") for item in self.value]
 
     def text(self, *, may_be_blank: bool = False) -> str:
-        """One line that XML, a file name and a terminal can all hold."""
+        """Return the value as one line that XML, a file name and a terminal can all hold."""
         if self.kind != "text":
             raise self.expected("text, in quotes if need be" if isinstance(self.value, str) else "text")
         text = str(self.value).rstrip("\n")  # a block scalar ends in one
@@ -110,23 +111,28 @@ class Node(NamedTuple):
         return self.value.strip() if isinstance(self.value, str) else ""
 
 
-def parse(text: str, name: str) -> Node:
-    """The one document in `text`."""
-    text = text.replace("\r\n", "\n")
-    if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = text.count("\n", 0, odd.start()) + 1
-        raise fault(f"{name}:{line}", f"YAML cannot hold the character U+{ord(odd[0]):04X}; remove it")
+def parse(data: bytes, name: str) -> Node:
+    """Return the one document in `data`."""
     try:
-        _vet(text, name)
-        roots = (_tree(root, name) for root in yaml.compose_all(text, _LOADER))
+        _vet(data, name)
+        roots = (_tree(root, name) for root in yaml.compose_all(data, _LOADER))
         documents = list(islice((root for root in roots if root.kind != "empty"), 2))
+    except yaml.reader.ReaderError as error:
+        raise _unreadable(error, data, name) from None
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, name) from None
+        raise _syntax_error(error, data.decode(errors="replace"), name) from None
     except (ValueError, OverflowError):  # PyYAML without libyaml, given an escape beyond Unicode
         raise fault(f"{name}:1", "not valid YAML: an escape names no character; correct it") from None
     if len(documents) > 1:
         raise fault(documents[1].where, "a second YAML document starts here; join the two, or split the file")
     return documents[0] if documents else Node("", "empty", f"{name}:1")
+
+
+def _unreadable(error: yaml.reader.ReaderError, data: bytes, name: str) -> InputError:
+    line = data.count(b"\n", 0, error.position) + 1
+    if 0 < error.character < 0x80 and yaml.reader.Reader.NON_PRINTABLE.match(chr(error.character)):
+        return fault(f"{name}:{line}", f"YAML cannot hold the character U+{error.character:04X}; remove it")
+    return fault(f"{name}:{line}", "this line is not UTF-8 text; save the file as UTF-8")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
@@ -144,14 +150,18 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     return fault(f"{name}:{number}", f"not valid YAML: {error.problem}{context}; {advice}")
 
 
-def _vet(text: str, name: str) -> None:
-    """Before composing, which drops a bare `!`, and in libyaml crashes on deep nesting."""
+def _vet(data: bytes, name: str) -> None:
+    """Refuse tags and deep nesting. Composing would drop a bare `!`, and in libyaml crash on the nesting."""
     depth = count = 0
-    for event in yaml.parse(text, _LOADER):
+    for event in yaml.parse(data, _LOADER):
         where = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
-        count += isinstance(event, yaml.NodeEvent)
+        if isinstance(event, yaml.NodeEvent):
+            count += 1
         _check_limits(depth, count, where)
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if getattr(event, "tag", None) not in _TAGS:
             raise fault(where, "YAML tags are not read; quote text that starts with !")
 
@@ -168,7 +178,8 @@ def _tree(root: yaml.Node, name: str) -> Node:
 
     def convert(node: yaml.Node, depth: int) -> Node:
         nonlocal count
-        where, count = f"{name}:{node.start_mark.line + 1}", count + 1 + len(node.value) // 100
+        where = f"{name}:{node.start_mark.line + 1}"
+        count += 1 + len(node.value) // 100
         _check_limits(depth, count, where)
         if isinstance(node, yaml.ScalarNode):
             return Node(node.value, _KINDS.get(node.tag.rpartition(":")[2], "text"), where)
@@ -189,7 +200,9 @@ def _mapping(pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
         if key.value in entries:
             raise fault(key.where, f"duplicate key {name}, first at {entries[key.value].where}; keep one")
         entries[key.value] = node._replace(where=key.where, name=name)
-    for merged in entries.pop("<<").items() if "<<" in entries else ():
+    if "<<" not in entries:
+        return entries
+    for merged in entries.pop("<<").items():
         if not isinstance(merged.value, dict):
             raise merged.expected("a mapping, or the alias of one")
         for inherited, node in merged.value.items():

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from ..errors import InputError
-from ..formats import documents, yamltree
+from ..formats import yamltree
 from ..reasons import Reason
 from ..system import files
 
@@ -20,7 +20,7 @@ class Hiera:
     def __init__(self, path: str) -> None:
         self.path = path
         try:
-            self._levels = _levels(yamltree.parse(_text(path, 1 << 20), path))
+            self._levels = _levels(yamltree.parse(files.read(path, limit=1 << 20), path))
         except InputError as error:
             raise InputError(Reason.BAD_HIERA, error.message) from None
 
@@ -62,7 +62,7 @@ def _words(node: yamltree.Node) -> list[str]:
 
 def _level(path: str) -> dict[str, Any]:
     try:
-        level = json.loads(_text(path, _LIMIT).strip() or "{}")
+        level = json.loads(files.read(path, limit=_LIMIT).strip() or b"{}")
     except InputError as error:
         raise InputError(Reason.BAD_HIERA, error.message) from None
     except (ValueError, RecursionError) as error:
@@ -70,7 +70,3 @@ def _level(path: str) -> dict[str, Any]:
     if not isinstance(level, dict):
         raise InputError(Reason.BAD_HIERA, f"{path} must hold a JSON object. Correct it.")
     return level
-
-
-def _text(path: str, limit: int) -> str:
-    return documents.decode(files.read(path, limit=limit), path)

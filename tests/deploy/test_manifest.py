@@ -94,7 +94,7 @@ def test_only_name_and_resource_are_required(load):
     assert load(HEAD) == (Service("db", "galera", 0, (), (), None, (), Options(), frozenset(), "m.yaml:2"),)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert load(FULL.replace("\n", "\r\n").encode(encoding)) == load(FULL)
 
@@ -215,7 +215,8 @@ def test_a_fault_in_a_service_names_its_line_and_cause(load, line, cause):
         (f"```yaml\n{HEAD}```\n", 1, "Markdown fence"),
         (HEAD + "  - {name: db, resource: other}\n", 4, "taken at m.yaml:2"),
         (HEAD + "---\n" + HEAD, 5, "second YAML document"),
-        (HEAD.encode() + b"# caf\xe9\n", 1, "not UTF-8 or UTF-16 text (line 4)"),
+        (HEAD.encode() + b"# caf\xe9\n", 4, "not UTF-8 text"),
+        (HEAD.encode("utf-16-le"), 1, "not UTF-8 text"),
         ("#" * (manifest.MAX_BYTES + 1), 1, "limit of 1 MiB"),
     ],
     ids=lambda value: str(value)[:30],
