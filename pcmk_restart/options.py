@@ -29,7 +29,7 @@ ACCEPTED = {
     "restart": ("strategy", *_ROLLING),
     "update": ("strategy", *_ROLLING),
     "apply": _ROLLING,  # as keys of the manifest
-    "reload": ("check", *_VERIFYING, *_OVERRIDING),
+    "reload": ("check", "before_each", "after_each", *_VERIFYING, *_OVERRIDING),
     "switchover": ("check", "before_each", "after_each", *_VERIFYING, "allow_collateral", *_OVERRIDING),
     "drain": ("max_unavailable", "check", "before_each", *_VERIFYING, "allow_collateral", *_OVERRIDING),
     "undrain": ("max_unavailable", "check", "after_each", *_VERIFYING, "allow_collateral", *_OVERRIDING),

@@ -9,7 +9,7 @@ import pytest
 
 from lab import reference
 from pcmk_restart.reasons import Reason
-from tests.file_cluster import EACH_ONCE, NODES
+from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -47,21 +47,24 @@ def test_the_commands_on_fixtures_work(cli, tools):
         assert (ran.returncode, bool(ran.stdout)) == (0, True), command
 
 
+def section(title):
+    return (CHECKOUT / "docs/tasks.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
+
+
 @pytest.fixture
-def task(filed, tmp_path, monkeypatch):
+def task(filed, tmp_path):
     """Gives a task's commands, each a function that runs it on a node and expects exit 0."""
 
     def command(line):
-        def run(on="node-0"):
-            ran = filed.run(*shlex.split(line.replace("/etc/pki", str(tmp_path))), on=on)
-            assert ran.code == 0, ran.out
+        def run(on="node-0", *, cluster=filed, first=(), code=0):
+            ran = cluster.run(*first, *shlex.split(line.replace("/etc/pki", str(tmp_path))), on=on)
+            assert ran.code == code, ran.out
             return ran
 
         return run
 
     def commands(title):
-        text = (CHECKOUT / "docs/tasks.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
-        return [command(line) for line in re.findall("^pcmk-restart (.*)", text, re.MULTILINE)]
+        return [command(line) for line in re.findall("^pcmk-restart (.*)", section(title), re.MULTILINE)]
 
     return commands
 
@@ -77,6 +80,67 @@ def signals(filed):
 
     filed.programs["podman"] = podman
     return sent
+
+
+@pytest.fixture
+def pair(tools, tmp_path):
+    """Two nodes, with a group on node-0."""
+    (folder := tmp_path / "pair").mkdir()
+    cluster = FileCluster(folder, empty(NODES[:2], stickiness=100)).add("app-group")
+    assert set(cluster.roles("app-group")) == {"node-0"}
+    return cluster
+
+
+def test_every_task_is_run_here():
+    titles = re.findall("^## (.*)", (CHECKOUT / "docs/tasks.md").read_text(), re.MULTILINE)
+    assert set(titles) == set(re.findall(r'\btask\("(.*?)"\)', Path(__file__).read_text()))
+
+
+def test_the_task_of_restarting_a_service(filed, task):
+    primary = filed.add("store-clone").primary("store-clone")
+    plan, restart = task("Restart a service")
+    assert (plan().nodes[-1], filed.log) == (primary, [])
+    assert restart().nodes[-1] == primary
+    assert (filed.starts("store-clone"), filed.most_down("store-clone")) == (EACH_ONCE, 1)
+
+
+def test_the_task_of_moving_a_primary(filed, task):
+    before = filed.add("store-clone").configuration()
+    assert filed.primary("store-clone") != "node-2"
+    for command in task("Move a primary"):
+        command()
+    filed.settle()
+    assert (filed.primary("store-clone"), filed.starts("store-clone")) == ("node-2", {})
+    assert filed.configuration() == before
+
+
+def test_the_task_of_patching_a_pair(pair, task):
+    for command in task("Patch a two-node pair"):
+        command(cluster=pair)
+    assert (pair.starts("app-group", "app-server"), pair.leftovers()) == ({"node-1": 1}, [])
+
+
+def test_the_task_of_taking_a_member_out_of_the_balancer(filed, task, tmp_path):
+    filed.add("db-bundle")
+    (hook := tmp_path / "haproxy-backend").write_text(
+        f"#!/bin/sh\necho $1 $PCMK_RESTART_NODE >>{tmp_path}/log"
+    )
+    hook.chmod(0o755)
+    (sample,) = re.findall("```yaml\n(.*?)```", section("Take a member out of the balancer"), re.DOTALL)
+    (manifest := tmp_path / "services.yaml").write_text(sample.replace("/usr/local/bin", str(tmp_path)))
+
+    restart, *_ = [run(first=("--manifest", manifest)) for run in task("Take a member out of the balancer")]
+
+    expected = [f"{action} {node}" for node in (*restart.nodes, "node-1") for action in ("drain", "enable")]
+    assert (sorted(restart.nodes), (tmp_path / "log").read_text().splitlines()) == (list(NODES), expected)
+
+
+def test_the_task_of_monitoring_failover(pair, task):
+    (check,) = task("Monitor that failover is possible")
+    check(cluster=pair)
+    pair.set("node-1", "instance_attributes", standby="on")
+    pair.settle()
+    assert "standby" in check(cluster=pair, code=3).json["complaint"]
 
 
 def test_the_task_of_renewing_a_certificate(filed, task, signals, tmp_path):

@@ -68,7 +68,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "How many replicas may be down at once, counting those that already are.",
     },
     "check": {"metavar": "CMD", "help": "A shell command that must succeed before anything changes."},
-    "before_each": {"metavar": "CMD", "help": "A shell command to run before each replica stops or moves."},
+    "before_each": {
+        "metavar": "CMD",
+        "help": "A shell command to run before each replica stops, moves or reloads.",
+    },
     "after_each": {"metavar": "CMD", "help": "A shell command to run after each replica is verified."},
     "health": {"metavar": "CMD", "help": "A shell command that succeeds if a replica serves."},
     "min_healthy": {

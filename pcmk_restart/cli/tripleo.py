@@ -89,7 +89,7 @@ def _run(words: Sequence[str], usage: str, work: Callable[[Scripts], Ending]) ->
             raise InputError(Reason.BAD_USAGE, f"Wrong arguments. Usage: {context.command_path} {usage}")
         with Progress(given.verbosity) as progress:
             cluster = saved.source(given.cib, given.crm_mon, progress.show, given.machine)
-            ending = work(tripleo.Scripts(cluster, progress.show, settings))
+            ending = work(tripleo.Scripts(cluster, progress.show, settings, given.manifest))
         reports.show(ending.report, to_stdout=True)
     except (Error, Interrupted) as error:
         output.error(error.message)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..classify import blockers
 from ..decide import switchover
+from ..deploy import guards
 from ..engine.session import Session
 from ..errors import ClusterError, Error, InputError
 from ..formats import values
@@ -40,6 +41,7 @@ class Settings:
     minor_update: bool
     resource_exists: bool | None  # None: hiera knows whether this is the first deployment
     timeout: float
+    is_timeout_given: bool  # if not, the manifest's comes first
     stack_strategy: str
     strict_exit: bool
     hiera_config: str
@@ -62,6 +64,7 @@ class Settings:
             minor_update=environ.get("TRIPLEO_MINOR_UPDATE", "").lower() == "true",
             resource_exists=exists.lower() != "false" if exists else None,
             timeout=timeout or 0,
+            is_timeout_given=bool(environ.get(_TIMEOUT)),
             stack_strategy=strategy.lower(),
             strict_exit=bool(strict),
             hiera_config=environ.get("PCMK_RESTART_HIERA_CONFIG") or "/etc/puppet/hiera.yaml",
@@ -92,8 +95,13 @@ class Ending(NamedTuple):
 class Scripts:
     """An `Error` that is raised means that the call itself, or what it runs in, needs mending."""
 
-    def __init__(self, cluster: Pacemaker, listener: Callable[[Event], None], settings: Settings) -> None:
-        self._cluster, self._listener, self._settings = cluster, listener, settings
+    def __init__(
+        self, cluster: Pacemaker, listener: Callable[[Event], None], settings: Settings, manifest: str | None
+    ) -> None:
+        self._cluster = cluster
+        self._listener = listener
+        self._settings = settings
+        self._manifest = manifest  # None for the default one
 
     def restart_bundle(self, service: str, call: Call) -> Ending:
         _check_service(service)
@@ -101,7 +109,7 @@ class Scripts:
             return self._on_this_node(call, "restart-bundle", self._minor_update)
         if skip := self._not_ours(service, call):
             return Ending(_report(call.bundle, skip), forgiven=True)
-        session = self._session("restart-bundle")
+        session = self._guarded_session("restart-bundle")
         request = self._request(session, call)
         request = replace(request, options=replace(request.options, strategy=self._settings.stack_strategy))
         if skip := _left_alone(session, request):
@@ -176,7 +184,7 @@ class Scripts:
     def _on_this_node(self, call: Call, command: str, work: Callable[[Session, Call], Report]) -> Ending:
         """One bad node must not stop an update. A broken tool, or a cluster out of reach, must."""
         try:
-            session = self._session(command)
+            session = self._guarded_session(command)
             report = work(session, call)
             return Ending(report, forgiven=not _has_broken_tool(session, report))
         except Error as error:
@@ -237,6 +245,12 @@ class Scripts:
             self._cluster, self._listener, command, SYSLOG_TAG, options={"timeout": timeout_setting}
         )
 
+    def _guarded_session(self, command: str) -> Session:
+        services = guards.load(self._manifest)
+        session = self._session(command)
+        guards.install(session, services)
+        return session
+
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)
         request = restart.request(session, call.bundle, hosts, local=False, options=options)
@@ -244,6 +258,9 @@ class Scripts:
             members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
             session.reporter.say(request.resource, text, kind="warning")
+        guarded = session.service_options.get(request.resource, Options())
+        if guarded.timeout and not self._settings.is_timeout_given:
+            request = replace(request, options=Options(timeout=guarded.timeout))
         return replace(request, lenient=True)
 
 
@@ -269,7 +286,8 @@ def _restart(session: Session, request: Request) -> Report:
     """A switchover that no peer can take would leave no primary until the timeout."""
     snapshot, resource = session.snapshot, session.snapshot.resources[request.resource]
     hosts = [replica.host or "" for replica in resource.on(request.hosts) if replica in resource.primaries]
-    if resource.has_primary and hosts and request.options.strategy == "rolling":
+    options = request.guarded_by(session.service_options).options
+    if resource.has_primary and hosts and (options.strategy, options.primary) == ("rolling", "switchover"):
         step = switchover.step(resource, hosts[0], None)
         if session.dry_runs.of(snapshot, request, Progress.begin(snapshot, request), step).problem:
             text = f"No other replica can take over from {hosts[0]}, so it restarts as the primary."

@@ -101,13 +101,13 @@ options:
     type: str
   before_each:
     description:
-      - A shell command to run before each replica stops or moves.
-      - For C(restart), C(update), C(switchover), C(drain) and C(recover).
+      - A shell command to run before each replica stops, moves or reloads.
+      - For C(restart), C(reload), C(update), C(switchover), C(drain) and C(recover).
     type: str
   after_each:
     description:
       - A shell command to run after each replica is verified.
-      - For C(restart), C(update), C(switchover), C(undrain) and C(recover).
+      - For C(restart), C(reload), C(update), C(switchover), C(undrain) and C(recover).
     type: str
   comment:
     description: Why. Shown by C(status), C(history) and syslog. For what changes something, but C(cancel).
@@ -379,7 +379,7 @@ TAKES = {
         *("resources", "all", "local", "nodes", "outdated", "if_changed", "config_hash", "parallel"),
         *ROLLING,
     ),
-    "reload": ("resources", "signal", "cmd", "if_changed", *VERIFYING),
+    "reload": ("resources", "signal", "cmd", "if_changed", "before_each", "after_each", *VERIFYING),
     "update": (
         *("resources", "parameters", "image", "container_options", "mounts", "unmounts", "rollback"),
         *ROLLING,
