@@ -21,6 +21,7 @@ from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
 _MOST_TRIES = 6
+_MOST_KNOWN = 8  # answers for one resource; each holds several copies of the CIB
 UNPREDICTED = "Effects on other resources are not predicted: that needs the CIB and crm_simulate."
 
 
@@ -45,23 +46,35 @@ class DryRun(NamedTuple):
 class DryRuns:
     """Remembers its answers, so that a run that goes as planned asks the scheduler little again."""
 
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, simulator: Simulator, most_known: int = _MOST_KNOWN) -> None:
         self.simulator = simulator
-        self._known: dict[Hashable, DryRun] = {}
+        self._most_known = most_known
+        self._known: dict[str, dict[Hashable, DryRun]] = {}  # by resource
 
     def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> DryRun:
         """Return the best dry run of the step, on a snapshot in which Pacemaker has nothing to do."""
         if not step.vacated:
-            unsticky = moves.unsticky(snapshot, request.resource)
+            restless = moves.unsticky(snapshot, request.resource)
             step = replace(
-                step, pins=tuple(p for name in unsticky for p in _pins(snapshot, name, step, request))
+                step, pins=tuple(p for name in restless for p in _pins(snapshot, name, step, request))
             )
         key = premises(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves, step.pins
-        if key not in self._known or self._known[key].problem:
+        known = self._known.setdefault(request.resource, {})
+        found = known.get(key)
+        if found is None or found.problem:
             snapshot = self.simulator.pruned(snapshot, request.resource)
-            self._known[key] = self._best(StepContext(snapshot, snapshot, step, request, progress))
-        found = self._known[key]
+            found = self._best(StepContext(snapshot, snapshot, step, request, progress))
+            self._remember(known, key, found)
         return found._replace(step=replace(found.step, replicas=step.replicas))
+
+    def forget(self, resource: str) -> None:
+        """Drop the answers about a resource whose run is over."""
+        self._known.pop(resource, None)
+
+    def _remember(self, known: dict[Hashable, DryRun], key: Hashable, dry_run: DryRun) -> None:
+        known[key] = dry_run
+        if len(known) > self._most_known:
+            del known[next(iter(known))]
 
     def _best(self, context: StepContext) -> DryRun:
         if reload := self._as_reload(context):

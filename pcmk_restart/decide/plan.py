@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,14 +16,19 @@ from .dry_run import DryRun, DryRuns
 from .procedure import Procedure, Situation
 from .step import Step, StepContext
 
-_LARGE = 60  # resources, above which a plan leaves out all that no constraint ties to the step
+_LARGE = 60  # resources
 _LEFT_OUT = "This plan leaves out unrelated resources. Each step is simulated with them before it is made."
 
 
 class Plan(NamedTuple):
     steps: list[Step]
-    snapshots: list[Snapshot]  # after each stage; the last is the state that the run leaves
     problem: Verdict = None  # or how a plan with no step ends
+    is_played: bool = False  # a step was played, even if the problem is that step's
+
+
+# Is told of each step that a plan plays, with the snapshots from before it and after each of its stages.
+# A plan keeps none of them, since each holds a copy of the CIB.
+Watcher = Callable[[Step, Sequence[Snapshot]], None]
 
 
 class _Judged(NamedTuple):
@@ -47,26 +52,38 @@ def decide(procedure: Procedure, situation: Situation, dry_runs: DryRuns) -> Ste
     return _others_at_work(situation, step) or judged.refusal or next(iter(judged.waits), step)
 
 
-def preview(procedure: Procedure, situation: Situation, dry_runs: DryRuns) -> Plan:
+def is_large(snapshot: Snapshot) -> bool:
+    """Whether a plan in this cluster leaves out all that no constraint ties to its resource."""
+    return len(snapshot.resources) > _LARGE
+
+
+def seeing(situation: Situation, snapshot: Snapshot) -> Situation:
+    """Return the situation once an earlier plan has led to this snapshot, which may lack the resource."""
+    request = situation.request
+    if request.resource not in snapshot.resources:
+        return situation
+    return Situation(snapshot, request, situation.progress.observe(snapshot, request))
+
+
+def preview(procedure: Procedure, situation: Situation, dry_runs: DryRuns, watcher: Watcher) -> Plan:
     """Return every step, each played on the result of the last. What would be waited for is a note."""
     whole, request, simulator = situation.snapshot, situation.request, dry_runs.simulator
     blocker = procedure.blocker(whole, request)
     if isinstance(blocker, End) or (blocker and blocker.ending):
-        return Plan([], [], blocker)
-    is_large = len(whole.resources) > _LARGE
-    snapshot = simulator.pruned(whole, request.resource, all_of_them=is_large)
+        return Plan([], blocker)
+    snapshot = simulator.pruned(whole, request.resource, all_of_them=is_large(whole))
     situation = replace(situation, snapshot=snapshot, planned=lambda: simulator.planned(snapshot))
     delay = blocker or procedure.delay(situation)
     if isinstance(delay, End):
-        return Plan([], [], delay)
-    plan = _play(procedure, _at_rest(situation, simulator.at_rest(snapshot)), dry_runs)
+        return Plan([], delay)
+    plan = _play(procedure, _at_rest(situation, simulator.at_rest(snapshot)), dry_runs, watcher)
     if not plan.steps:
         is_refused = isinstance(plan.problem, Wait) or (plan.problem and plan.problem.is_bad)
-        if delay and not (is_refused and plan.snapshots[1:]):
+        if delay and not (is_refused and plan.is_played):
             return plan._replace(problem=End(Outcome.PLANNED, None, f"Would wait: {delay.why}."))
         return plan
     notes = [*_would_wait([delay] if delay else []), *plan.steps[0].notes]
-    if is_large and snapshot is not whole:
+    if is_large(whole) and snapshot is not whole:
         notes.append(_LEFT_OUT)
     return plan._replace(steps=[replace(plan.steps[0], notes=tuple(notes)), *plan.steps[1:]])
 
@@ -88,24 +105,24 @@ def _at_rest(situation: Situation, at_rest: Snapshot) -> Situation:
     return Situation(at_rest, request, progress.observe(at_rest, request).requiring(at_rest, request, stale))
 
 
-def _play(procedure: Procedure, situation: Situation, dry_runs: DryRuns) -> Plan:
-    request, snapshots = situation.request, [situation.snapshot]
+def _play(procedure: Procedure, situation: Situation, dry_runs: DryRuns, watcher: Watcher) -> Plan:
+    request = situation.request
     steps: list[Step] = []
     while len(steps) <= 2 * len(situation.snapshot.nodes) and (step := procedure.next_step(situation)):
-        before = snapshots[-1]
+        before = now = situation.snapshot
         if step.writes:
             dry_run, refusal, waits = _judge(procedure, situation, step, before, dry_runs)
-            snapshots += [settled.snapshot for settled in dry_run.played.values()] or [
-                _mended(situation, step)
-            ]
             if problem := refusal or next((wait for wait in waits if wait.ending), None):
-                return Plan(steps, snapshots, problem)
+                return Plan(steps, problem, is_played=True)
+            played = [settled.snapshot for settled in dry_run.played.values()] or [_mended(situation, step)]
+            watcher(step, [before, *played])
+            now = played[-1]
             step = replace(dry_run.step, notes=(*_would_wait(waits), *dry_run.step.notes))
             steps.append(step)
-        progress = situation.progress.observe(snapshots[-1], request)
-        arrived = StepContext(snapshots[-1], before, step, request, progress).arrived
-        situation = Situation(snapshots[-1], request, after(progress, request, step, arrived))
-    return Plan(steps, snapshots, None if steps else procedure.without_steps(situation))
+        progress = situation.progress.observe(now, request)
+        arrived = StepContext(now, before, step, request, progress).arrived
+        situation = Situation(now, request, after(progress, request, step, arrived))
+    return Plan(steps, is_played=True) if steps else Plan([], procedure.without_steps(situation))
 
 
 def _judge(

@@ -14,6 +14,8 @@ from dataclasses import replace
 
 from ..classify.states import State
 from ..decide import definition_change, plan
+from ..decide.dry_run import DryRuns
+from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
 from ..decide.restart import RollingRestart
 from ..decide.step import Phase, Step
@@ -30,6 +32,7 @@ from .executor import Replan, StepExecutor
 from .journal import Journal, RestartJournal
 from .lease import Lease
 from .loop import Task
+from .planning import PlanProgress
 from .session import Session
 
 _LONGEST_DELAY = 600.0  # seconds to wait for a step on a node, which has no timeouts of its own
@@ -71,17 +74,31 @@ class Driver:
 
     def plan(self, snapshots: list[Snapshot] | None = None) -> End:
         """Put the steps into the result, and change nothing. `snapshots`, of earlier plans, gain its own."""
-        snapshots = [] if snapshots is None else snapshots
-        name, progress = self.request.resource, self.journal.progress
-        for snapshot in snapshots:
-            progress = progress.observe(snapshot, self.request)
-        start = next((s for s in reversed(snapshots) if name in s.resources), self.session.snapshot)
-        whole = plan.preview(self.procedure, Situation(start, self.request, progress), self.session.dry_runs)
+        situation = self.situation
+        for snapshot in snapshots or ():
+            situation = plan.seeing(situation, snapshot)
+        progress = PlanProgress(self.session)
+        progress.begin(self.result.resource)
+        own: list[Snapshot] = []
+
+        def watch(step: Step, played: Sequence[Snapshot]) -> None:
+            progress.played(step)
+            if snapshots is not None:
+                own.extend(played)
+
+        end = self.plan_from(situation, watch)
+        if snapshots is not None and self.result.steps:
+            snapshots += own
+        return end
+
+    def plan_from(self, situation: Situation, watcher: Watcher) -> End:
+        """Put the steps from this situation on into the result, and change nothing."""
+        dry_runs = DryRuns(self.session.simulator, most_known=0)  # no run follows that could use them
+        whole = plan.preview(self.procedure, situation, dry_runs, watcher)
         if isinstance(whole.problem, Wait):
             return whole.problem.ending or End(Outcome.PLANNED, None, f"Would wait: {whole.problem.why}.")
         if whole.problem:
             return whole.problem
-        snapshots += whole.snapshots
         rival = self.lease.rival(name for step in whole.steps for name in step.disturbed)
         refusal = step_report.planned(self.session, self.request, self.result, whole.steps, rival)
         return refusal or End(Outcome.PLANNED, None, self.procedure.summary(self.request, whole.steps))
@@ -104,11 +121,13 @@ class Driver:
                 end = yield from self._take(self._step)
             elif end.outcome is Outcome.FAILED:
                 end = yield from self._after_failure_between_steps(before, end)
+        self.session.dry_runs.forget(self.request.resource)
         yield from self.checks.put_back()
         return end if end.is_bad else (yield from self._succeeded(end))
 
     @property
-    def _situation(self) -> Situation:
+    def situation(self) -> Situation:
+        """The request and its progress, in the cluster as it was last read."""
         session, snapshot = self.session, self.session.snapshot
         return Situation(
             snapshot, self.request, self.journal.progress, lambda: session.simulator.planned(snapshot)
@@ -129,7 +148,7 @@ class Driver:
             return lease.claim()
         if snapshot.holder(name):
             return reprobe.taking_over(lease, self.result)
-        step = plan.decide(self.procedure, self._situation, self.session.dry_runs)
+        step = plan.decide(self.procedure, self.situation, self.session.dry_runs)
         if isinstance(step, End):
             return step
         if isinstance(step, Wait):
@@ -145,7 +164,11 @@ class Driver:
         """Return what would stop a later step. Once nothing would, this is not asked again."""
         if self._covers is not None:
             return None
-        whole = plan.preview(self.procedure, self._situation, self.session.dry_runs)
+        progress = PlanProgress(self.session)
+        progress.begin(self.result.resource)
+        whole = plan.preview(
+            self.procedure, self.situation, self.session.dry_runs, lambda step, _: progress.played(step)
+        )
         if whole.problem:
             return whole.problem
         self._covers = {name for step in whole.steps for name in step.disturbed}
@@ -201,7 +224,7 @@ class Driver:
         if not (self.procedure.restarts and self.lease.mine and self.request.resource in snapshot.resources):
             return end
         hosts = sorted(progress.interrupted - progress.done)
-        if any(row.is_done and row.state is State.BROKEN for row in self._situation.table):
+        if any(row.is_done and row.state is State.BROKEN for row in self.situation.table):
             hosts = sorted(progress.wanted | progress.done)
         end = yield from rescue.bring_back(self.lease, before, end)
         return (yield from self._go_back_if_due(snapshot, hosts, end, has_stopped=True))
@@ -223,7 +246,7 @@ class Driver:
         ):
             return end
         # A replica that has passed, and still serves, keeps serving until its turn.
-        serving = {row.replica.host for row in self._situation.table if row.replica.ready}
+        serving = {row.replica.host for row in self.situation.table if row.replica.ready}
         failed_on = [host for host in hosts if host not in serving or self._is_in_step(host)]
         self.journal.going_back(failed_on)
         if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(failed_on)):

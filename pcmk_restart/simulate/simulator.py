@@ -6,8 +6,9 @@ import copy
 
 from ..errors import ClusterError
 from ..model.snapshot import Snapshot
-from . import cib_copy, pruning, transition
+from . import cib_copy, transition
 from .cib_copy import Scheduler, Settled
+from .pruning import Pruner
 from .transition import Actions
 
 
@@ -18,6 +19,7 @@ class Simulator:
         self.scheduler = scheduler
         self._asked_about: int | None = None  # The Cib.state to which the answer belongs.
         self._answer: Settled | None = None
+        self._pruner: Pruner | None = None  # The last that had anything to leave out.
 
     def settled(self, snapshot: Snapshot) -> Settled | None:
         """Return the transitions that are due and what they leave, or None if there is no scheduler."""
@@ -57,8 +59,16 @@ class Simulator:
 
     def pruned(self, snapshot: Snapshot, resource: str, *, all_of_them: bool = False) -> Snapshot:
         """Return the cluster without what a step on the resource cannot touch, if that saves time."""
-        root = pruning.without_bystanders(snapshot, resource, all_of_them=all_of_them)
+        if not snapshot.cib:
+            return snapshot
+        pruner = self._pruner
+        if pruner is None or pruner.snapshot is not snapshot:
+            pruner = Pruner(snapshot, snapshot.cib)
+        root = pruner.without_bystanders(resource, all_of_them=all_of_them)
+        if root is None:
+            return snapshot
+        self._pruner = pruner
         try:
-            return snapshot if root is None else self.scheduler.snapshot_of(root)
+            return self.scheduler.snapshot_of(root)
         except ClusterError:  # Saved files are planned also where Pacemaker is not installed.
             return snapshot

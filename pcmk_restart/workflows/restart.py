@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..classify import blockers, states
+from ..decide import plan as plans
 from ..decide.restart import ReloadOnly, RollingRestart, needs_restart
+from ..decide.step import Step
 from ..engine import endings, tasks
 from ..engine.driver import Driver
 from ..engine.loop import Task
+from ..engine.planning import PlanProgress, Queue
 from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..model import names
@@ -96,9 +100,7 @@ def restart(
     drivers = list(filter(None, (_driver(session, asked, result) for asked, result in results.items())))
 
     def plan() -> None:
-        snapshots: list[Snapshot] = []
-        for driver in drivers:
-            endings.conclude(session, driver.result, driver.plan(snapshots))
+        _plan_in_turn(session, drivers)
 
     def one_after_another(lane: list[Driver]) -> Task[None]:
         for driver in lane:
@@ -113,6 +115,27 @@ def restart(
     return tasks.report(
         session, list(results.values()), plan if dry_run or not session.pacemaker.live else run
     )
+
+
+def _plan_in_turn(session: Session, drivers: Sequence[Driver]) -> None:
+    """Plan each request on the cluster that the plans before it leave."""
+    queue = Queue(driver.situation for driver in drivers)
+    progress = PlanProgress(session)
+
+    def watch(step: Step, played: Sequence[Snapshot]) -> None:
+        progress.played(step)
+        queue.observe(played)
+
+    # In a large cluster, resources that no constraint links are planned apart. Finishing with those that
+    # are linked before going on lets their copy of the CIB go.
+    is_large = plans.is_large(session.snapshot)
+    lanes = tasks.lanes(session.snapshot, drivers, lambda driver: driver.request.resource, is_large)
+    for number, driver in enumerate(itertools.chain(*lanes), 1):
+        name = driver.request.resource
+        progress.begin(f"{name} ({number} of {len(drivers)})")
+        endings.conclude(session, driver.result, driver.plan_from(queue.take(name), watch))
+        if driver.result.steps:
+            queue.accept()
 
 
 def ends_the_run(result: Result) -> bool:
