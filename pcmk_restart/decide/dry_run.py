@@ -11,7 +11,7 @@ from ..model.edits import Edit
 from ..model.progress import Mechanism, Progress
 from ..model.request import Request
 from ..model.snapshot import Snapshot
-from ..model.verdicts import Verdict, Wait
+from ..model.verdicts import Verdict
 from ..simulate import cib_copy, transition
 from ..simulate.cib_copy import Settled
 from ..simulate.simulator import Simulator
@@ -53,7 +53,7 @@ class DryRuns:
 
     def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> DryRun:
         """Return the best dry run of the step, on a snapshot in which Pacemaker has nothing to do."""
-        if not step.vacated:
+        if not step.is_for_node:
             restless = moves.unsticky(snapshot, request.resource)
             step = replace(
                 step, pins=tuple(p for name in restless for p in _pins(snapshot, name, step, request))
@@ -111,8 +111,7 @@ class DryRuns:
                 step=_with_effects(DryRun(step, None, played), context),
                 progress=context.progress.observe(settled.snapshot, request),
             )
-            verdict = stage.verdict(context)
-            if problem := stage.hopeless(context, verdict) if isinstance(verdict, Wait) else verdict:
+            if problem := stage.foreseen(context):
                 return DryRun(context.step, problem, played)
         return DryRun(context.step, gate.stranded(context), played)
 
@@ -165,7 +164,9 @@ def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
             taken[resource.id] = taken.get(resource.id, frozenset()) | lost
     effects = transition.effects(dry_run.transitions)
     collateral = [e for e in effects if e.resource != name or not set(e.nodes) <= set(step.hosts)]
-    return replace(step, taken=taken, collateral=tuple(collateral), notes=_notes_on_release(dry_run))
+    migrated = dict.fromkeys(action.resource for action in actions if action.operation == "migrate_to")
+    notes = _notes_on_release(dry_run)
+    return replace(step, taken=taken, collateral=tuple(collateral), migrated=tuple(migrated), notes=notes)
 
 
 def _notes_on_release(dry_run: DryRun) -> tuple[str, ...]:
@@ -181,7 +182,7 @@ def _next_try(context: StepContext, tried: list[DryRun]) -> Step | None:
     switchovers = tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
     candidates = []
     if last.problem and last.last and list(last.played)[-1].phase is Phase.MOVE:
-        stuck = set(gate.worse_off(last.last, context.before, step.vacated))
+        stuck = set(gate.worse_off(last.last, context.before, step.vacated)) - set(step.stays_down)
         candidates += [*_with_other_moves(context.before, step, stuck), replace(step, moves=switchovers)]
     candidates.append(replace(step, pins=_better_pins(context, tried)))
     if any(stop[:2] == (Phase.MOVE, context.request.resource) for stop in _unwanted_stops(last)):
@@ -204,7 +205,9 @@ def _with_other_moves(before: Snapshot, step: Step, stuck: set[str]) -> list[Ste
 def _better_pins(context: StepContext, tried: list[DryRun]) -> tuple[Edit, ...]:
     """Return pins for what has moved needlessly in the last try."""
     before, step = context.before, tried[-1].step
-    strayed = set() if step.vacated else _strayed(context, tried[-1])
+    if step.is_for_node:
+        return step.pins
+    strayed = _strayed(context, tried[-1])
     pinned = {pin.target for dry_run in tried for pin in dry_run.step.pins}
     kept = [pin for pin in step.pins if pin.target not in strayed]  # on the others a pin only adds a move
     if pinned and strayed - pinned:  # one that is pinned makes the next one move, so pin all that can

@@ -134,6 +134,8 @@ def _judge(
     dry_run = dry_runs.of(at_rest, request, progress, step)
     context = StepContext(snapshot, snapshot, dry_run.step, request, progress)
     refusal, waits, notes = safety.judge(context, dry_run.problem, procedure.objection(situation, dry_run))
+    if not refusal:
+        notes += procedure.notes(situation, dry_run)
     step = replace(dry_run.step, notes=(*dry_run.step.notes, *notes))
     return _Judged(dry_run._replace(step=step), refusal, waits)
 
