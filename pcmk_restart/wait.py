@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from . import agents
 from .classify import blockers
@@ -11,7 +11,7 @@ from .formats.crm_mon import UNNAMED, Failure
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 from .model.request import Request
 from .model.snapshot import CHECK, Replica, Resource, Snapshot
-from .model.verdicts import End, Wait, failed, refused
+from .model.verdicts import End, Stuck, Wait, failed, refused
 from .reasons import Outcome, Reason
 from .simulate import transition
 from .simulate.transition import Actions
@@ -101,13 +101,32 @@ def new_failure(snapshot: Snapshot, before: Snapshot, name: str, replicas: Seque
     return None
 
 
+def stays_down(end: End, resource: Resource, hosts: Collection[str] = ()) -> End:
+    """Return the End for a resource that Pacemaker does not run, so that its cause will be looked for."""
+    return replace(end, advice=(*end.advice, why_stopped(resource)), stuck=not_running(resource.id, hosts))
+
+
 def why_stopped(resource: Resource) -> str:
-    """Return what is known to keep a resource stopped, and how to ask Pacemaker for the rest."""
-    causes = [f"{node.name} is {node.condition}" for node in resource.absent]
-    causes += [f"the constraint {ban.id} bans it from {ban.node}" for ban in resource.bans]
-    causes += [f"a fail count bars it from {f.node}" for f in resource.failures if f.operation == UNNAMED]
-    known = f"Note that {', '.join(causes[:4])}. " if causes else ""
+    """Return the advice for where the scheduler cannot tell the cause: what we know, and how to ask."""
+    facts = [f"{node.name} is {node.condition}" for node in resource.absent]
+    facts += [f"the constraint {ban.id} bans it from {ban.node}" for ban in resource.bans]
+    facts += [f"a fail count bars it from {f.node}" for f in resource.failures if f.operation == UNNAMED]
+    known = f"Note that {', '.join(facts[:4])}. " if facts else ""
     return f"{known}Ask Pacemaker with: crm_resource --why --resource {resource.id}"
+
+
+def not_running(name: str, hosts: Collection[str] = ()) -> Stuck:
+    """Return the problem that a resource does not serve on these hosts, or with none given, in full."""
+
+    def serves(snapshot: Snapshot) -> bool:
+        resource = snapshot.resources[name]
+        if resource.promotions and not resource.primaries:
+            return False
+        if hosts:
+            return {replica.host for replica in resource.replicas if replica.ready} >= set(hosts)
+        return resource.serving == len(resource.replicas)
+
+    return Stuck([name], serves)
 
 
 def _there(request: Request, acted_on: set[str]) -> Wait | End:
@@ -128,7 +147,8 @@ def _not_there(
                 return ending_of(resource, replica.site, replica.failures[0])
     if acted_on or _may_be_promoted(resource, request, scope) or snapshot.in_flight(resource.id):
         return Wait(missing)
-    return refused(Reason.STOPPED, f"{resource.id} will not get there: {missing}.", why_stopped(resource))
+    end = refused(Reason.STOPPED, f"{resource.id} will not get there: {missing}.")
+    return stays_down(end, resource, request.hosts)
 
 
 def _may_be_promoted(resource: Resource, request: Request, scope: list[Replica]) -> bool:

@@ -13,16 +13,20 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from .. import wait
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Suggestion
+from ..model.verdicts import End, Stuck, Suggestion, Verdict, Wait
+from ..reasons import Reason
 from ..simulate import cib_copy
 from ..simulate.cib_copy import Scheduler
 from . import restrictions
 from .restrictions import Restriction
+from .step import StepContext
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
+_EXPLAINED = (Reason.WOULD_NOT_RETURN, Reason.NO_PEER_TO_PROMOTE)
 _MOST_ALTERNATIVES = 3
 _MOST_TRIALS = 24  # simulations of one situation, so that a large cluster gets its answer soon
 
@@ -49,30 +53,34 @@ class Trials:
         return self._results.get(lifted)
 
 
-def find(
-    scheduler: Scheduler,
-    before: Snapshot,
-    stuck: Snapshot,
-    names: Collection[str],
-    is_solved: Callable[[Snapshot], bool],
-) -> list[Restriction]:
-    """Return what keeps these resources stuck, or nothing if the scheduler cannot tell.
+def with_causes(scheduler: Scheduler, snapshot: Snapshot, end: End) -> End:
+    """Return the End with its causes, if it says that something is stuck and the scheduler can tell why."""
+    if not end.stuck:
+        return end
+    return explained(replace(end, stuck=None), find(scheduler, snapshot, end.stuck))
 
-    `stuck` is the cluster as a step would leave it. Only what was there `before` the step is blamed, so
-    that our own ban, or the standby of the node that is being drained, never is.
+
+def find(scheduler: Scheduler, snapshot: Snapshot, stuck: Stuck) -> list[Restriction]:
+    """Return what keeps the resources stuck, or nothing if the scheduler cannot tell.
+
+    In a dry run, only what was there before the step is blamed. So our own ban never is, nor the standby
+    of the node that is being drained.
     """
-    if not stuck.cib:
+    before = stuck.before or snapshot
+    cib = (stuck.after or snapshot).cib
+    if not cib or not before.resources.keys() >= set(stuck.resources):
         return []
-    root = stuck.cib.root
-    trials = Trials(scheduler, before, lambda lifted: copy_without(root, lifted))
+    trials = Trials(scheduler, before, lambda lifted: copy_without(cib.root, lifted))
 
     def is_enough(lifted: Lifted) -> bool:
         result = trials.result(lifted)
-        return result is not None and is_solved(result)
+        return result is not None and stuck.is_solved(result)
 
+    if is_enough(frozenset()):
+        return []
     candidates: list[Restriction] = []
     for list_more in (restrictions.faults, restrictions.placement_rules, restrictions.dependencies):
-        more = restrictions.concerning(list_more(before), before, names)
+        more = restrictions.concerning(list_more(before), before, stuck.resources)
         candidates += more
         if more and is_enough(frozenset(candidates)):
             return to_blame(candidates, is_enough)
@@ -82,16 +90,30 @@ def find(
 def why_stopped(
     scheduler: Scheduler, snapshot: Snapshot, name: str, hosts: Collection[str] = ()
 ) -> list[Restriction]:
-    """Return what keeps Pacemaker from running the resource, on all of these hosts if any are given."""
+    """Return what keeps Pacemaker from running the resource on these hosts, or with none given, in full."""
+    return find(scheduler, snapshot, wait.not_running(name, hosts))
 
-    def serves(after: Snapshot) -> bool:
-        resource = after.resources[name]
-        serving = {replica.host for replica in resource.replicas if replica.ready}
-        return (
-            bool(serving) and serving >= set(hosts) and (bool(resource.primaries) or not resource.promotions)
-        )
 
-    return find(scheduler, snapshot, snapshot, [name], serves)
+def in_dry_run(problem: Verdict, context: StepContext, is_solved: Callable[[StepContext], bool]) -> Verdict:
+    """Return a dry run's problem so that its cause will be looked for, if the run ends with it.
+
+    `context` is where the dry run got stuck, and `is_solved` tells whether it would have got further.
+    """
+    if isinstance(problem, Wait) and problem.ending:
+        ending = in_dry_run(problem.ending, context, is_solved)
+        assert isinstance(ending, End)
+        return replace(problem, ending=ending)
+    if not isinstance(problem, End) or problem.reason not in _EXPLAINED:
+        return problem
+
+    def is_solved_in(snapshot: Snapshot) -> bool:
+        progress = context.progress.observe(snapshot, context.request)
+        return is_solved(replace(context, now=snapshot, progress=progress))
+
+    step = context.step
+    involved = {context.request.resource, *step.disturbed, *(move.target for move in step.moves)}
+    resources = involved & context.before.resources.keys()
+    return replace(problem, stuck=Stuck(resources, is_solved_in, context.before, context.now))
 
 
 def to_blame(candidates: Sequence[Restriction], is_enough: Callable[[Lifted], bool]) -> list[Restriction]:

@@ -69,7 +69,11 @@ def _never_reached(situation: Situation) -> Verdict:
                 "If the node was only cut off, run this again.",
             )
     stopped = progress.wanted - progress.done - {replica.host for replica in resource.on(request.hosts)}
-    return _stopped(situation, f"{resource.id} has stopped on {min(stopped)}.") if stopped else None
+    return (
+        _stopped(situation, f"{resource.id} has stopped on {min(stopped)}.", min(stopped))
+        if stopped
+        else None
+    )
 
 
 def _lost_since(situation: Situation) -> Verdict:
@@ -90,7 +94,7 @@ def _lost_since(situation: Situation) -> Verdict:
         end = failed(Reason.REPLICA_LOST, f"{why}, where it was restarted.", "See its log there.")
         return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
     message = f"{resource.id} restarted on {min(lost)}, but no longer serves there."
-    return failed(Reason.REPLICA_LOST, message, wait.why_stopped(resource))
+    return wait.stays_down(failed(Reason.REPLICA_LOST, message), resource, lost)
 
 
 def _still_outdated(situation: Situation) -> End | None:
@@ -116,9 +120,9 @@ def _is_outdated(situation: Situation, replica: Replica) -> bool:
     return any(cib.marks_of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
 
 
-def _stopped(situation: Situation, what: str) -> Wait | End:
+def _stopped(situation: Situation, what: str, *hosts: str) -> Wait | End:
     """Pacemaker forgets a failure before it resets the fail count, and in between plans no start."""
-    end = refused(Reason.STOPPED, what, wait.why_stopped(situation.resource))
+    end = wait.stays_down(refused(Reason.STOPPED, what), situation.resource, hosts)
     if situation.progress.known or situation.progress.wanted:
         return Wait("it has stopped", ending=end, patience=_CLEARING)
     return end

@@ -15,8 +15,9 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from .. import agents
 from ..formats.crm_mon import Node
-from ..formats.values import PROMOTED
+from ..formats.values import PROMOTED, UNPROMOTED
 from ..model.snapshot import CHECK, Replica, Resource, Snapshot
 from ..simulate import cib_copy
 from ..simulate.cib_copy import Scheduler
@@ -230,7 +231,17 @@ class _Scenario:
             _lose_cluster_node(root, self._node.name)
         if not self._can_be_fenced(lifted):
             _remove_fence_devices(root)
+        self._elect_as_agents_would(root)
         return root
+
+    def _elect_as_agents_would(self, root: Element) -> None:
+        """Give a score to the healthy replicas of agents that give one only when the primary is gone."""
+        for resource in self._snapshot.resources.values():
+            if not resource.has_primary or not agents.for_resource(resource).candidate_needs_score:
+                continue
+            for replica in resource.replicas:
+                if replica.ready and replica.role == UNPROMOTED and replica.host != self._node.name:
+                    restrictions.give_promotion_score(resource, replica, root)
 
 
 def _lose_cluster_node(root: Element, node: str) -> None:

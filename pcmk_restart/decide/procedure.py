@@ -100,7 +100,7 @@ def pacemaker_at_work(situation: Situation, resource: Resource) -> Verdict:
     is_arriving = transition.hosts(planned, resource.id, "start", "migrate_to")
     if resource.state == "ready" and is_leaving and not is_arriving:
         message = f"Pacemaker is about to stop {resource.id} for good."
-        return refused(Reason.WOULD_NOT_RETURN, message, wait.why_stopped(resource))
+        return wait.stays_down(refused(Reason.WOULD_NOT_RETURN, message), resource)
     if planned:
         waiting = Wait(str(min(planned, key=lambda action: action.operation != "stop")))
         return _unless_hidden(waiting, situation.snapshot, resource)

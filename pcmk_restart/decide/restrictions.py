@@ -13,6 +13,7 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING
 
+from .. import agents
 from ..agents import attributes
 from ..cib import SCORE, Cib
 from ..classify import settings
@@ -161,8 +162,6 @@ def _command(*words: str) -> str:
 def _of_nodes(snapshot: Snapshot, cib: Cib) -> Iterator[Restriction]:
     connectivity = _best_connectivity(snapshot, cib)
     for node in snapshot.hosts:
-        if node.is_bundles_guest:
-            continue
         name = node.name
         own = cib.attributes.get(name, {})
         if node.state not in ("online", "standby"):
@@ -315,10 +314,10 @@ def _of_replica(resource: Resource, replica: Replica, host: str) -> Restriction 
             remedy += f" Then: {_command('pcmk-restart', 'restart', resource.id, '--node', host)}"
         return Restriction(Kind.UNHEALTHY, fact, remedy, host, about, lift)
     if replica.lag:
-        fact = f"{resource.id} on {host} {replica.lag}"
-    elif is_secondary and replica.score is None:
+        fact = f"{resource.id} {replica.lag} on {host}"
+    elif is_secondary and replica.score is None and not agents.for_resource(resource).candidate_needs_score:
         fact = f"{resource.id} has no promotion score on {host}"
-    elif is_secondary and (replica.score or 0) <= 0:
+    elif is_secondary and replica.score is not None and replica.score <= 0:
         score = "-INFINITY" if replica.score == -values.INFINITY else replica.score
         fact = f"the promotion score of {resource.id} on {host} is {score}"
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from ..decide import causes
 from ..errors import ClusterError
 from ..model.progress import Mechanism
 from ..model.snapshot import Resource, Snapshot
@@ -21,10 +22,20 @@ _RESTARTS = (Mechanism.BAN, Mechanism.CLEANUP)
 
 def conclude(session: Session, result: Result, end: End, *, in_haste: bool = False) -> None:
     """Put the ending into the result. Nothing is added to a refusal that has changed nothing."""
+    if not in_haste:
+        end = with_causes(session, end)
     is_plain_refusal = end.outcome is Outcome.REFUSED and not result.changed
     if end.is_bad and not is_plain_refusal and session.pacemaker.live:
         end = replace(end, message=" ".join((end.message, *_facts(session, result, in_haste))))
     session.reporter.conclude(result, end)
+
+
+def with_causes(session: Session, end: End) -> End:
+    """Return the ending with what keeps a resource stuck, as far as the scheduler can tell."""
+    try:
+        return causes.with_causes(session.simulator.scheduler, session.snapshot, end)
+    except ClusterError:  # the ending itself matters more than its cause
+        return end
 
 
 def _facts(session: Session, result: Result, in_haste: bool) -> Iterator[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Optional, Union
 
 from ..reasons import Outcome, Reason
 
 if TYPE_CHECKING:
     from .edits import Change
+    from .snapshot import Snapshot
 
 
 class Suggestion(NamedTuple):
@@ -22,6 +24,15 @@ class Suggestion(NamedTuple):
 Advice = Union[str, Suggestion]
 
 
+class Stuck(NamedTuple):
+    """What Pacemaker will not do. To find out why takes simulations, so that is left until a run ends."""
+
+    resources: Collection[str]
+    is_solved: Callable[[Snapshot], bool]  # whether it has been done in a simulated cluster
+    before: Snapshot | None = None  # for a dry run: the cluster before the step,
+    after: Snapshot | None = None  # and where the step got stuck. Otherwise it is the cluster as it is
+
+
 @dataclass(frozen=True)
 class End:
     """Nothing more will be done."""
@@ -30,6 +41,7 @@ class End:
     reason: Reason | None
     message: str  # what happened, and why
     advice: tuple[Advice, ...] = ()  # what to do about it
+    stuck: Stuck | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_bad(self) -> bool:

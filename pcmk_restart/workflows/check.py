@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..classify.states import State
 from ..decide import causes, failover
 from ..decide.failover import Effect, NodeLoss
 from ..decide.quorum import Votes
 from ..decide.restrictions import Kind
 from ..engine.session import Session
 from ..formats import values
-from ..model.snapshot import CHECK, Resource, Snapshot
+from ..model.snapshot import CHECK, Replica, Resource, Snapshot
 from ..reasons import Reason
 from ..system import corosync
 from . import live_checks, status
@@ -29,7 +30,7 @@ Losses = Mapping[str, Sequence[NodeLoss]]  # by resource
 def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str, Any]:
     """Return the status with each service's failover. With `check`, ask the services too, and judge all."""
     pacemaker = session.pacemaker
-    snapshot = session.snapshot
+    snapshot = status.with_old_images(pacemaker, session.snapshot)
     findings = Findings()
     if check and pacemaker.live:
         findings = live_checks.ask(session, status.chosen(snapshot, asked))
@@ -37,10 +38,9 @@ def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str
     resources = status.chosen(snapshot, asked)
     votes = corosync.votes(pacemaker, snapshot)
     losses, unchecked = _predict(session, snapshot, votes, resources)
-    old_images = status.old_images(pacemaker, snapshot)
     now = session.machine.now()
 
-    result = status.document(snapshot, asked, now, old_images)
+    result = status.document(snapshot, asked, now)
     for entry in result["resources"]:
         if entry["id"] in losses:
             entry["failover"] = [_loss_as_json(loss) for loss in losses[entry["id"]]]
@@ -49,11 +49,13 @@ def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str
     result["unchecked"] = [*findings.unchecked, *unchecked]
     if check:
         # To name a resource is to say that it should run.
-        watched = [each for each in resources if asked or not _is_off_on_purpose(session, snapshot, each)]
+        watched = [
+            resource for resource in resources if asked or not _is_off_on_purpose(session, snapshot, resource)
+        ]
         result["complaint"] = _in_one_line(
             [
                 *_of_cluster(snapshot),
-                *_of_resources(snapshot, watched, now, old_images, are_named=bool(asked)),
+                *_of_resources(snapshot, watched, now, are_named=bool(asked)),
                 *findings.complaints,
                 *_of_failover(losses),
             ]
@@ -115,25 +117,26 @@ def _of_cluster(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _of_resources(
-    snapshot: Snapshot, resources: list[Resource], now: float, old_images: Collection[str], *, are_named: bool
+    snapshot: Snapshot, resources: list[Resource], now: float, *, are_named: bool
 ) -> Iterator[str]:
     """Yield the worst thing that is wrong with each resource."""
     for resource in resources:
         run = status.run_on(snapshot, resource)
-        outdated = [
-            replica.host or "" for replica in resource.replicas if status.is_outdated(replica, old_images)
-        ]
-        unfinished = [replica.host or "" for replica in resource.replicas if replica.post_start_pending]
+        table = status.table_of(snapshot, resource)
         if resource.state != "ready" and (are_named or not _lacks_only_disabled_members(resource)):
             yield f"{resource.id} is {resource.state}{_why_not_ready(resource)}"
         elif run and not status.is_in_progress(run, now):
             yield f"{resource.id} has a run that was cut short"
         elif snapshot.holder(resource.id):
             yield f"{resource.id} is temporarily unmanaged"
-        elif outdated:
-            yield f"{resource.id} is outdated on {', '.join(outdated)}"
-        elif unfinished:
-            yield f"{resource.id} on {', '.join(unfinished)} has not fully rejoined its peers"
+        elif stale := table.replicas(State.STALE):
+            yield f"{resource.id} is outdated on {_hosts(stale)}"
+        elif unverified := table.replicas(State.UNVERIFIED):
+            yield f"{resource.id} on {_hosts(unverified)} has not fully rejoined its peers"
+
+
+def _hosts(replicas: list[Replica]) -> str:
+    return ", ".join(replica.host or "" for replica in replicas)
 
 
 def _lacks_only_disabled_members(group: Resource) -> bool:
@@ -150,7 +153,7 @@ def _why_not_ready(resource: Resource) -> str:
     """Return what we know of it that Pacemaker's own status does not show, in brackets."""
     for replica in resource.replicas:
         if replica.lag:
-            return f" (on {replica.host} it {replica.lag})"
+            return f" (it {replica.lag} on {replica.host})"
         for failure in replica.failures:
             if failure.operation == CHECK:
                 return f" (on {replica.host}: {failure.cause})"

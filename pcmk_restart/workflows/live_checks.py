@@ -74,16 +74,16 @@ def _ask_agent(session: Session, resource: Resource, findings: Findings) -> Task
 
 def _is_ready(session: Session, resource: Resource, hosts: Sequence[str]) -> Task[Answer]:
     case = agent_queries.case_of(session, resource, hosts)
-    return agent_queries.ask(session, resource, agents.of(resource.agent).is_ready(case))
+    return agent_queries.ask(session, resource, agents.for_resource(resource).is_ready(case))
 
 
 def _note_unasked(session: Session, resource: Resource, answer: CannotAsk, findings: Findings) -> None:
-    agent = agents.of(resource.agent)
+    agent = agents.for_resource(resource)
     has_health = bool(session.service_options.get(resource.id, Options()).health)
     if agent.pacemaker_is_enough or (agent.health_is_enough and has_health):
         return
     if session.local in resource.hosts:
-        findings.complaints.append(f"{resource.id} cannot be checked: {answer.why}")
+        findings.complaints.append(f"{resource.id} cannot be checked: {answer.why} ({agent.how_to_ask})")
     else:
         findings.unchecked.append(f"{resource.id} can be checked only on a node that has a replica")
 

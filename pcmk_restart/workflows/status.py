@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..cib import Cib
-from ..classify import blockers
+from ..classify import blockers, states
+from ..classify.states import Row, Table
 from ..decide import restrictions
 from ..decide.restrictions import Restriction
 from ..formats import ids
@@ -25,21 +27,16 @@ _MOST_NAMES = 5
 
 def of(pacemaker: Pacemaker, asked: Iterable[str]) -> dict[str, Any]:
     """Read the cluster, and return the document for the resources asked for, or for all."""
-    snapshot = pacemaker.read()
-    return document(snapshot, asked, pacemaker.machine.now(), old_images(pacemaker, snapshot))
+    return document(with_old_images(pacemaker, pacemaker.read()), asked, pacemaker.machine.now())
 
 
-def document(
-    snapshot: Snapshot, asked: Iterable[str], now: float, old_images: Collection[str] = ()
-) -> dict[str, Any]:
-    """Return the document. `old_images` names the containers on this node whose tag has moved on."""
+def document(snapshot: Snapshot, asked: Iterable[str], now: float) -> dict[str, Any]:
+    """Return the document for the resources asked for, or for all."""
     barred = restrictions.certain(snapshot)
     return {
         "schema": SCHEMA,
         "cluster": _cluster(snapshot),
-        "resources": [
-            _resource(snapshot, resource, now, old_images, barred) for resource in chosen(snapshot, asked)
-        ],
+        "resources": [_resource(snapshot, resource, now, barred) for resource in chosen(snapshot, asked)],
     }
 
 
@@ -59,9 +56,9 @@ def state_of(run: records.Run, now: float) -> str:
     return "in-progress" if is_in_progress(run, now) else "cut-short"
 
 
-def is_outdated(replica: Replica, old_images: Collection[str]) -> bool:
-    """Return whether the replica runs an old definition, or an image that its tag no longer names."""
-    return replica.outdated or replica.container in old_images
+def table_of(snapshot: Snapshot, resource: Resource) -> Table:
+    """Return the state of each replica, as every command sees it."""
+    return states.table(snapshot, Request(resource.id))
 
 
 def restriction_as_json(restriction: Restriction) -> dict[str, str | None]:
@@ -81,11 +78,19 @@ def run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
     return drain if drain and resource.id in drain.covers else None
 
 
-def old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Collection[str]:
-    """Return the containers on this node whose tag has moved on."""
+def with_old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Snapshot:
+    """Return the snapshot in which the containers on this node are outdated if their tag has moved on."""
     if not pacemaker.live or not any(resource.is_bundle for resource in snapshot.resources.values()):
-        return ()
-    return images.outdated(pacemaker.machine, snapshot, pacemaker.local_node(snapshot))
+        return snapshot
+    old = images.outdated(pacemaker.machine, snapshot, pacemaker.local_node(snapshot))
+    resources = {}
+    for name, resource in snapshot.resources.items():
+        replicas = (
+            replace(replica, outdated=True) if replica.container in old else replica
+            for replica in resource.replicas
+        )
+        resources[name] = replace(resource, replicas=tuple(replicas))
+    return replace(snapshot, resources=resources)
 
 
 def _cluster(snapshot: Snapshot) -> dict[str, Any]:
@@ -100,7 +105,6 @@ def _cluster(snapshot: Snapshot) -> dict[str, Any]:
                 "maintenance": node.maintenance,
             }
             for node in snapshot.hosts
-            if not node.is_bundles_guest
         ],
         "warnings": _warnings(snapshot),
     }
@@ -121,7 +125,7 @@ def _warnings(snapshot: Snapshot) -> list[str]:
 
 
 def _resource(
-    snapshot: Snapshot, resource: Resource, now: float, old_images: Collection[str], barred: list[Restriction]
+    snapshot: Snapshot, resource: Resource, now: float, barred: list[Restriction]
 ) -> dict[str, Any]:
     run = run_on(snapshot, resource)
     return {
@@ -130,7 +134,7 @@ def _resource(
         "mode": resource.mode,
         "state": resource.state,
         "agent": resource.agent or None,
-        "replicas": [_replica(snapshot, resource, replica, old_images) for replica in resource.replicas],
+        "replicas": [_replica(snapshot, resource, row) for row in table_of(snapshot, resource)],
         "obstacles": _blockers(snapshot, resource),
         "bans": [
             {"id": ban.id, "node": ban.node, "promoted_only": ban.promoted_only} for ban in resource.bans
@@ -153,19 +157,19 @@ def _blockers(snapshot: Snapshot, resource: Resource) -> list[dict[str, str]]:
     return [{"reason": reason.value, "message": message} for reason, message in dict.fromkeys(found)]
 
 
-def _replica(
-    snapshot: Snapshot, resource: Resource, replica: Replica, old_images: Collection[str]
-) -> dict[str, Any]:
+def _replica(snapshot: Snapshot, resource: Resource, row: Row) -> dict[str, Any]:
+    replica = row.replica
     # crm_mon alone does not always tell whether an unpromoted replica should have been promoted.
     is_unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
     return {
         "node": snapshot.guests.get(replica.host or "", replica.host),
         "role": replica.role,
+        "state": row.state.name.lower(),
         "ready": None if is_unknown else replica.ready,
         "container": replica.container,
         "lag": replica.lag or None,
         "owed": replica.post_start_pending,
-        "outdated": is_outdated(replica, old_images) if snapshot.cib else None,
+        "outdated": bool(row.because) if snapshot.cib else None,
         "failure": _failure(replica),
     }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import wait
-from ..engine import tasks
+from ..engine import endings, tasks
 from ..engine.loop import Task
 from ..engine.session import Session
 from ..errors import InputError
@@ -35,7 +35,7 @@ def await_goal(session: Session, asked: Request, role: str | None, anywhere: str
         if end := (
             yield from session.loop.until(resource.id, asked.timeout(resource), verdict, by_option=True)
         ):
-            session.reporter.conclude(result, end)
+            session.reporter.conclude(result, endings.with_causes(session, end))
 
     return tasks.report(session, [result], lambda: session.loop.run([task()]))
 

@@ -8,48 +8,14 @@ import subprocess
 import pytest
 
 from pcmk_restart.api import Cluster
+from tests.faults import FAULTS, PAIR, active_passive, ban, prefers, transient, with_fencing
 from tests.file_cluster import FileCluster, empty
-from tests.files import FIXTURES, pair, pairs, run
-
-PAIR = ("node-0", "node-1")
-PING = (
-    '<clone id="ping-clone"><primitive id="ping" class="ocf" provider="pacemaker" type="ping"/></clone>'
-    '<rsc_location id="connected" rsc="app-group"><rule id="connected-rule" score="-INFINITY">'
-    '<expression id="connected-low" attribute="pingd" operation="lt" type="number" value="1"/>'
-    "</rule></rsc_location>"
-)
-
-
-def ban(name, resource, node, **more):
-    extra = "".join(f' {key}="{value}"' for key, value in more.items())
-    return f'<rsc_location id="{name}" rsc="{resource}" node="{node}" score="-INFINITY"{extra}/>'
-
-
-def prefers(resource, node):
-    return f'<rsc_location id="prefer-{resource}" rsc="{resource}" node="{node}" score="50"/>'
-
-
-def transient(cluster, node, values):
-    with cluster.editing(configuration=False) as root:
-        state = root.find(f"status/node_state[@uname='{node}']")
-        if state.find("transient_attributes") is None:
-            state.append(state.makeelement("transient_attributes", id=state.get("id")))
-        cluster._pairs(state.find("transient_attributes"), "instance_attributes", values, f"status-{node}")
-
-
-def with_fencing(cluster, parameters=None):
-    given = pairs("instance_attributes", parameters) if parameters else ""
-    cluster.add(f'<primitive id="fence" class="stonith" type="fence_lab">{given}</primitive>')
-    with cluster.editing() as root:
-        root.find(".//nvpair[@name='stonith-enabled']").set("value", "true")
-    return cluster
+from tests.files import FIXTURES, pair, run
 
 
 @pytest.fixture
 def two(tools, tmp_path):
-    """An active/passive pair with fencing, and its group on node-0."""
-    cluster = FileCluster(tmp_path, empty(PAIR, stickiness=100))
-    return with_fencing(cluster.add("app-group", prefers("app-group", "node-0")))
+    return active_passive(tmp_path)
 
 
 def losses(ran, name):
@@ -73,39 +39,6 @@ def test_a_healthy_pair_passes_and_says_where_the_group_would_go(two):
         ("node-0", "fails-over", ["node-1"])
     ]
     assert saved(two, "--failover").out.endswith("app-group  node-0   starts on node-1\n")
-
-
-def lose_connectivity(cluster):
-    transient(cluster, "node-0", {"pingd": 1000})
-    transient(cluster, "node-1", {"pingd": 0})
-    cluster.add(PING)
-
-
-def lack_the_software(cluster):
-    with cluster.editing(configuration=False) as root:
-        (probe,) = root.xpath("status/node_state[@uname='node-1']//lrm_rsc_op[@id='app-server_last_0']")
-        probe.attrib.update({"rc-code": "5", "transition-magic": f"0:5;{probe.get('transition-key')}"})
-
-
-def turn_red(cluster):
-    with cluster.editing() as root:
-        properties = root.find(".//cluster_property_set")
-        cluster._pairs(properties.getparent(), properties.tag, {"node-health-strategy": "migrate-on-red"})
-    transient(cluster, "node-1", {"#health-disk": "red"})
-
-
-FAULTS = {
-    "standby": ("standby", lambda c: c.set("node-1", "instance_attributes", standby="on")),
-    "standby until reboot": ("standby", lambda c: transient(c, "node-1", {"standby": "true"})),
-    "offline": ("offline", lambda c: c.lose("node-1")),
-    "maintenance": ("maintenance", lambda c: c.set("node-1", "instance_attributes", maintenance="true")),
-    "fail count": ("fail-count", lambda c: transient(c, "node-1", {"fail-count-app-ip#start_0": "INFINITY"})),
-    "failed probe": ("fail-count", lack_the_software),
-    "ban": ("ban", lambda c: c.add(ban("cli-ban-app-group-on-node-1", "app-group", "node-1"))),
-    "ban of a member": ("ban", lambda c: c.add(ban("cli-ban-app-ip-on-node-1", "app-ip", "node-1"))),
-    "connectivity": ("connectivity", lose_connectivity),
-    "node health": ("node-health", turn_red),
-}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -249,6 +182,19 @@ def test_a_primary_and_its_address_need_a_secondary_with_a_score(two, name):
     assert blamed(ran, name, primary) == blamed(ran, "single", primary) == [("replication", secondary)]
 
 
+def test_an_agent_that_scores_its_replicas_only_after_a_loss_raises_no_alarm(two):
+    two.add("store-clone")
+    (secondary,) = set(PAIR) - {two.primary("store-clone")}
+    transient(two, secondary, {"master-store": None})
+    assert "store-clone has no promotion score" in saved(two, "--check").out
+
+    with two.editing() as root:
+        for element in root.xpath("//*[@id='store']"):
+            element.set("type", "mariadb")
+
+    assert saved(two, "--check").out == "ready: all is well\n"
+
+
 def test_the_manifest_s_health_runs_for_each_replica_and_a_sick_peer_is_no_place_to_go(
     two, tmp_path, monkeypatch
 ):
@@ -268,6 +214,17 @@ def test_the_manifest_s_health_runs_for_each_replica_and_a_sick_peer_is_no_place
         f"store-clone is degraded (on {secondary}: the health command exited with 1)" in ran.json["complaint"]
     )
     assert blamed(ran, "store-clone", primary) == [("unhealthy", secondary)]
+
+
+def test_the_check_fails_over_a_replica_that_failed_its_checks_after_a_restart(filed):
+    assert filed.add("web-clone").run("restart", "web-clone", "--local", "--health-cmd", "false").code == 1
+
+    ran = filed.run("status", "--check")
+
+    (web,) = ran.json["resources"]
+    states = {replica["node"]: replica["state"] for replica in web["replicas"]}
+    assert states == {"node-0": "broken", "node-1": "verified", "node-2": "verified"}
+    assert (ran.code, ran.json["complaint"].startswith("web-clone is failed (on node-0: ")) == (3, True)
 
 
 def test_the_scheduler_is_asked_for_each_node_and_not_for_each_service(two):

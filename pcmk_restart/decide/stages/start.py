@@ -46,10 +46,10 @@ class Start(Stage):
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         message = f"Pacemaker would not start {context.earlier.id} again on {', '.join(context.step.hosts)}."
-        return refused(Reason.WOULD_NOT_RETURN, message, wait.why_stopped(context.earlier))
+        return wait.stays_down(refused(Reason.WOULD_NOT_RETURN, message), context.earlier)
 
     def stalled(self, context: StepContext, what: str) -> End:
-        return failed(Reason.STOPPED, what, wait.why_stopped(context.resource))
+        return wait.stays_down(failed(Reason.STOPPED, what), context.resource)
 
 
 def have_started(context: StepContext) -> bool:

@@ -41,7 +41,7 @@ class Verify(Stage):
         return None
 
     def stalled(self, context: StepContext, what: str) -> End:
-        return failed(Reason.STOPPED, what, wait.why_stopped(context.resource))
+        return wait.stays_down(failed(Reason.STOPPED, what), context.resource)
 
 
 class Recheck(Stage):
