@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from lab.campaign.evidence import Evidence, Run
 
 READING = 6.0  # seconds before its end within which a run has taken the reading that it reports
-_HOSTS = r"([\w-]+(?:(?:, | and )[\w-]+)*)"
 
 
 def untruths(e: Evidence, run: Run) -> Iterator[str]:
@@ -23,18 +22,22 @@ def untruths(e: Evidence, run: Run) -> Iterator[str]:
     def was_knowably_down(host: str) -> bool:
         return host not in ever and (not e.is_hit(host, run.ended) or e.is_known_down(host, earliest))
 
-    serves = rf"(?<![\w-]){re.escape(e.name)} serves (?:on {_HOSTS}|nowhere)\.(?: It is down on {_HOSTS}\.)?"
-    for match in re.finditer(serves, run.output):
-        serving, down = _hosts(match[1]), _hosts(match[2])
-        for host in sorted(filter(was_knowably_down, serving)):
-            yield f"that it served on {host}, where it was down"
-        for host in sorted(always - (serving - down)):
-            yield f"that it did not serve on {host}, where it did"
-    for match in re.finditer(rf"Restarted: {_HOSTS}\.", run.output):
-        for host in sorted(_hosts(match[1])):
-            if not e.starts(e.units[-1], host, e.runs[0].began, run.ended):
-                yield f"that it had restarted on {host}, where it had not started"
+    name = rf"(?<![\w-]){re.escape(e.name)}"
+    serving = _named(rf"{name} serves on", run)
+    denied = _named("It is down on", run)
+    if serving or re.search(rf"{name} serves nowhere\.", run.output):
+        left_open = _named(rf"(?:{name} was not seen to serve|is stopping {name}) on", run)
+        denied |= always - serving - left_open
+    for host in sorted(filter(was_knowably_down, serving)):
+        yield f"that it served on {host}, where it was down"
+    for host in sorted(always & denied):
+        yield f"that it did not serve on {host}, where it did"
+    for host in sorted(_named("Restarted:", run)):
+        if not e.starts(e.units[-1], host, e.runs[0].began, run.ended):
+            yield f"that it had restarted on {host}, where it had not started"
 
 
-def _hosts(text: str | None) -> set[str]:
-    return set(re.split(", | and ", text)) if text else set()
+def _named(opening: str, run: Run) -> set[str]:
+    """Return the hosts that are listed after these words."""
+    lists = re.findall(rf"{opening} ([\w, -]+?)(?:\.|, though )", run.output)
+    return {host for hosts in lists for host in hosts.split(", ")}

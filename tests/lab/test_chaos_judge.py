@@ -364,6 +364,9 @@ def saying(output, entries, **more):
     ("output", "is_true"),
     [
         ("Restarted: a. app serves on a, b. It is down on c.", True),
+        ("app serves on a. app was not seen to serve on b, though Pacemaker shows it there.", True),
+        ("app serves on a. It has no primary. Pacemaker is stopping app on b. It is down on c.", True),
+        ("app serves on a, b. It has no primary. It is down on b, c.", False),
         ("my-app serves nowhere.", True),
         ("app serves on a, b, c.", False),
         ("app serves on a.", False),
