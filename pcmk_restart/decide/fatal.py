@@ -21,7 +21,6 @@ class Fatal(NamedTuple):
     resource: str  # top-level
     unit: str  # as Pacemaker's history names it
     node: str
-    operation: str
     key: str  # unique to this run of the action
 
 
@@ -38,7 +37,7 @@ def failures(snapshot: Snapshot) -> list[Fatal]:
         owner = snapshot.resources.get(snapshot.owners.get(base_name(unit), ""))
         if owner and not owner.is_bundle and entry.get("operation") != "stop":
             node = "".join(entry.xpath("ancestor::node_state/@uname"))
-            found.append(Fatal(owner.id, unit, node, entry.get("operation"), entry.get("transition-key")))
+            found.append(Fatal(owner.id, unit, node, entry.get("transition-key")))
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..decide.step import Question, Step
 from ..model.progress import Mechanism
@@ -103,14 +104,16 @@ class Hooks:
     def _preflight(self, resource: Resource) -> Task[End | None]:
         """Only this node's replica can be asked, and only if the run is to restart or reload it."""
         request, step = self._request, self.step
-        is_ours = resource.id == request.resource and (not request.hosts or request.local in request.hosts)
-        if step is None or not is_ours:
+        if step is None or (request.hosts and request.local not in request.hosts):
             return None
         if step.mechanism is Mechanism.RELOAD and request.reload:
             return (yield from preflight.before_reload(self._session, request, self._result))
-        if resource.id in step.taken:
-            return (yield from preflight.before_restart(self._session, request, self._result))
-        return None
+        is_restarted = request.resource in step.taken and resource.id in step.taken
+        if not is_restarted or resource.id in step.moved:
+            return None
+        if resource.id != request.resource:  # it restarts in the wake of what was named
+            request = replace(request, resource=resource.id, member=None)
+        return (yield from preflight.before_restart(self._session, request, self._result))
 
     def _hook(self, kind: str, argv: Sequence[str], resource: Resource, host: str) -> Task[str | None]:
         """Run a hook, if there is one. Return a sentence if it fails."""

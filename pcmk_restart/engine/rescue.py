@@ -140,8 +140,8 @@ class _Rescue:
 
 def _what_happened(failure: Fatal) -> str:
     return (
-        f'The {failure.operation} of {failure.unit} on {failure.node} answered "not configured", '
-        f"for which Pacemaker stopped {failure.resource} on every node."
+        f'Since the agent answered "not configured" on {failure.node}, '
+        f"Pacemaker stopped {failure.resource} on every node."
     )
 
 
