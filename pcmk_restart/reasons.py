@@ -133,3 +133,13 @@ OVERRIDABLE = frozenset(
         Reason.WOULD_LOSE_QUORUM,
     }
 )
+
+# The refusals that keep data from being lost. TripleO's scripts go ahead despite all others.
+DATA_LOSS = frozenset(
+    {
+        Reason.CANNOT_ASK,
+        Reason.NEEDS_VENDOR_PROCEDURE,
+        Reason.PRIMARY_WOULD_NOT_REJOIN,
+        Reason.WOULD_LOSE_DATA,
+    }
+)
