@@ -54,7 +54,7 @@ def test_a_report_is_what_the_command_prints(cluster, cli):
 
 def test_it_prints_nothing(cluster, capfd, tmp_path):
     (tmp_path / "manifest.yaml").write_text("services: [{name: mq, resource: mq-bundle}]")
-    assert cluster.restart("proxy-bundle").results[0].notes
+    assert cluster.restart("galera").results[0].steps  # a name that the command line would remark on
     assert cluster.apply(str(tmp_path / "manifest.yaml")).exit_code == 0
     assert capfd.readouterr() == ("", "")
 
