@@ -50,10 +50,9 @@ def _replicated_mysql(name: str, nodes: Sequence[str], agent: str, more: Mapping
         "innodb_log_file_size = 16M",
         "innodb_use_native_aio = OFF",
     )
-    # The same first transaction on every node gives the mariadb agent a GTID to hold its first election on.
+    # The same first transactions on every node give the mariadb agent a GTID to hold its first election on.
     statements = write_file(
         "/run/lab.sql",
-        "flush privileges;",
         "create database lab;",
         f"create table lab.{PROBE} (value varchar(32) primary key);",
         "create user client;",
@@ -61,11 +60,14 @@ def _replicated_mysql(name: str, nodes: Sequence[str], agent: str, more: Mapping
         f"grant all on *.* to replicator@localhost identified by '{MYSQL_PASSWORD}';",
         f"grant replication slave, binlog monitor, slave monitor on *.* to replicator"
         f" identified by '{MYSQL_PASSWORD}';",
+        "set global gtid_slave_pos = @@gtid_binlog_pos;",
+        "shutdown;",
     )
     server = f"mariadbd --defaults-file={MYSQL_CONFIG} --user=mysql --datadir=/var/lib/mysql"
+    server += " --socket=/tmp/first.sock --pid-file=/tmp/first.pid"
     prepare = (
         f"{fresh_copy('/var/lib/mysql')}\n{config}{statements}"
-        f"{server} --skip-log-bin --bootstrap </run/lab.sql 2>/dev/null"
+        f"timeout 60 {server} --server-id=1 --skip-networking --init-file=/run/lab.sql"
     )
     ready = "".join(
         f"MYSQL_PWD={MYSQL_PASSWORD} mariadb --user=replicator --host={node} --connect-timeout=2"
@@ -115,6 +117,9 @@ def pgsql_stock_clone(name: str, nodes: Sequence[str]) -> Resource:
     xml = clone(name, inner, _PROMOTABLE) + primarys_address("pgsql-vip", POSTGRES_ADDRESS, name)
     prepare = (
         services.fresh_postgres()
+        # Debian 12's library of agents has crm_attribute take the option after -p for the resource's name.
+        + "sed -i 's/crm_attribute -p $@/crm_attribute -p $OCF_RESOURCE_INSTANCE $@/'"
+        " /usr/lib/ocf/lib/heartbeat/ocf-shellfuncs\n"
         + f"cp -a {services.POSTGRES_DATA}/ {data}\n"
         + write_file(
             f"{data}/postgresql.conf",
