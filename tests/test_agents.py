@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pcmk_restart import agents
-from pcmk_restart.agents.base import YES, CannotAsk, Case, No, Reply, Unanswered
+from pcmk_restart.agents.base import YES, CannotAsk, Case, Disruption, No, Reply, Setup, Unanswered
 from pcmk_restart.formats import packing
 from pcmk_restart.model.snapshot import Replica, Resource
 from pcmk_restart.reasons import Reason
@@ -473,6 +473,8 @@ def test_after_a_start_each_kind_of_queue_is_mended_in_its_own_way(queue, repair
 def test_guards(agent, roles, taken, reason):
     subject = resource(agent, roles)
 
-    guard = agents.of(subject.agent).guard(subject, subject.on(list(taken)))
+    guard = agents.of(subject.agent).guard_against(
+        Disruption(Setup(subject), subject.on(list(taken)), is_handover=True)
+    )
 
     assert (guard and guard.reason.value) == reason

@@ -13,6 +13,7 @@ from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Advice
 from ..reasons import Reason
 
+ELECTED_SCORE = 100  # what we give a candidate whose agent scores none
 _TIMED_OUT = 124  # the exit code of timeout(1)
 _UNREACHABLE = re.compile("Connection (refused|reset|timed out)|No route to host|timeout expired")
 
@@ -163,6 +164,7 @@ class Case(NamedTuple):
     parameters: Mapping[str, str]  # those in force on that node
     owed: str = ""  # what `remember` last returned for the replica, until `after_start` has succeeded
     cib: Cib | None = None
+    later: Sequence[Replica] = ()  # those that the run will stop in its further steps
 
     @property
     def setup(self) -> Setup:
@@ -207,9 +209,6 @@ class Agent:
         if replica.role == UNPROMOTED and replica.score is not None and replica.score < 0:
             return "has a negative promotion score"
         return ""
-
-    def guard(self, resource: Resource, taken: Sequence[Replica]) -> Guard | None:
-        return self.guard_against(Disruption(Setup(resource), taken, is_handover=True))
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
         """Return what speaks against a step, as far as the CIB tells."""

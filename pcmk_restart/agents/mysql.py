@@ -41,10 +41,22 @@ class MySql(Agent):
         servers = _Servers(case, Client(given.get("client_binary", "mysql"), user, password, options))
         return (yield from base.ask_all(case.replicas, servers.serves))
 
+    def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
+        """Ask about every replica. The agent sets all to the new primary's position, whatever they lack."""
+        resource = case.resource
+        replicas = [
+            replica for replica in resource.replicas if replica.ready and replica not in resource.primaries
+        ]
+        return self.is_ready(case._replace(replicas=replicas))
+
 
 class MariaDb(MySql):
     types = ("mariadb",)
     candidate_needs_score = True
+
+    def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
+        """Ask only about the candidates. By their GTIDs, the others fetch what they lack afterwards."""
+        return self.is_ready(case)
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
         primary = disruption.primary

@@ -20,7 +20,7 @@ from ..model.request import Request
 from ..model.snapshot import Replica, new_failures
 from ..model.verdicts import End, Verdict, Wait, refused
 from ..reasons import Reason
-from . import conclusion, moves, stages
+from . import conclusion, handover, moves, stages
 from .procedure import Procedure, Situation
 from .step import Stage, Step
 
@@ -85,6 +85,8 @@ class RollingRestart(Procedure):
             return _step(situation, Mechanism.CLEANUP, replicas, (stages.CLEAN_UP, stages.START))
         if situation.request.reload and all(map(_can_reload, replicas)):
             return _step(situation, Mechanism.RELOAD, replicas, (stages.RELOAD_FILES,))
+        if pin := _restart_by_moving(situation, replicas):
+            return _step(situation, Mechanism.BAN, replicas, (stages.MOVE_AWAY,), [pin])
         leaving = _traffic(situation, replicas)
         if _needs_switchover(situation, replicas):
             leaving.insert(0, moves.switchover(resource, _hosts(replicas)))
@@ -162,6 +164,15 @@ def _traffic(situation: Situation, replicas: list[Replica]) -> list[Edit]:
     resource = situation.resource
     current = situation.progress.done or {r.host or "" for r in resource.replicas if not r.outdated}
     return moves.traffic(situation.snapshot, resource, _hosts(replicas), current)
+
+
+def _restart_by_moving(situation: Situation, replicas: list[Replica]) -> Edit | None:
+    """Return the edit that restarts a single instance on another node, if its agent needs that."""
+    resource = situation.resource
+    is_current = all(replica.ready and not replica.outdated for replica in replicas)
+    if not is_current or not handover.reaches_agent(situation.request, resource):
+        return None
+    return handover.pin_to_next_host(situation.snapshot, resource)
 
 
 def _needs_switchover(situation: Situation, replicas: list[Replica]) -> bool:

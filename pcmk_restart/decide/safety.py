@@ -11,14 +11,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .. import agents
-from ..agents.base import left_serving
+from ..agents.base import Disruption, Guard, Setup, left_serving
 from ..formats import values
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Advice, End, Suggestion, Verdict, Wait, refused
-from ..reasons import Reason
+from ..reasons import DATA_LOSS, Reason
+from . import handover
 from .gate import doing
-from .step import StepContext
+from .step import Phase, StepContext
 
 
 class Judgement(NamedTuple):
@@ -56,7 +57,7 @@ def is_overridden(request: Request, objection: Wait | End) -> bool:
         return request.lenient and objection.idle
     if request.options.overrides(objection.reason):
         return True
-    return request.lenient and objection.reason is not Reason.WOULD_LOSE_DATA
+    return request.lenient and objection.reason not in DATA_LOSS
 
 
 def in_place(context: StepContext) -> list[Advice]:
@@ -65,7 +66,8 @@ def in_place(context: StepContext) -> list[Advice]:
     if context.request.resource not in step.switched or context.request.resource not in step.taken:
         return []
     resource = context.earlier
-    if resource.serving < 2 or agents.for_resource(resource).guard(resource, resource.primaries):
+    unmoved = Disruption(Setup(resource, context.now.cib), resource.primaries, is_restart=True)
+    if resource.serving < 2 or agents.for_resource(resource).guard_against(unmoved):
         return []
     return [Suggestion("accept a moment without a primary", "primary", "in-place")]
 
@@ -107,19 +109,54 @@ def _objections(context: StepContext) -> tuple[list[Verdict], list[str]]:
 
 
 def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], list[str]]:
-    step, refusals, warnings = context.step, [], []
+    """Return the refusals and the warnings of the agents whose replicas the step takes down or demotes."""
+    step = context.step
+    refusals = _bare_demotes(context)
+    warnings = []
     demoted = {*step.switched, *(effect.resource for effect in step.collateral if effect.effect == "demote")}
     for resource in filter(None, map(context.now.resources.get, sorted({*step.taken, *demoted}))):
         if resource.id in awaited:  # the step will begin only once they are back
             resource = replace(resource, replicas=tuple(replace(r, ready=True) for r in resource.replicas))
         primaries = resource.primaries if resource.id in demoted and resource.has_primary else []
         taken = [r for r in resource.replicas if r.site in step.taken.get(resource.id, ()) or r in primaries]
-        guard = agents.for_resource(resource).guard(resource, taken)
+        guard = _guard(context, resource, taken)
         if guard and guard.reason:
             refusals.append(refused(guard.reason, guard.message, *guard.advice))
         elif guard:
             warnings.append(guard.message)
     return refusals, warnings
+
+
+def _guard(context: StepContext, resource: Resource, taken: list[Replica]) -> Guard | None:
+    step, request = context.step, context.request
+    if not handover.reaches_agent(request, resource):
+        return None
+    is_stopped_on_purpose = resource.id == request.resource and step.has(Phase.STOP) and not step.vacated
+    disruption = Disruption(
+        Setup(resource, context.now.cib),
+        taken,
+        is_restart=is_stopped_on_purpose and not any(replica.outdated or replica.failed for replica in taken),
+        is_handover=resource.id in (*step.switched, *step.moved),
+    )
+    return agents.for_resource(resource).guard_against(disruption)
+
+
+def _bare_demotes(context: StepContext) -> list[End]:
+    """Return a refusal for each primary that Pacemaker would only demote, though it must be stopped.
+
+    Nothing overrides it, since the service would be left with two primaries.
+    """
+    refusals = []
+    for effect in context.step.collateral:
+        resource = context.now.resources.get(effect.resource)
+        if resource and effect.effect == "demote" and agents.for_resource(resource).demote_needs_stop:
+            message = (
+                f"{doing(context)} would have Pacemaker demote {resource.id} on {', '.join(effect.nodes)} "
+                "without stopping it. Its agent cannot hand over that way."
+            )
+            advice = f"See what draws its primary: crm_resource --constraints --resource {resource.id}"
+            refusals.append(refused(Reason.COLLATERAL, message, advice))
+    return refusals
 
 
 def _as_dependent(dependent: Resource, taken: list[Replica], context: StepContext) -> Verdict:
@@ -171,7 +208,7 @@ def _budget_refusal(
     causes += [f"several share {host}" for host in hosts if hosts.count(host) > 1]
     because = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
     advice: list[Advice] = ["Mend that first." if lost else "Change that first."]
-    if left_serving(resource, taken) and not agents.for_resource(resource).guard(resource, taken):
+    if left_serving(resource, taken) and not _guard(context, resource, taken):
         advice.append(Suggestion("allow it", "max_unavailable", str(count)))
     how_many = f"{count} of {len(resource.replicas)} replicas of {resource.id}"
     return refused(

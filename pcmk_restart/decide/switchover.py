@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .. import agents
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Resource
@@ -64,9 +65,15 @@ class Switchover(Procedure):
 
 
 def step(resource: Resource, host: str, to: str | None) -> Step:
+    """Return the step that moves the primary off a host. If it must stop for that, it is started again."""
+    replicas, edit = tuple(resource.on([host])), moves.switchover(resource, [host], to)
+    if agents.for_resource(resource).demote_needs_stop:
+        restart = stages.CHECK, stages.MOVE_AWAY, stages.STOP, stages.START, stages.VERIFY, stages.RELEASE
+        return Step(
+            Mechanism.BAN, restart, replicas, (host,), (edit,), taken={resource.id: frozenset([host])}
+        )
     way = stages.CHECK, stages.MOVE_AWAY, stages.VERIFY, stages.RELEASE
-    edit = moves.switchover(resource, [host], to)
-    return Step(Mechanism.SWITCHOVER, way, tuple(resource.on([host])), (host,), (edit,))
+    return Step(Mechanism.SWITCHOVER, way, replicas, (host,), (edit,))
 
 
 def primaries(resource: Resource) -> tuple[str, ...]:

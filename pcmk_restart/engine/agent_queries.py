@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TypeVar
 
-from .. import agents
-from ..agents.base import CannotAsk, Case, Command, Inquiry, Reply, Unanswered
+from ..agents.base import CannotAsk, Case, Command, Inquiry, Reply, Setup, Unanswered
 from ..model.snapshot import Resource
 from ..system import containers
 from . import commands
@@ -19,10 +18,8 @@ _PATIENCE = 120.0  # seconds for one command
 
 def case_of(session: Session, resource: Resource, hosts: Collection[str | None]) -> Case:
     """Return what a question about the replicas on these hosts is about."""
-    cib, parameters = session.snapshot.cib, {}
-    if cib and agents.for_resource(resource) is not agents.ORDINARY:
-        primitive = next(part.name for part in resource.parts if part.agent == resource.agent)
-        parameters = cib.parameters(primitive, session.local or "")
+    cib = session.snapshot.cib
+    parameters = Setup(resource, cib).parameters(session.local)
     replicas = [replica for replica in resource.replicas if replica.site in hosts]
     return Case(resource, replicas, session.local, parameters, cib=cib)
 

@@ -44,6 +44,8 @@ class Evidence:
         case = agent_queries.case_of(self._session, resource, question.hosts)
         if not any(replica.ready for replica in case.replicas):
             return None  # what is down already can always be restarted
+        if resource.id == self._request.resource and not self._result.changed:
+            case = case._replace(later=resource.on(self._request.hosts))
         answer = yield from agent_queries.ask(
             self._session, resource, agents.for_resource(resource).is_safe_to_stop(case)
         )
@@ -67,6 +69,8 @@ class Evidence:
         if verdict := (yield from self._health_of(resource, case.replicas)):
             return verdict
         answer = yield from agent_queries.ask(self._session, resource, agent.is_fit_to_promote(case))
+        if isinstance(answer, No):
+            answer = replace(answer, risks_data=True)
         if verdict := self._judge(resource, answer):
             return verdict
         return self._await_scores(resource) if isinstance(answer, CannotAsk) and agent.scores_late else None

@@ -34,9 +34,8 @@ def planned(
     notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     for step in steps:
         notes += step.notes
-        if step.switched:
-            notes.append("The primary moves by the present scores; the agent may change them.")
-        result.steps += _results(step, request.resource, None, None)
+        notes += _on_switchovers(snapshot, step)
+        result.steps += _results(step, request.resource, None, _destination(step, request.resource))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
     return None
 
@@ -90,6 +89,23 @@ def _questions_to_services(resources: Sequence[Resource]) -> Iterator[str]:
             yield f"Would ask {resource.id} itself, with {runs}."
 
 
+def _on_switchovers(snapshot: Snapshot, step: Step) -> Iterator[str]:
+    """Yield how each new primary is chosen, and whether the old one stops first."""
+    for resource in filter(None, map(snapshot.resources.get, step.switched)):
+        agent = agents.for_resource(resource)
+        if agent.demote_needs_stop:
+            yield f"The old primary of {resource.id} stops before another replica is promoted."
+        if agent.candidate_needs_score:
+            yield f"The agent of {resource.id} scores no replica, so the candidate would be given a score."
+        elif agent is agents.ORDINARY:
+            yield (
+                f"The choice of the new primary of {resource.id} is the agent's: it goes by the promotion "
+                "scores, which the agent may change."
+            )
+        else:
+            yield "The primary moves by the present scores; the agent may change them."
+
+
 def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
     """Yield a sentence for each of the operator's commands that these steps would run."""
     for step in steps:
@@ -108,6 +124,11 @@ def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
             yield from (
                 f"Would run the {kind} command for {subject}." for kind, runs in commands.items() if runs
             )
+
+
+def _destination(step: Step, name: str) -> str | None:
+    """Return the node to which the step moves the resource itself, if that is how it restarts it."""
+    return next((edit.nodes[0] for edit in step.moves if edit.target == name and name in step.moved), None)
 
 
 def _results(step: Step, name: str, seconds: float | None, moved_to: str | None) -> Iterator[StepResult]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from lxml import etree
 
+from ..agents.base import ELECTED_SCORE
 from ..errors import ClusterError, InputError
 from ..model import names
 from ..model.edits import Call
@@ -27,6 +28,7 @@ _CALLS = {
     "refresh": ("crm_resource", "--refresh", "--force", "--resource={}"),
     # What a failed start leaves: the resource stays off the node until it is cleaned up.
     "bar": ("crm_attribute", "--name=fail-count-{}#start_0", "--lifetime=reboot", "--update=INFINITY"),
+    "score": ("crm_attribute", "--name=master-{}", "--lifetime=reboot", f"--update={ELECTED_SCORE}"),
     # On Pacemaker 3, a write under <nodes> by cibadmin makes every node join again.
     "standby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--update=on"),
     "unstandby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--delete"),

@@ -20,7 +20,7 @@ from ..model.progress import Progress
 from ..model.request import Request
 from ..model.verdicts import End
 from ..options import STRATEGIES, Options
-from ..reasons import Outcome, Reason
+from ..reasons import DATA_LOSS, Outcome, Reason
 from ..results import Event, Report, Result, failure
 from ..system import ipc
 from ..system.pacemaker import Pacemaker
@@ -182,11 +182,12 @@ class Scripts:
             return Ending(failure([call.bundle], error), forgiven=True)
 
     def _on_this_node(self, call: Call, command: str, work: Callable[[Session, Call], Report]) -> Ending:
-        """One bad node must not stop an update. A broken tool, or a cluster out of reach, must."""
+        """One bad node must not stop an update. A broken tool, or a refusal to lose data, must."""
         try:
             session = self._guarded_session(command)
             report = work(session, call)
-            return Ending(report, forgiven=not _has_broken_tool(session, report))
+            is_fatal = _has_broken_tool(session, report) or _would_lose_data(report)
+            return Ending(report, forgiven=not is_fatal)
         except Error as error:
             if error.kind is Reason.UNKNOWN_RESOURCE or _is_stopped_cluster(error.kind):
                 return Ending(failure([call.bundle], error), forgiven=True)
@@ -269,6 +270,12 @@ def exit_code(ending: Ending, *, strict: bool) -> int:
     if strict or code > 128:
         return code
     return 0 if ending.forgiven else min(code, 1)
+
+
+def _would_lose_data(report: Report) -> bool:
+    """Whether it was refused to keep data safe. The scripts stop for a peer only if data is at risk."""
+    result = report.results[0]
+    return result.ended is Outcome.REFUSED and result.kind in (*DATA_LOSS, Reason.PEER_NOT_READY)
 
 
 def _has_broken_tool(session: Session, report: Report) -> bool:

@@ -64,7 +64,7 @@ class RabbitMq(Agent):
             for queue in seen.queues
             if queue.members & leaving and len(queue.synced - leaving) < queue.copies_needed
         ]
-        if lost := _beyond_saving(case, seen, needy, leaving):
+        if lost := _only_copies(case, seen) or _too_small(case, seen, needy, leaving):
             return lost
         if apart := _apart(case, seen, case.peers):
             return apart
@@ -130,16 +130,24 @@ def _full_stop(seen: Survey) -> Answer:
     )
 
 
-def _beyond_saving(case: Case, seen: Survey, needy: Sequence[Queue], leaving: set[str]) -> No | None:
-    """Return No for queues that have too few other members, however long those get to catch up."""
+def _only_copies(case: Case, seen: Survey) -> No | None:
+    """Return No if a member that the run would wipe, now or later, has messages that no other has."""
+    for replica in (*case.replicas, *case.later):
+        member = _member(case, seen, replica)
+        queues = [queue for queue in seen.of_kind(Kind.CLASSIC) if member in queue.members]
+        if queues and replica.ready:
+            remedy = (
+                "Let its consumers empty it, move its messages to a quorum queue, or before RabbitMQ 4 "
+                "mirror it with a policy that sets ha-mode."
+            )
+            why = f"the agent would wipe {member}, which has the only copy of {_listed(queues)}"
+            return No(why, Reason.WOULD_LOSE_DATA, (remedy,))
+    return None
+
+
+def _too_small(case: Case, seen: Survey, needy: Sequence[Queue], leaving: set[str]) -> No | None:
+    """Return No for replicated queues that have too few other members, whether in sync or not."""
     who = ", ".join(sorted(leaving))
-    if alone := [queue for queue in needy if queue.kind is Kind.CLASSIC]:
-        remedy = (
-            "Let its consumers empty it, move its messages to a quorum queue, or before RabbitMQ 4 mirror it "
-            "with a policy that sets ha-mode."
-        )
-        why = f"the agent would wipe {who}, which has the only copy of {_listed(alone)}"
-        return No(why, Reason.WOULD_LOSE_DATA, (remedy,))
     if alone := [queue for queue in needy if queue.members <= leaving]:
         why = f"the agent would wipe {who}, which has the only copy of {_listed(alone)}"
         return No(why, Reason.WOULD_LOSE_DATA, (_more_members(case, seen, alone[0]),))

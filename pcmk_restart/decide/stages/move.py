@@ -3,26 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from ...agents.base import ELECTED_SCORE, Setup
+from ...cib import SCORE
 from ...formats.values import STOPPED, UNPROMOTED
-from ...model.edits import Edit
+from ...model.edits import Call, Edit
 from ...model.progress import Mechanism
 from ...model.verdicts import Verdict, Wait
-from .. import gate, moves, safety
+from ...simulate import cib_copy
+from .. import gate, handover, moves, safety
 from ..step import Phase, Question, Stage, Step, StepContext, Topic
 from .check import about_candidates
 
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
-class MoveAway(Stage):
+
+class _Move(Stage):
+    """A stage that may move a primary. Where the agent scores no replica, it gives the candidate a score."""
+
     phase = Phase.MOVE
 
+    def calls(self, context: StepContext) -> Sequence[Call]:
+        calls = []
+        for resource, candidate in handover.unscored_candidates(context.before, context.step):
+            setup = Setup(resource, context.before.cib)
+            calls.append(Call("score", setup.node_name(candidate), setup.primitive))
+        return calls
+
+    def pretend(self, context: StepContext, root: Element) -> None:
+        for resource, candidate in handover.unscored_candidates(context.before, context.step):
+            setup = Setup(resource, context.before.cib)
+            scores: dict[str, str | None] = {setup.node_name(old): None for old in resource.primaries}
+            scores[setup.node_name(candidate)] = str(ELECTED_SCORE)
+            for node, score in scores.items():
+                is_guest = node in context.before.guests
+                cib_copy.set_attributes(root, node, {SCORE + setup.primitive: score}, remote=is_guest)
+
+
+class MoveAway(_Move):
     def edits(self, context: StepContext) -> Sequence[Edit]:
         step = context.step
         if not step.moves:
             return ()
         # A pin on a promotable resource counts towards promotion, so those come after the switchover.
         later = (context.request.resource, *step.switched)
-        return *step.moves, *(pin for pin in step.pins if pin.target not in later)
+        pins = (pin for pin in step.pins if pin.target not in later)
+        return *step.moves, *handover.bans_of_old_primaries(context.before, step), *pins
 
     def announcement(self, context: StepContext) -> str | None:
         step = context.step
@@ -71,10 +99,8 @@ class _CheckOldPrimary(Stage):
         return [question for question in about_candidates(context) if resources[question.resource].primaries]
 
 
-class MoveBack(Stage):
+class MoveBack(_Move):
     """Done when all that had left the step's hosts serves there again."""
-
-    phase = Phase.MOVE
 
     def edits(self, context: StepContext) -> Sequence[Edit]:
         return context.step.moves

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ... import agents
 from ...model.verdicts import Verdict, Wait
 from ...simulate import transition
 from .. import gate
@@ -30,10 +31,21 @@ class Release(Stage):
     def questions(self, context: StepContext) -> Sequence[Question]:
         places = _places_to_put_back(context).items()
         hooks = (Question(Topic.AFTER_HOOK, name, (host,)) for name, hosts in places for host in hosts)
-        return [*about_new_primaries(context), *hooks]
+        return [*about_new_primaries(context), *_about_followers(context), *hooks]
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         return gate.stranded(context) or super().hopeless(context, waiting)
+
+
+def _about_followers(context: StepContext) -> list[Question]:
+    """Return the questions whether the replicas on other hosts follow each new primary."""
+    questions = []
+    for resource in filter(None, map(context.now.resources.get, context.step.switched)):
+        followers = (r for r in resource.replicas if r.ready and r not in resource.primaries)
+        hosts = tuple(r.host for r in followers if r.host and r.host not in context.step.hosts)
+        if hosts and agents.for_resource(resource).runs:
+            questions.append(Question(Topic.VERIFY, resource.id, hosts))
+    return questions
 
 
 def _has_lost_its_primary(context: StepContext) -> bool:
