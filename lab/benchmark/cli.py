@@ -9,15 +9,15 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lab.benchmark import tables, targets, timeline
 from lab.benchmark.results import Results, Trial
-from lab.benchmark.suites import HERE, SUITES, Suite
+from lab.benchmark.suites import SUITES, Suite
 from lab.cluster import Cluster
-from lab.host import LabError
+from lab.host import CHECKOUT, LabError
 
 
 def turns(suite: Suite, repeats: int) -> Iterator[str]:
@@ -45,49 +45,56 @@ def choose(only: Sequence[str] | None, patterns: Sequence[str] | None) -> dict[s
     }
 
 
-def trials(cluster: Cluster, chosen: Mapping[str, Suite], repeats: int) -> Iterator[Trial]:
-    prepared, used = None, False
-    for name, suite in chosen.items():
-        for contender in turns(suite, repeats):
-            if prepared is not suite.prepare:
-                _say(f"{name}: preparing a cluster")
-                try:
-                    if used:
-                        cluster.reset()
-                    prepared, used = None, True
-                    suite.prepare(cluster)
-                except LabError as error:
-                    yield Trial(name, contender, error=f"could not prepare the cluster: {error}")
-                    break
-                prepared = suite.prepare
+def trials(suite: Suite, repeats: int, results: Results) -> Iterator[tuple[str, Trial]]:
+    """Yield each contender's runs. They share a cluster, until one leaves it unfit for the next."""
+    waiting = list(turns(suite, repeats))
+    while waiting:
+        load = os.getloadavg()[0]
+        with Cluster(f"bench-{os.getpid()}", nodes=suite.nodes) as cluster:
+            results.machine = results.machine or f"{_machine(cluster)} Load average at first: {load:.1f}."
             try:
-                trial = suite.contenders[contender](cluster)
+                suite.prepare(cluster)
+                _warm_up(cluster)
             except LabError as error:
-                trial = Trial(error=str(error), spoils=True)
-            if trial.spoils:
-                prepared = None
-            trial.suite, trial.contender = name, contender
-            yield trial
+                yield waiting[0], Trial(error=f"could not prepare the cluster: {error}")
+                return
+            while waiting:
+                contender = waiting.pop(0)
+                try:
+                    trial = suite.contenders[contender](cluster)
+                except LabError as error:
+                    trial = Trial(error=str(error), spoils=True)
+                yield contender, trial
+                if trial.spoils:
+                    break
+
+
+def _warm_up(cluster: Cluster) -> None:
+    """Run both programs once, so that neither is timed while it compiles bytecode or reads its files."""
+    cluster.run(cluster.nodes[0], "pcs", "resource", "status")
+    cluster.run(cluster.nodes[0], "pcmk-restart", "status")
+    # A node keeps the bytecode of the read-only checkout under this prefix.
+    compile_all = ("-X", "pycache_prefix=/var/cache/bytecode", "-m", "compileall", "-q")
+    cluster.run(cluster.nodes[0], "/opt/venv/bin/python", *compile_all, str(CHECKOUT / "pcmk_restart"))
 
 
 def _measure(results: Results, options: argparse.Namespace) -> None:
-    chosen = choose(options.only, options.contender)
-    load = os.getloadavg()[0]
-    with Cluster(f"bench-{os.getpid()}") as cluster:
-        results.machine = f"{_machine(cluster)} Load average before the run: {load:.1f}."
-        for trial in trials(cluster, chosen, options.repeats):
-            results.trials.append(trial)
+    for name, suite in choose(options.only, options.contender).items():
+        _say(f"{name}: preparing a cluster")
+        for contender, trial in trials(suite, options.repeats, results):
+            results.trials.append(dataclasses.replace(trial, suite=name, contender=contender))
             if options.json:
                 results.save(options.json)
-            figures = [f"{name} {targets.shown(name, value)}" for name, value in trial.figures.items()]
-            failure = [f"FAILED: {trial.error}"] if trial.error else []
-            _say(f"{trial.suite}: {trial.contender}: {', '.join(figures + failure)}")
+            words = [f"{figure} {targets.shown(figure, value)}" for figure, value in trial.figures.items()]
+            if trial.error:
+                words.append(f"FAILED: {trial.error}")
+            _say(f"{name}: {contender}: {', '.join(words)}")
 
 
 def _machine(cluster: Cluster) -> str:
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     pacemaker, pcs, podman = (
-        cluster.run(HERE, tool, "--version").stdout.splitlines()[0].split()[-1]
+        cluster.run(cluster.nodes[0], tool, "--version").stdout.splitlines()[0].split()[-1]
         for tool in ("pacemakerd", "pcs", "podman")
     )
     return (

@@ -7,13 +7,14 @@ import shutil
 from pathlib import Path
 
 from lab import rootfs, scale, tools
-from lab.benchmark.judges import trial_of
 from lab.benchmark.results import Trial
 from lab.benchmark.timing import DEADLINE, timed
 from lab.cluster import Cluster
 from lab.host import LabError, call
 
-RESOURCES, BUNDLE, SAVED = 200, "r0", "/var/tmp/large.xml"
+RESOURCES = 200
+BUNDLE = "r0"
+SAVED = "/var/tmp/large.xml"
 
 
 def prepare(cluster: Cluster) -> None:
@@ -28,16 +29,15 @@ def prepare(cluster: Cluster) -> None:
 
     folder = rootfs.cached(f"{cluster.release}-large-cib", [generated, str(simulate)], settle)
     shutil.copyfile(folder / "cib.xml", cluster.path(cluster.nodes[0], SAVED))
-    cluster.run(cluster.nodes[0], "pcmk-restart", "restart", "--help")
 
 
 def by_us(cluster: Cluster) -> Trial:
     argv = ["pcmk-restart", "--cib", SAVED, "restart", BUNDLE, "--dry-run", "--json"]
-    cost = timed(cluster, cluster.nodes[0], argv)
-    if {step["node"] for step in json.loads(cost.stdout)["results"][0]["steps"]} != set(cluster.nodes):
-        raise LabError(f"the plan does not cover every replica:\n{cost.stdout}")
-    return trial_of(cost)
+    run = timed(cluster, cluster.nodes[0], argv)
+    if {step["node"] for step in json.loads(run.stdout)["results"][0]["steps"]} != set(cluster.nodes):
+        raise LabError(f"the plan does not cover every replica:\n{run.stdout}")
+    return run.trial()
 
 
 def by_scheduler(cluster: Cluster) -> Trial:
-    return trial_of(timed(cluster, cluster.nodes[0], ["crm_simulate", "--xml-file", SAVED, "--run"]))
+    return timed(cluster, cluster.nodes[0], ["crm_simulate", "--xml-file", SAVED, "--run"]).trial()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,7 +20,6 @@ class Trial:
     contender: str = ""
     figures: dict[str, float] = field(default_factory=dict)
     down: Outages = field(default_factory=dict)
-    steps: list[tuple[float, float, float]] = field(default_factory=list)  # Write, first action, ready.
     output: str = ""
     error: str = ""
     spoils: bool = False  # It left something in the cluster that would affect the next run.
@@ -57,10 +55,5 @@ class Results:
 
 
 def values(trials: Iterable[Trial], figure: str) -> list[float]:
-    """From the trials that went well."""
+    """Return a figure of each trial that went well."""
     return [trial.figures[figure] for trial in trials if not trial.error and figure in trial.figures]
-
-
-def median(trials: Iterable[Trial], figure: str) -> float | None:
-    found = values(trials, figure)
-    return statistics.median(found) if found else None

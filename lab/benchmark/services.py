@@ -1,13 +1,12 @@
-"""Running a contender on HAProxy, RabbitMQ, PostgreSQL or Redis, under the eyes of its client."""
+"""The contenders on HAProxy, RabbitMQ, PostgreSQL, Redis and MySQL, each watched by the service's client."""
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
 
-from lab.benchmark.judges import RECOVERY, trial_of
 from lab.benchmark.results import Trial
-from lab.benchmark.timing import DEADLINE, timed
+from lab.benchmark.timing import DEADLINE, RECOVERY, shell, timed
 from lab.clients import Client, HttpClient
 from lab.clients.subjects import SUBJECTS, Subject
 from lab.cluster import Cluster
@@ -17,13 +16,14 @@ BY_HAND = "/opt/checkout/lab/files/by-hand"
 
 
 def _observed(subject: Subject, client: Client, cluster: Cluster, node: str, argv: Sequence[str]) -> Trial:
-    """Until the service is whole again: pcs returns before that."""
+    """Run a command under the client, which goes on until the service is whole. pcs returns before that."""
     with client:
-        cost = timed(cluster, node, argv)
+        run = timed(cluster, node, argv)
         cluster.wait_serving(subject.resource, deadline=RECOVERY)
     report = client.report
     counts = {name: getattr(report, name) for name in ("acknowledged", "failed", "lost", "members")}
-    trial = trial_of(cost, gap=report.longest_gap, **{k: v for k, v in counts.items() if v is not None})
+    measured = {name: count for name, count in counts.items() if count is not None}
+    trial = run.trial(gap=report.longest_gap, **measured)
     trial.spoils = report.members not in (None, len(cluster.nodes))
     return trial
 
@@ -45,11 +45,39 @@ def switchover(cluster: Cluster) -> Trial:
     return trial
 
 
+def drain_primary(subject: Subject, cluster: Cluster) -> Trial:
+    """Drain the primary's node, and undrain it."""
+    return _without_primary(subject, cluster, "pcmk-restart drain {node}; pcmk-restart undrain {node}")
+
+
+def ban_primary(subject: Subject, cluster: Cluster) -> Trial:
+    """Ban the resource from the primary's node, and clear the ban when Pacemaker has done."""
+    where = f"--resource {subject.resource} --node {{node}}"
+    script = f"crm_resource --ban {where}; crm_resource --wait; crm_resource --clear {where}"
+    trial = _without_primary(subject, cluster, script)
+    trial.spoils = True  # Nothing has checked that the old primary replicates again.
+    return trial
+
+
+def _without_primary(subject: Subject, cluster: Cluster, script: str) -> Trial:
+    """Run a shell script, with the primary's node in place of {node}. That node's server must restart."""
+    (node,) = [node for node, role in cluster.roles(subject.resource).items() if role == "Promoted"]
+    before = subject.processes(cluster)
+    client = subject.client(cluster, DEADLINE + RECOVERY)
+    trial = _observed(subject, client, cluster, node, shell(script.format(node=node)))
+    if node in subject.not_restarted(cluster, before):
+        trial.error = f"the command succeeded, but {node} has no new {subject.program}"
+    return trial
+
+
 def reload(argv: Sequence[str], cluster: Cluster) -> Trial:
-    """Of the HAProxy that has the address, after its answer was changed in the configuration."""
-    subject, client, mark = SUBJECTS["haproxy"], HttpClient(cluster), secrets.token_hex(4)
+    """Change the answer of the HAProxy that has the address, and reload it."""
+    subject = SUBJECTS["haproxy"]
+    client = HttpClient(cluster)
+    mark = secrets.token_hex(4)
     (node,) = cluster.roles("vip")
-    config, before = cluster.path(node, HAPROXY_CONFIG), subject.processes(cluster)
+    before = subject.processes(cluster)
+    config = cluster.path(node, HAPROXY_CONFIG)
     config.write_text(config.read_text().replace('string "', f'string "{mark} '))
     trial = _observed(subject, client, cluster, node, argv)
     if subject.processes(cluster) != before:

@@ -15,11 +15,8 @@ COLUMNS = {
     "failed": "Failed, in all",
     "lost": "Lost, in all",
     "members": "Fewest members",
-    "gap": "Write gap",
+    "gap": "Longest gap",
     "most_down": "Most down",
-    "share": "Share of a core",
-    "cpu": "CPU",
-    "megabytes": "Memory",
 }
 # A median would hide the one run in three that did harm.
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
@@ -28,20 +25,15 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "lost": sum,
     "members": min,
 }
-FLOOR = {"wall": "Wall time", "floor": "Floor", "reaction": "Of it, write to first action", "own": "Our own"}
 
 
 def markdown(results: Results) -> str:
     judged = ([each.measure, each.target, each.measured, each.word] for each in verdicts(results))
     parts = [results.machine, "### Targets", _table(["Measure", "Target", "Measured", "Verdict"], judged)]
-    floors = []
     for name, suite in SUITES.items():
         runs = {each: trials for each in suite.contenders if (trials := results.of(name, each))}
         if runs:
             parts += [f"### {suite.title}", _contenders(runs)]
-        floors += [[suite.title, *_summaries(each, FLOOR)] for each in runs.values() if values(each, "floor")]
-    if floors:
-        parts += ["### The floor", _table(["", *FLOOR.values()], floors)]
     if failed := [trial for trial in results.trials if trial.error]:
         lines = (f"- {each.suite}, {each.contender}: {each.error.splitlines()[0]}" for each in failed)
         parts += ["### Runs that failed", "\n".join(lines)]

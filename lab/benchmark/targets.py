@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lab.benchmark import suites
-from lab.benchmark.results import Results, Trial, median, values
-from lab.benchmark.suites import APPLY, OLD, OLD_RESTART, PCS_STATUS, RESTART, UPDATE
+from lab.benchmark.results import Results, Trial, values
+from lab.benchmark.suites import APPLY, BAN, DRAIN_AND_UNDRAIN, PCS_STATUS, RESTART
 
 REPLICAS = 3
-OWN_TIME = 0.5 * REPLICAS + 1
+COUNTS = ("most_down", "acknowledged", "failed", "lost", "members")  # The other figures are seconds.
 
 
 @dataclass(frozen=True)
@@ -20,158 +22,134 @@ class Verdict:
     word: str  # met, missed, or failed: a run went wrong, and the rest are not judged without it.
 
 
-def shown(figure: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    formats = {"megabytes": "{:.1f} MB", "share": "{:.1%}", "over_floor": "{:.3f}"}
-    formats.update(dict.fromkeys(("most_down", "acknowledged", "failed", "lost", "members"), "{:g}"))
-    return formats.get(figure, "{:.3f} s" if value < 1 else "{:.2f} s" if value < 10 else "{:.1f} s").format(
-        value
-    )
-
-
-def _verdict(measure: str, target: str, measured: str, trials: list[Trial], *, met: bool) -> Verdict:
-    word = "failed" if any(trial.error for trial in trials) else "met" if met else "missed"
-    return Verdict(measure, target, measured, word)
+def shown(figure: str, value: float) -> str:
+    """Return a figure's value as the tables print it."""
+    if figure in COUNTS:
+        return f"{value:g}"
+    if value < 1:
+        return f"{value:.3f} s"
+    return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
 
 
 @dataclass(frozen=True)
-class Limit:
+class Target:
+    """One figure of one contender, and the bound that it must keep."""
+
     measure: str
     suite: str
     contender: str
     figure: str
-    most: float
+    bound: Always | AtMost | Beside
 
     def judge(self, results: Results) -> Verdict | None:
-        trials = results.of(self.suite, self.contender)
-        if not trials:
+        """Return the verdict, or None if the results lack a contender that it needs."""
+        names = [self.contender, self.bound.rival] if isinstance(self.bound, Beside) else [self.contender]
+        sides = [results.of(self.suite, name) for name in names]
+        if not all(sides):
             return None
-        value = median(trials, self.figure)
-        target = {"share": "at most {:.0%}", "over_floor": "at most {:g} of the floor"}.get(
-            self.figure, "at most {:g} s"
-        ).format(self.most)
-        met = value is not None and value <= self.most
-        return _verdict(self.measure, target, shown(self.figure, value), trials, met=met)
+        trials = [trial for side in sides for trial in side]
+        if any(self._has_failed(trial) for trial in trials):
+            return Verdict(self.measure, self.bound.describe(self.figure), "", "failed")
+        measured, is_met = self.bound.judge(self.figure, [values(side, self.figure) for side in sides])
+        return Verdict(
+            self.measure, self.bound.describe(self.figure), measured, "met" if is_met else "missed"
+        )
 
-
-@dataclass(frozen=True)
-class Ratio:
-    """Of two medians."""
-
-    measure: str
-    suite: str
-    contender: str
-    rival: str
-    most: float
-    of: str
-    figure: str = "wall"
-
-    def judge(self, results: Results) -> Verdict | None:
-        ours, theirs = results.of(self.suite, self.contender), results.of(self.suite, self.rival)
-        if not ours or not theirs:
-            return None
-        a, b = median(ours, self.figure), median(theirs, self.figure)
-        measured = f"{a / b:.2f} ({shown('wall', a)} against {shown('wall', b)})" if a and b else ""
-        met = bool(a and b and a / b <= self.most)
-        return _verdict(self.measure, f"at most {self.most:g} of {self.of}", measured, ours + theirs, met=met)
+    def _has_failed(self, trial: Trial) -> bool:
+        return bool(trial.error) or self.figure not in trial.figures
 
 
 @dataclass(frozen=True)
 class Always:
-    """A count that every single run must have."""
+    """Every single run must have this count."""
 
-    measure: str
-    suite: str
-    contender: str
-    figure: str
-    wanted: int
+    count: int
 
-    def judge(self, results: Results) -> Verdict | None:
-        trials = results.of(self.suite, self.contender)
-        if not trials:
-            return None
-        found = values(trials, self.figure)
-        measured = ", ".join(shown(self.figure, value) for value in found)
-        met = found == [self.wanted] * len(trials)
-        return _verdict(self.measure, f"{self.wanted} in every run", measured, trials, met=met)
+    def describe(self, figure: str) -> str:
+        return f"{self.count} in every run"
+
+    def judge(self, figure: str, sides: list[list[float]]) -> tuple[str, bool]:
+        (ours,) = sides
+        return ", ".join(shown(figure, value) for value in ours), set(ours) == {self.count}
 
 
 @dataclass(frozen=True)
-class GapAbove:
-    """Our longest gap in any run, less the rival's longest."""
+class AtMost:
+    """The median must not exceed so many seconds."""
 
-    measure: str
-    suite: str
-    contender: str
+    seconds: float
+
+    def describe(self, figure: str) -> str:
+        return f"at most {self.seconds:g} s"
+
+    def judge(self, figure: str, sides: list[list[float]]) -> tuple[str, bool]:
+        ours = statistics.median(sides[0])
+        return shown(figure, ours), ours <= self.seconds
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Our figure must not exceed a rival's, multiplied by `times` and increased by `plus`."""
+
     rival: str
-    most: float
+    times: float = 1
+    plus: float = 0
+    summary: Callable[[list[float]], float] = statistics.median
 
-    def judge(self, results: Results) -> Verdict | None:
-        ours, theirs = results.of(self.suite, self.contender), results.of(self.suite, self.rival)
-        if not ours or not theirs:
-            return None
-        a, b = (max(values(trials, "gap"), default=None) for trials in (ours, theirs))
-        measured = f"{shown('gap', a)} against {shown('gap', b)}" if a and b else ""
-        met = bool(a and b and a <= b + self.most)
-        return _verdict(
-            self.measure, f"at most {self.most:g} s above {self.rival}", measured, ours + theirs, met=met
-        )
+    def describe(self, figure: str) -> str:
+        share = "that" if self.times == 1 else f"{self.times:g}"
+        unit = "" if figure in COUNTS else " s"
+        allowance = f", plus {self.plus:g}{unit}" if self.plus else ""
+        return f"at most {share} of {self.rival}{allowance}"
 
-
-@dataclass(frozen=True)
-class Memory:
-    """The worst of all our runs, not a median."""
-
-    most: float
-
-    def judge(self, results: Results) -> Verdict | None:
-        ours = (each for each in results.trials if each.contender.startswith(suites.US))
-        # In a large cluster the largest process is Pacemaker's scheduler.
-        found = values((each for each in ours if each.suite != "planning"), "megabytes")
-        if not found:
-            return None
-        peak = max(found)
-        return _verdict(
-            "Peak memory", f"at most {self.most:g} MB", shown("megabytes", peak), [], met=peak <= self.most
-        )
+    def judge(self, figure: str, sides: list[list[float]]) -> tuple[str, bool]:
+        ours, theirs = map(self.summary, sides)
+        measured = f"{shown(figure, ours)} against {shown(figure, theirs)}"
+        if self.times != 1 and theirs:
+            measured = f"{ours / theirs:.2f} ({measured})"
+        return measured, ours <= self.times * theirs + self.plus
 
 
-TARGETS: tuple[Always | GapAbove | Limit | Ratio | Memory, ...] = (
-    Always("HAProxy's failed requests in a restart", "haproxy", RESTART, "failed", 0),
-    Always("HAProxy's failed requests in a reload", "haproxy", suites.RELOAD, "failed", 0),
-    Always("RabbitMQ's messages lost", "rabbitmq", RESTART, "lost", 0),
-    Always("RabbitMQ's queue members afterwards", "rabbitmq", RESTART, "members", REPLICAS),
-    Always("PostgreSQL's rows lost", "postgres", RESTART, "lost", 0),
-    GapAbove("PostgreSQL's write gap", "postgres", RESTART, suites.SWITCHOVER, 1),
-    Limit("Our time beyond the floor, plain bundle", "plain", RESTART, "own", OWN_TIME),
-    Limit("Our time beyond the floor, Galera", "galera", RESTART, "own", OWN_TIME),
-    Ratio("Rolling a plain bundle", "plain", RESTART, suites.PCS_LOOP, 0.4, "the pcs loop"),
-    Ratio("Rolling a plain bundle, beside the last release", "plain", RESTART, OLD_RESTART, 1.25, OLD),
-    Limit("Rolling Galera", "galera", RESTART, "over_floor", 1.03),
-    Ratio("Rolling Galera, beside the last release", "galera", RESTART, OLD_RESTART, 1.1, OLD),
-    Limit("Galera's write gap in a restart", "galera", RESTART, "gap", 3),
-    Limit("Galera's write gap in a definition change", "definition", APPLY, "gap", 3),
-    Limit("Galera's write gap in `update`", "definition", UPDATE, "gap", 3),
-    Ratio("A new mount on Galera by `update`", "definition", UPDATE, RESTART, 1.15, "a plain roll"),
-    Ratio("CPU time of `apply` on three nodes", "definition", APPLY, suites.OLD_APPLY, 0.5, OLD, "cpu"),
-    Limit("Planning in a large cluster", "planning", suites.DRY_RUN, "wall", 5),
-    Ratio("`status`, beside the last release", "status", suites.STATUS, suites.OLD_STATUS, 1, OLD),
-    Ratio("`status`", "status", suites.STATUS, PCS_STATUS, 0.45, f"`{PCS_STATUS}`"),
-    *(
-        Ratio(f"`apply` with nothing changed, by {way}", "status", name, PCS_STATUS, 0.75, f"`{PCS_STATUS}`")
-        for way, name in [
-            ("podman's command", suites.APPLY_BY_COMMAND),
-            ("podman's socket", suites.APPLY_BY_SOCKET),
+def _mysql(agent: str) -> list[Target]:
+    targets = []
+    for command, contender in {"restart": RESTART, "drain": DRAIN_AND_UNDRAIN}.items():
+        targets += [
+            Target(f"The {agent} agent's rows lost in a {command}", agent, contender, "lost", Always(0)),
+            Target(f"The {agent} agent's write gap in a {command}", agent, contender, "gap", Beside(BAN)),
         ]
+    return targets
+
+
+TARGETS = (
+    Target("HAProxy's failed requests in a restart", "haproxy", RESTART, "failed", Always(0)),
+    Target("HAProxy's failed requests in a reload", "haproxy", suites.RELOAD, "failed", Always(0)),
+    Target(
+        "Rolling HAProxy", "haproxy", RESTART, "wall", Beside(suites.PREVIOUS_RESTART, plus=10 * REPLICAS)
     ),
-    Limit("Four bundles with `--parallel`", "parallel", suites.PARALLEL, "over_floor", 1.15),
-    Limit("Share of one core during a slow start", "cpu", suites.SLOW_START, "share", 0.15),
-    Limit("Share of one core during `--min-healthy`", "cpu", suites.WATCHING, "share", 0.15),
-    Memory(60),
+    Target("Rolling Galera", "galera", RESTART, "wall", Beside(suites.TRIPLEO)),
+    Target("Galera's write gap in a restart", "galera", RESTART, "gap", AtMost(3)),
+    Target("Galera's write gap in `update`", "definition", suites.UPDATE, "gap", AtMost(3)),
+    Target("Galera's write gap in `apply`", "definition", APPLY, "gap", AtMost(3)),
+    Target("RabbitMQ's messages lost", "rabbitmq", RESTART, "lost", Always(0)),
+    Target("RabbitMQ's queue members afterwards", "rabbitmq", RESTART, "members", Always(REPLICAS)),
+    Target("PostgreSQL's rows lost", "postgres", RESTART, "lost", Always(0)),
+    Target(
+        "PostgreSQL's write gap", "postgres", RESTART, "gap", Beside(suites.SWITCHOVER, plus=1, summary=max)
+    ),
+    *(target for agent in suites.MYSQL_AGENTS for target in _mysql(agent)),
+    Target(
+        "A pair's failed requests in a drain",
+        "pair",
+        suites.DRAIN,
+        "failed",
+        Beside(suites.PCS_STANDBY, times=1.25, plus=10),
+    ),
+    Target("`status`", "status", suites.STATUS, "wall", Beside(PCS_STATUS, times=0.45)),
+    Target("`apply` with nothing changed", "status", APPLY, "wall", Beside(PCS_STATUS, times=0.75)),
+    Target("Planning in a large cluster", "planning", suites.DRY_RUN, "wall", AtMost(5)),
 )
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    """For the targets that these results bear on."""
+    """Return a verdict on each target that these results bear on."""
     return [verdict for target in TARGETS if (verdict := target.judge(results))]

@@ -1,4 +1,4 @@
-"""Running a command in a node under the stopwatch."""
+"""Runs a command in a node under the stopwatch."""
 
 from __future__ import annotations
 
@@ -8,56 +8,52 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from lab.benchmark.results import Trial
 from lab.cluster import Cluster
 from lab.host import LabError
 
 STOPWATCH = ("python3", "-I", "-S", "/opt/checkout/lab/benchmark/stopwatch.py")
-DEADLINE = 900  # seconds; on two slow cores, a roll of RabbitMQ takes up to 500
+DEADLINE = 900  # Seconds for a command. On two slow cores, a roll of RabbitMQ takes up to 500.
+RECOVERY = 300  # Seconds for the service to come back after the command has returned.
 
 
 @dataclass(frozen=True)
-class Cost:
+class Timed:
     began: float  # As time.time() gives it. Nodes share the host's clock.
     ended: float
     code: int
-    cpu: float  # Seconds, with the programs that it started.
-    megabytes: float  # Peak resident size of the largest of those processes.
-    samples: Sequence[Sequence[float]]  # Pairs of a time and the CPU seconds used until then.
     stdout: str
     stderr: str
 
-    def cpu_share(self, since: float, till: float) -> float:
-        """Of one core, between the first and the last sample in this period."""
-        inside = [sample for sample in self.samples if since <= sample[0] <= till]
-        if len(inside) < 2:
-            raise LabError("the command did not wait long enough to measure its CPU")
-        (first, before), (last, after) = inside[0], inside[-1]
-        return (after - before) / (last - first)
+    def trial(self, **figures: float) -> Trial:
+        """Return a trial with the command's wall time and these other figures."""
+        return Trial(figures={"wall": self.ended - self.began, **figures}, output=self.stderr)
 
 
-def timed(cluster: Cluster, node: str, argv: Sequence[str], *, sample_every: float = 0) -> Cost:
-    done = cluster.run(node, *STOPWATCH, str(sample_every), *argv, timeout=DEADLINE)
-    cost = Cost(**json.loads(done.stdout))
-    if cost.code:
-        said = (cost.stdout + cost.stderr).strip()[-2000:]
-        raise LabError(f"{shlex.join(argv)} on {node} exited with {cost.code}:\n{said}")
-    return cost
+def shell(script: str) -> list[str]:
+    return ["sh", "-ec", script]
 
 
-def timed_at_once(cluster: Cluster, nodes: Sequence[str], argv: Sequence[str]) -> Cost:
-    """From the first to begin until the last to end."""
+def timed(cluster: Cluster, node: str, argv: Sequence[str]) -> Timed:
+    """Run a command that must succeed, and return its times and output."""
+    run = Timed(**json.loads(cluster.run(node, *STOPWATCH, *argv, timeout=DEADLINE).stdout))
+    if run.code:
+        output = (run.stdout + run.stderr).strip()[-2000:]
+        raise LabError(f"{shlex.join(argv)} on {node} exited with {run.code}:\n{output}")
+    return run
+
+
+def timed_at_once(cluster: Cluster, nodes: Sequence[str], argv: Sequence[str]) -> Timed:
+    """Run a command on several nodes at once. The time runs from the first start to the last exit."""
     pool = ThreadPoolExecutor(len(nodes))
     try:
-        costs = list(pool.map(lambda node: timed(cluster, node, argv), nodes))
+        runs = list(pool.map(lambda node: timed(cluster, node, argv), nodes))
     finally:
         pool.shutdown(wait=False)  # After a failure or Ctrl-C, the others end with the cluster.
-    return Cost(
-        began=min(cost.began for cost in costs),
-        ended=max(cost.ended for cost in costs),
+    return Timed(
+        began=min(run.began for run in runs),
+        ended=max(run.ended for run in runs),
         code=0,
-        cpu=sum(cost.cpu for cost in costs),
-        megabytes=max(cost.megabytes for cost in costs),
-        samples=(),
-        stdout="".join(cost.stdout for cost in costs),
-        stderr="".join(cost.stderr for cost in costs),
+        stdout="".join(run.stdout for run in runs),
+        stderr="".join(run.stderr for run in runs),
     )

@@ -7,15 +7,13 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from lab.benchmark import cli, floor, judges, stopwatch, suites, tables, targets, timeline
+from lab.benchmark import cli, stopwatch, suites, tables, targets, timeline
+from lab.benchmark.galera import require_rolling
 from lab.benchmark.results import Results, Trial
-from lab.benchmark.suites import PCS_LOOP, PCS_RESTART, RESTART
-from lab.benchmark.timing import Cost
-from lab.cluster.journal import Entry
+from lab.benchmark.suites import PCS_RESTART, PCS_STATUS, RESTART, STATUS
 from lab.host import CHECKOUT, LabError
 
 SVG = "{http://www.w3.org/2000/svg}"
-MIDNIGHT = 20000 * 86400
 
 
 def runs(suite, contender, figure, *values):
@@ -32,36 +30,41 @@ def verdict(measure, trials):
     [(5, ("0.33 (5.00 s against 15.0 s)", "met")), (7, ("0.47 (7.00 s against 15.0 s)", "missed"))],
 )
 def test_a_ratio_is_of_the_medians(middle, expected):
-    trials = runs("plain", RESTART, "wall", 60, middle, 1) + runs("plain", PCS_LOOP, "wall", 14, 15, 99)
-    assert verdict("Rolling a plain bundle", trials) == expected
+    trials = runs("status", STATUS, "wall", 60, middle, 1) + runs("status", PCS_STATUS, "wall", 14, 15, 99)
+    assert verdict("`status`", trials) == expected
 
 
-@pytest.mark.parametrize(("own", "word"), [(2.5, "met"), (2.6, "missed")])
-def test_our_own_time_may_be_half_a_second_a_replica_and_one_a_run(own, word):
-    assert verdict("Our time beyond the floor, Galera", runs("galera", RESTART, "own", own))[1] == word
+@pytest.mark.parametrize(
+    ("measure", "suite", "ours", "rival", "figure", "theirs", "most"),
+    [
+        ("Rolling HAProxy", "haproxy", RESTART, suites.PREVIOUS_RESTART, "wall", 10, 40),
+        ("Rolling Galera", "galera", RESTART, suites.TRIPLEO, "wall", 63, 63),
+        ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 40, 60),
+        ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 0, 10),
+        ("The mariadb agent's write gap in a restart", "mariadb", RESTART, suites.BAN, "gap", 11, 11),
+    ],
+)
+def test_a_target_beside_a_rival_is_met_up_to_its_bound(measure, suite, ours, rival, figure, theirs, most):
+    rivals = runs(suite, rival, figure, theirs)
+    assert verdict(measure, rivals + runs(suite, ours, figure, most))[1] == "met"
+    assert verdict(measure, rivals + runs(suite, ours, figure, most + 1))[1] == "missed"
 
 
-@pytest.mark.parametrize("unlucky", [RESTART, PCS_LOOP])
+@pytest.mark.parametrize("unlucky", [STATUS, PCS_STATUS])
 def test_one_failed_run_on_either_side_fails_the_target(unlucky):
-    trials = runs("plain", RESTART, "wall", 1, 1) + runs("plain", PCS_LOOP, "wall", 9, 9)
-    trials.append(Trial("plain", unlucky, error="exited with 1"))
-    assert verdict("Rolling a plain bundle", trials)[1] == "failed"
-
-
-def test_memory_is_the_worst_of_our_runs_and_not_of_pcs():
-    trials = runs("plain", RESTART, "megabytes", 20, 61, 20) + runs("plain", PCS_LOOP, "megabytes", 90)
-    assert verdict("Peak memory", trials) == ("61.0 MB", "missed")
+    trials = runs("status", STATUS, "wall", 1, 1) + runs("status", PCS_STATUS, "wall", 9, 9)
+    trials.append(Trial("status", unlucky, error="exited with 1"))
+    assert verdict("`status`", trials)[1] == "failed"
 
 
 def test_every_target_names_contenders_that_run():
     trials = [Trial(name, each) for name, suite in suites.SUITES.items() for each in suite.contenders]
-    trials[1].figures["megabytes"] = 1
     assert len(targets.verdicts(Results("", trials))) == len(targets.TARGETS)
 
 
 def test_a_later_file_replaces_whole_suites():
-    kept, again = runs("galera", RESTART, "wall", 1), runs("plain", RESTART, "wall", 2)
-    earlier = Results("A", kept + runs("plain", PCS_LOOP, "wall", 3))
+    kept, again = runs("galera", RESTART, "wall", 1), runs("redis", RESTART, "wall", 2)
+    earlier = Results("A", kept + runs("redis", PCS_RESTART, "wall", 3))
     assert earlier.updated(Results("A", again)) == Results("A", kept + again)
 
 
@@ -76,7 +79,7 @@ def test_contenders_alternate_and_take_turns_to_go_first():
         ("haproxy", "failed", (0, 0, 0), "HAProxy's failed requests in a restart", ("0, 0, 0", "met")),
         ("haproxy", "failed", (0, 1, 0), "HAProxy's failed requests in a restart", ("0, 1, 0", "missed")),
         ("rabbitmq", "members", (3, 3, 2), "RabbitMQ's queue members afterwards", ("3, 3, 2", "missed")),
-        ("postgres", "wall", (1,), "PostgreSQL's rows lost", ("", "missed")),
+        ("postgres", "wall", (1,), "PostgreSQL's rows lost", ("", "failed")),
     ],
 )
 def test_one_run_that_harms_a_client_misses_the_target(suite, figure, found, measure, expected):
@@ -97,68 +100,13 @@ def test_the_tables_add_up_what_was_lost():
 
 
 def test_contenders_are_chosen_by_pattern_and_a_suite_without_one_is_left_out():
-    chosen = cli.choose(["plain", "haproxy", "redis"], ["release *", "*reload"])
+    chosen = cli.choose(["pair", "haproxy", "redis"], ["*standby", "*reload"])
     assert {name: list(suite.contenders) for name, suite in chosen.items()} == {
-        "plain": [suites.OLD_RESTART],
+        "pair": [suites.PCS_STANDBY],
         "haproxy": [suites.RELOAD],
     }
     with pytest.raises(LabError, match="no contender matches 'by hand'"):
-        cli.choose(["plain"], ["pcs*", "by hand"])
-
-
-def change(stamp, what):
-    return f"{stamp} node-0 pacemaker-based [76] (cib_perform_op) \tinfo: {what}\n"
-
-
-def action(stamp):
-    return f"{stamp} node-1 pacemaker-controld [78] (x) \tnotice: Initiating stop operation c_stop_0 on n\n"
-
-
-def result(stamp, what="start", outcome="ok"):
-    return (
-        f"{stamp} n pacemaker-controld [81] (x) \tnotice: Result of {what} operation for c on n: {outcome}\n"
-    )
-
-
-CREATED = '++ /cib/configuration/constraints:  <rsc_location id="pcmk-restart-down-c" rsc="c"/>'
-RENEWED = (
-    "+  /cib/configuration/constraints/rsc_location[@id='pcmk-restart-down-c']/rule/date_expression:  @end=1"
-)
-LOGS = [
-    change("Dec 31 23:59:50.000", CREATED)  # an earlier run
-    + change("Dec 31 23:59:58.500", CREATED)
-    + change("Dec 31 23:59:58.500", '++    <rule id="pcmk-restart-down-c-rule" score="-INFINITY">')
-    + change("Dec 31 23:59:58.600", CREATED.replace('"c"', '"another"'))
-    + change("Dec 31 23:59:58.700", CREATED.replace("-down-", "-pin-"))
-    + result("Dec 31 23:59:59.000", "stop")
-    + change(
-        "Dec 31 23:59:59.100", "-- /cib/configuration/constraints/rsc_location[@id='pcmk-restart-down-c']"
-    )
-    + result("Dec 31 23:59:59.750")
-    + change("Jan 01 00:00:00.000", CREATED)
-    + change("Jan 01 00:00:00.500", RENEWED),
-    action("Dec 31 23:59:58.750")
-    + action("Jan 01 00:00:01.000")
-    + result("Jan 01 00:00:01.500", outcome="error")
-    + result("Jan 01 00:00:02.000")
-    + result("Jan 01 00:00:09.000"),  # after the command had returned
-]
-
-
-def test_the_floor_runs_from_each_ban_to_its_replica_being_ready_also_over_midnight():
-    steps = floor.steps(LOGS, "c", "start operation for c", MIDNIGHT - 2, MIDNIGHT + 3)
-    assert steps == [(0.5, 0.75, 1.75), (2.0, 3.0, 4.0)]
-
-
-def test_there_is_no_floor_if_the_command_returned_before_a_replica_was_ready():
-    with pytest.raises(LabError, match="do not show 2 restarts in turn"):
-        floor.steps(LOGS, "c", "start operation for c", MIDNIGHT - 2, MIDNIGHT + 1.75)
-
-
-def test_a_replica_is_down_from_its_stop_until_it_serves():
-    states = [(101, False), (102, False), (104, True), (107, False), (108, True)]
-    entries = [Entry(when, "n", "r", "", "", None, serving, "", (), "") for when, serving in states]
-    assert judges.outages(entries, 100) == [(1, 4), (7, 8)]
+        cli.choose(["pair"], ["pcs*", "by hand"])
 
 
 @pytest.mark.parametrize(
@@ -174,22 +122,14 @@ def test_a_run_of_ours_that_breaks_a_promise_does_not_count(figures, spans, comp
     trial = Trial(
         figures={"wall": 10, "serving": 9, "most_down": 1, **figures}, down={"node-0": [(1, 2)] * spans}
     )
-    judges.require_rolling(trial)
-    assert trial.error == complaint
+    assert require_rolling(trial).error == complaint
 
 
-def test_the_cpu_share_leaves_out_what_was_spent_before_and_after_the_wait():
-    cost = Cost(0, 13, 0, 3, 0, [(1, 0.9), (2, 1.0), (12, 2.0), (13, 3.0)], "", "")
-    assert cost.cpu_share(1.5, 12.5) == pytest.approx(0.1)
-
-
-def test_the_stopwatch_counts_the_cpu_and_memory_of_the_tools_a_command_starts():
-    tool = "import time\nheld = b'x' * 80_000_000\nwhile time.process_time() < 0.2: pass"
-    argv = ["sh", "-c", '"$0" -c "$1"; echo done; exit 3', sys.executable, tool]
-    cost = json.loads(subprocess.check_output([sys.executable, stopwatch.__file__, "0", *argv], timeout=60))
-    assert (cost["code"], cost["stdout"]) == (3, "done\n")
-    assert cost["cpu"] >= 0.19
-    assert cost["megabytes"] > 80
+def test_the_stopwatch_gives_the_time_the_code_and_the_output():
+    argv = [sys.executable, stopwatch.__file__, "sh", "-c", "sleep 0.1; echo done; exit 3"]
+    run = json.loads(subprocess.check_output(argv, timeout=60))
+    assert (run["code"], run["stdout"]) == (3, "done\n")
+    assert run["ended"] - run["began"] >= 0.1
 
 
 def galera(contender, wall, *spans):
@@ -228,5 +168,5 @@ def test_saved_results_give_the_tables_and_the_picture_without_a_cluster(saved, 
     done = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True, timeout=60)
     assert "| Galera's write gap in a restart | at most 3 s | 1.00 s | met |" in done.stdout
     assert "| pcmk-restart restart | 3 | 45.0 s | 30.0 s to 90.0 s | 40.0 s | 1.00 s | 1 |" in done.stdout
-    assert done.returncode == 1  # These runs have no floor, so that target is not met.
+    assert done.returncode == 0
     assert fromstring((tmp_path / "timeline.svg").read_text()).tag == f"{SVG}svg"
