@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ..formats import ids
@@ -16,7 +17,7 @@ from ..simulate import cib_copy, transition
 from ..simulate.cib_copy import Settled
 from ..simulate.simulator import Simulator
 from ..simulate.transition import Action, Actions
-from . import gate, moves, stages
+from . import causes, gate, moves, stages
 from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
@@ -112,8 +113,10 @@ class DryRuns:
                 progress=context.progress.observe(settled.snapshot, request),
             )
             if problem := stage.foreseen(context):
+                problem = causes.in_dry_run(problem, context, partial(_is_done, stage))
                 return DryRun(context.step, problem, played)
-        return DryRun(context.step, gate.stranded(context), played)
+        problem = causes.in_dry_run(gate.stranded(context), context, lambda end: not gate.stranded(end))
+        return DryRun(context.step, problem, played)
 
     def _play(self, stage: Stage, context: StepContext) -> Settled | None:
         """Return what Pacemaker makes of a stage's write, or None if there is no scheduler to ask."""
@@ -147,6 +150,10 @@ def premises(snapshot: Snapshot, name: str) -> Hashable:
         frozenset(pair for pair in table.items() if "master-" not in pair[0]) for table in tables
     )
     return cib and cib.intent, tuple(snapshot.hosts), attributes, places
+
+
+def _is_done(stage: Stage, context: StepContext) -> bool:
+    return stage.verdict(context) is None
 
 
 def _with_effects(dry_run: DryRun, context: StepContext) -> Step:

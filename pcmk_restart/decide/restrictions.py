@@ -307,8 +307,8 @@ def _of_replica(resource: Resource, replica: Replica, host: str) -> Restriction 
     about = frozenset([resource.id])
     is_secondary = resource.has_primary and replica.role == values.UNPROMOTED
     lift = partial(give_promotion_score, resource, replica) if is_secondary else _change_nothing
-    if failure := next((failure for failure in replica.failures if failure.operation == CHECK), None):
-        fact = f"{resource.id} on {host} is unhealthy ({failure.cause})"
+    if any(failure.operation == CHECK for failure in replica.failures):
+        fact = f"{resource.id} has failed its checks on {host}"
         remedy = f"Mend {resource.id} on {host}."
         if replica.failed:  # it was rejected after its start, and only a new start ends that
             remedy += f" Then: {_command('pcmk-restart', 'restart', resource.id, '--node', host)}"

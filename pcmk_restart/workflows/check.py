@@ -123,12 +123,12 @@ def _of_resources(
     for resource in resources:
         run = status.run_on(snapshot, resource)
         table = status.table_of(snapshot, resource)
-        if resource.state != "ready" and (are_named or not _lacks_only_disabled_members(resource)):
+        if snapshot.holder(resource.id):  # its replicas may look stopped meanwhile
+            yield f"{resource.id} is temporarily unmanaged while a definition changes"
+        elif resource.state != "ready" and (are_named or not _lacks_only_disabled_members(resource)):
             yield f"{resource.id} is {resource.state}{_why_not_ready(resource)}"
         elif run and not status.is_in_progress(run, now):
             yield f"{resource.id} has a run that was cut short"
-        elif snapshot.holder(resource.id):
-            yield f"{resource.id} is temporarily unmanaged"
         elif stale := table.replicas(State.STALE):
             yield f"{resource.id} is outdated on {_hosts(stale)}"
         elif unverified := table.replicas(State.UNVERIFIED):
