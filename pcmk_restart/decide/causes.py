@@ -52,6 +52,10 @@ class Trials:
             self._results[lifted] = settled.snapshot if settled else None
         return self._results.get(lifted)
 
+    def forget(self) -> None:
+        """Free the results. Each holds a copy of the CIB, whose size the garbage collector does not see."""
+        self._results.clear()
+
 
 def with_causes(scheduler: Scheduler, snapshot: Snapshot, end: End) -> End:
     """Return the End with its causes, if it says that something is stuck and the scheduler can tell why."""

@@ -70,11 +70,11 @@ def predict(
         scenario = _Scenario(scheduler, snapshot, votes, node, faults)
         if node.name not in needed and scenario.keeps_quorum():
             continue
-        if not scenario.can_be_played():
+        effects = scenario.effects_on(services)
+        if effects is None:
             return None
-        for service in services:
-            if loss := scenario.effect_on(service):
-                losses[service.id].append(loss)
+        for name, loss in effects.items():
+            losses[name].append(loss)
     return losses
 
 
@@ -132,8 +132,13 @@ class _Scenario:
         self._cluster_faults = faults
         self._trials = Trials(scheduler, snapshot, self._cib_after_loss)
 
-    def can_be_played(self) -> bool:
-        return self._trials.result(frozenset()) is not None
+    def effects_on(self, services: Sequence[Resource]) -> dict[str, NodeLoss] | None:
+        """Return what the loss does to each service that needs the node, or None without a scheduler."""
+        if self._trials.result(frozenset()) is None:
+            return None
+        effects = {service.id: loss for service in services if (loss := self._effect_on(service))}
+        self._trials.forget()
+        return effects
 
     def keeps_quorum(self, lifted: Lifted = frozenset()) -> bool:
         """Return whether the other nodes would have quorum."""
@@ -146,15 +151,17 @@ class _Scenario:
             return True  # it has no vote
         return quorum.holds(replace(votes, members=members), members - {self._node.name})
 
-    def effect_on(self, service: Resource) -> NodeLoss | None:
+    def _effect_on(self, service: Resource) -> NodeLoss | None:
         """Return what the loss does to the service, or None if the service does not need the node."""
         name = self._node.name
         survivors = self._survivors(service, frozenset())
         if survivors:
-            before = serving_hosts(service, as_primary=bool(service.primaries))
-            if survivors & before and name not in service.hosts:
+            undisturbed = survivors & (
+                serving_hosts(service, as_primary=bool(service.primaries)) - self._gone
+            )
+            if undisturbed and self._gone.isdisjoint(service.hosts):
                 return None
-            effect = Effect.CONTINUES if survivors & before else Effect.FAILS_OVER
+            effect = Effect.CONTINUES if undisturbed else Effect.FAILS_OVER
             return NodeLoss(name, effect, tuple(sorted(survivors)))
         healthy = frozenset(self._faults)
         if not self._survivors(service, healthy):
@@ -173,6 +180,16 @@ class _Scenario:
             keeps_quorum=self.keeps_quorum(),
             can_be_fenced=self._can_be_fenced(frozenset()),
         )
+
+    @cached_property
+    def _gone(self) -> set[str]:
+        """The node, and the guest nodes whose machines run on it. Those may come back on another host."""
+        parts = (part for resource in self._snapshot.resources.values() for part in resource.parts)
+        running_here = {part.id for part in parts if self._node.name in part.nodes}
+        return {
+            self._node.name,
+            *(node.name for node in self._snapshot.hosts if node.container in running_here),
+        }
 
     @cached_property
     def _faults(self) -> list[Restriction]:

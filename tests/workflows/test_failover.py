@@ -264,6 +264,15 @@ def test_every_shape_of_a_healthy_cluster_can_fail_over(tools, name):
     assert (ran.code, effects) == (0, {"continues", "fails-over"})
 
 
+def test_what_runs_in_a_virtual_machine_needs_the_machine_s_host(tools):
+    ran = run("--cib", FIXTURES / "guest-node-pin-crash.cib.xml", "status", "--failover", "--json", "app")
+
+    assert {node: loss["effect"] for node, loss in losses(ran, "app").items()} == {
+        "host-a": "fails-over",
+        "inner": "fails-over",
+    }
+
+
 def test_the_check_says_so_where_it_cannot_simulate():
     ran = run(*pair("healthy")[2:], "status", "--check")
 
