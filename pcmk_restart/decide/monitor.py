@@ -30,8 +30,12 @@ def can_be_forced(snapshot: Snapshot) -> bool:
 
 
 def other_timeout(snapshot: Snapshot, resource: Resource) -> str:
-    """Return a timeout for the containers' monitor that differs from the one in force, and is no shorter."""
-    return f"{int(_timeout(snapshot, resource)) + 1}s"
+    """Return a timeout for the containers' monitor that is a little longer than the one in force.
+
+    It also differs from the last that we set, whose removal Pacemaker may not have acted on yet.
+    """
+    assert snapshot.cib
+    return f"{int(_timeout(snapshot, resource) * 1000) + 1 + snapshot.cib.version[1] % 1000}ms"
 
 
 def longest_wait(snapshot: Snapshot, resource: Resource) -> float:

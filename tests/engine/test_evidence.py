@@ -1,0 +1,216 @@
+"""A replica counts as back only when it is seen to serve: by its ports, a fresh monitor, or a command."""
+
+import re
+
+import pytest
+
+from pcmk_restart.system import listeners, network
+from pcmk_restart.system.network import Knock
+from tests.engine.test_rolls import colocation
+from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty
+
+NAME, ADDRESS = "proxy-bundle", "192.0.2.200"
+VIP = (
+    '<primitive id="vip" class="ocf" provider="heartbeat" type="IPaddr2"><instance_attributes id="vip-set">'
+    f'<nvpair id="vip-ip" name="ip" value="{ADDRESS}"/></instance_attributes></primitive>'
+)
+
+
+class Proxy:
+    """A plain container that listens on `old` ports. After a restart, `new` gives them by its age."""
+
+    def __init__(self, filed, monkeypatch, new, old=(80,)):
+        self.filed, self.old, self.new, self.accepted = filed, set(old), new, []
+        self.is_at_the_address = lambda host: True
+        monkeypatch.setattr(listeners, "of_container", lambda machine, name: self.ports(machine.node))
+        monkeypatch.setattr(network, "knock", lambda endpoints: {e: self.knock(*e) for e in endpoints})
+
+    def ports(self, host):
+        last = [action for action in self.filed.actions(NAME, "start", "stop") if action.host == host][-1:]
+        if not last:
+            return self.old
+        return set(self.new(self.filed.time - last[0].time)) if last[0].operation == "start" else set()
+
+    def knock(self, address, port):
+        host = next(iter(self.filed.roles("vip")), None) if address == ADDRESS else address
+        if port not in self.ports(host) or (address == ADDRESS and not self.is_at_the_address(host)):
+            return Knock.REFUSED
+        self.accepted.append(host)
+        return Knock.ACCEPTED
+
+
+@pytest.fixture
+def proxied(tools, tmp_path):
+    """node-0 has the address."""
+    return FileCluster(tmp_path, empty(stickiness="INFINITY")).add(NAME, VIP, colocation("vip", NAME))
+
+
+def test_a_container_that_is_slow_to_listen_is_waited_for_and_seldom_knocked_at(proxied, monkeypatch):
+    proxy = Proxy(proxied, monkeypatch, lambda age: [80] if age > 15 else [])
+
+    ran = proxied.run("restart", NAME)
+
+    starts, stops = (proxied.actions(NAME, operation) for operation in ("start", "stop"))
+    assert (ran.verdict, ran.result["notes"], proxied.starts(NAME)) == ((0, None), [], EACH_ONCE)
+    assert all(stop.time > start.time + 15 for start, stop in zip(starts, stops[1:]))
+    assert max(map(proxy.accepted.count, NODES)) < 10
+    assert proxied.root.find("configuration/op_defaults") is None
+
+
+@pytest.mark.parametrize(
+    "new", [lambda age: [8080], lambda age: [80] if age < 2 else []], ids=["moves", "dies"]
+)
+@pytest.mark.parametrize("here", [NODES[0], pytest.param(NODES[1], marks=pytest.mark.long)])
+def test_a_replica_that_stops_answering_ends_the_roll_and_a_retry_goes_no_further(
+    proxied, monkeypatch, new, here
+):
+    Proxy(proxied, monkeypatch, new)
+
+    for _ in range(2):
+        ran = proxied.run("restart", NAME, "--timeout", "20", on=here)
+
+        assert (ran.verdict, list(proxied.starts(NAME))) == ((1, "unhealthy"), ["node-1"])
+        assert (
+            "port 80" in ran.result["message"]
+            and f"{NAME} serves on node-0, node-2." in ran.result["message"]
+        )
+    assert (proxied.starts("vip"), proxied.run("status", "--check").code) == ({}, 3)
+
+
+def test_a_port_that_is_dropped_on_purpose_is_named_and_waited_for_only_once(proxied, monkeypatch):
+    Proxy(proxied, monkeypatch, lambda age: [80], old=(80, 8404))
+
+    ran = proxied.run("restart", NAME)
+
+    assert [step["seconds"] > 25 for step in ran.result["steps"]] == [True, False, False]
+    assert (ran.code, ["port 8404" in note for note in ran.result["notes"]]) == (0, [True])
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("option", [("--health-cmd", "true"), ("--min-healthy", "0")])
+def test_a_health_command_replaces_the_ports_and_min_healthy_0_skips_them(proxied, monkeypatch, option):
+    proxy = Proxy(proxied, monkeypatch, lambda age: [8080])
+
+    assert (proxied.run("restart", NAME, "--local", *option).verdict, proxy.accepted) == ((0, None), [])
+
+
+def test_an_address_that_does_not_answer_in_its_new_place_is_moved_back(proxied, monkeypatch):
+    Proxy(proxied, monkeypatch, lambda age: [80]).is_at_the_address = lambda host: host == "node-0"
+
+    ran = proxied.run("restart", NAME, "--local")
+
+    assert (ran.verdict, list(proxied.roles("vip")), proxied.starts(NAME)) == (
+        (1, "unhealthy"),
+        ["node-0"],
+        {},
+    )
+    assert ("moved vip back to node-0" in ran.result["message"], proxied.leftovers()) == (True, [])
+
+
+def test_traffic_does_not_move_to_a_replica_that_refuses_connections(proxied, monkeypatch):
+    proxy = Proxy(proxied, monkeypatch, lambda age: [80])
+    proxy.ports = lambda host: {80} if host == "node-0" else set()
+
+    assert (proxied.run("restart", NAME, "--local").verdict, proxied.log) == ((3, "peer-not-ready"), [])
+
+
+def kill(filed, host):
+    """Have the next monitor of a container find it dead."""
+    with filed.editing(configuration=False) as root:
+        (entry,) = root.xpath("//node_state[@uname=$host]//*[contains(@id,'_monitor_60000')]", host=host)
+        key, failure = entry.get("transition-key"), entry.makeelement(entry.tag, entry.attrib)
+        name = re.sub("monitor_60000", "last_failure_0", entry.get("id"))
+        failure.attrib.update(
+            {"id": name, "rc-code": "7", "call-id": "9999", "transition-magic": f"0:7;{key}"}
+        )
+        entry.addnext(failure)
+
+
+@pytest.mark.parametrize("when", [1, 2], ids=["in-its-step", "at-the-end"])
+def test_a_container_on_another_node_that_has_died_is_found_by_a_fresh_monitor(filed, when):
+    monitors = []
+
+    def die_at_that_monitor(number):
+        if filed.ours("monitor"):  # this write takes the set away again
+            monitors.append(number)
+
+    def on_transition():
+        if filed.ours("monitor") and len(monitors) == when - 1:
+            filed.after_transition = lambda: None
+            kill(filed, "node-1")
+
+    filed.add(NAME).after_transition = on_transition
+
+    ran = filed.run("restart", NAME, "--node", "node-1", on_write=die_at_that_monitor)
+
+    assert (ran.code, filed.ours("monitor"), f"{NAME} serves on node-0, node-2." in ran.out) == (1, [], True)
+
+
+def test_where_the_schema_is_too_old_for_that_the_next_regular_monitor_is_waited_for(tools, tmp_path):
+    filed = FileCluster(tmp_path, empty().replace("pacemaker-3.9", "pacemaker-3.2")).add(NAME)
+    with filed.editing() as root:
+        root.set("validate-with", "pacemaker-3.2")
+
+    ran = filed.run("restart", NAME, "--node", "node-1")
+
+    assert (ran.code, ran.result["steps"][0]["seconds"] > 60) == (0, True)
+
+
+def unless_on(node, condition="true"):
+    return f'[ "$PCMK_RESTART_NODE" != {node} ] || ! {condition}'
+
+
+def test_a_peer_that_fails_the_health_command_refuses_the_step_unless_that_is_overridden(filed):
+    command = "restart", "web-clone", "--local", "--health-cmd", unless_on("node-2")
+
+    refused = filed.add("web-clone").run(*command)
+
+    assert (refused.verdict, filed.log) == ((3, "peer-not-ready"), [])
+    assert "--override peer-not-ready" in refused.result["message"]
+    assert filed.run(*command, "--override", "peer-not-ready").verdict == (0, None)
+
+
+def test_replicas_that_all_fail_the_health_command_can_be_mended_by_their_restart(filed, tmp_path):
+    health = f"test -e {tmp_path}/$PCMK_RESTART_NODE"
+
+    def mend():
+        for action in filed.actions("web-clone", "start"):
+            (tmp_path / action.host).touch()
+
+    filed.add("web-clone").after_transition = mend
+
+    assert (filed.run("restart", "web-clone", "--health-cmd", health).code, filed.starts("web-clone")) == (
+        0,
+        EACH_ONCE,
+    )
+
+
+def test_a_candidate_that_fails_the_health_command_is_refused_before_the_demote(filed):
+    ran = filed.add("store-clone").run("switchover", "store-clone", "--health-cmd", "false")
+
+    assert (ran.verdict, filed.log) == ((3, "peer-not-ready"), [])
+
+
+def test_an_update_whose_first_replica_has_died_by_the_end_goes_back(filed, tmp_path):
+    dead, before = tmp_path / "dead", filed.add("web-clone").configuration()
+
+    def die_late():
+        starts = filed.actions("web-clone", "start")
+        if len(starts) == 3:
+            dead.touch()
+        elif len(starts) > 3:
+            dead.unlink(missing_ok=True)
+
+    filed.after_transition = die_late
+
+    ran = filed.run(
+        "update", "web-clone", "edition=2", "--health-cmd", unless_on("node-0", f"test -e {dead}")
+    )
+
+    assert (ran.verdict, filed.most_down("web-clone")) == ((1, "definition-failed"), 1)
+    assert [action.parameters.get("edition") for action in filed.actions("web-clone", "start")[3:]] == [
+        None
+    ] * 3
+    assert [each for each in filed.configuration() if each[0] == "nvpair"] == [
+        e for e in before if e[0] == "nvpair"
+    ]
