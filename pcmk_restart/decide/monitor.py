@@ -74,6 +74,27 @@ def lifted(snapshot: Snapshot, resource: str) -> Change:
     return Change(remove=("op_defaults" if is_alone else f"op_defaults/*[@id='{name}']",))
 
 
+def is_first_run_pending(now: Snapshot, before: Snapshot, resource: Resource, replica: Replica) -> bool:
+    """Whether a recurring monitor that Pacemaker has begun on the replica since `before` is yet to answer."""
+    nodes, names = (
+        {replica.host, replica.guest},
+        {name for part in resource.parts for name in (part.id, part.name)},
+    )
+
+    def pending(snapshot: Snapshot) -> set[str | None]:
+        assert snapshot.cib
+        return {
+            entry.get("transition-key")
+            for state in snapshot.cib.root.iterfind("status/node_state")
+            if state.get("uname") in nodes
+            for history in state.iter("lrm_resource")
+            if history.get("id") in names
+            for entry in history.iterfind("lrm_rsc_op[@operation='monitor'][@op-status='-1']")
+        }
+
+    return bool(now.cib and before.cib and pending(now) - pending(before))
+
+
 class Watch:
     """Tells what has become of some replicas since a snapshot."""
 

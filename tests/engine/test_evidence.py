@@ -214,3 +214,18 @@ def test_an_update_whose_first_replica_has_died_by_the_end_goes_back(filed, tmp_
     assert [each for each in filed.configuration() if each[0] == "nvpair"] == [
         e for e in before if e[0] == "nvpair"
     ]
+
+
+def test_a_start_counts_only_once_its_first_monitor_has_answered(filed):
+    def leave_the_monitor_pending():
+        if filed.starts("web-clone"):
+            filed.frozen_until = filed.time + 1000
+            with filed.editing(configuration=False) as root:
+                (entry,) = root.xpath("//node_state[@uname='node-0']//lrm_rsc_op[@interval!='0']")
+                entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+
+    filed.add("web-clone").after_transition = leave_the_monitor_pending
+
+    ran = filed.run("restart", "web-clone", "--local", "--timeout", "20")
+
+    assert (ran.code, "waiting for its first monitor" in ran.result["message"]) == (4, True)

@@ -8,7 +8,7 @@ from ... import wait
 from ...model.edits import Edit
 from ...model.verdicts import End, Verdict, Wait, failed
 from ...reasons import Reason
-from .. import gate
+from .. import gate, monitor
 from ..step import Phase, Question, Stage, StepContext, Topic
 from .start import have_started
 
@@ -27,6 +27,10 @@ class Verify(Stage):
             return Wait("starting")
         if late := next((replica for replica in context.arrived if not replica.ready), None):
             return wait.for_role(resource, late)
+        if any(
+            monitor.is_first_run_pending(context.now, context.before, resource, r) for r in context.arrived
+        ):
+            return Wait("waiting for its first monitor", idle=True)
         if resource.has_primary and not resource.primaries and _is_primary_due(context):
             return Wait("waiting for a replica to be promoted", idle=True)
         return gate.not_back(context, set(context.step.disturbed) - {resource.id})
