@@ -22,7 +22,8 @@ from ..model.verdicts import Suggestion
 from ..results import Result
 from ..system.network import Knock
 from .loop import Task
-from .port_discovery import PortDiscovery, ServicePort, is_address
+from .port_discovery import PortDiscovery, ServicePort
+from .port_discovery import is_address as is_address
 from .session import Session
 
 _STRAGGLING = 30.0  # seconds for a service's other ports to open, once one has
@@ -66,6 +67,9 @@ class Ports:
         """Note which ports answer for the replicas on these hosts, which are about to stop or move."""
         if not self._applies(resource):
             return
+        if resource.kind == "bundle" and not resource.single and not resource.on([self._session.local or ""]):
+            text = f"{resource.id} has no replica on this node to show which ports it listens on, so only"
+            self._session.reporter.note(self._result, f"{text} those that it publishes are checked.")
         for replica in resource.on(hosts):
             key = _key(resource, replica.site or "")
             if key in self._noted:

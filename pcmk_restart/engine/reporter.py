@@ -37,8 +37,12 @@ class Reporter:
     def conclude(self, result: Result, end: End) -> None:
         result.outcome = end.outcome.value
         result.reason = end.reason.value if end.reason else None
-        result.message = " ".join(filter(None, (end.message, *map(self._in_words, end.advice))))
+        result.message = self.message(end)
         self._log(f"{result.resource}: {result.outcome}: {result.message}")
+
+    def message(self, end: End) -> str:
+        """Return the cause, with the advice that this command can follow."""
+        return " ".join(filter(None, (end.message, *map(self._in_words, end.advice))))
 
     def _in_words(self, advice: Advice) -> str:
         """Return the advice as a sentence, or nothing if it needs an option that this command lacks."""

@@ -58,7 +58,10 @@ class ScriptLock:
             return writing(Change(put=(self._next(),)))
 
         if end := (yield from session.loop.until(subject, timeout, judge, by_option=True)):
-            raise Refusal(end.reason or Reason.TIMEOUT, f"Could not take {self.resource}. {end.message}")
+            raise Refusal(
+                end.reason or Reason.TIMEOUT,
+                f"Could not take {self.resource}. {session.reporter.message(end)}",
+            )
         session.loop.writer.held.append(self)
 
     def release(self) -> None:

@@ -58,7 +58,7 @@ def test_each_resource_gets_a_result_and_the_worst_decides_the_exit_code(cli, to
         ("mq-bundle", "refused", "unmanaged"),
         ("volume", "planned", None),
     ]
-    assert "mq means mq-bundle" in ran.stderr
+    assert "mq is a part of mq-bundle" in ran.stderr
 
 
 @pytest.mark.sampled

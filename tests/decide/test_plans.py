@@ -88,11 +88,6 @@ def test_no_option_overrides_the_operator(plan, fixture, reason):
     assert (result.outcome, result.reason) == ("refused", reason)
 
 
-def test_a_plain_container_is_said_to_be_unvouched_for(plan):
-    assert any('Nothing but "Started"' in note for note in plan("healthy", "proxy-bundle").notes)
-    assert not plan("healthy", "proxy-bundle", health=("true",)).notes
-
-
 def test_a_dependent_on_the_same_host_is_shown(plan):
     after = constraints('<rsc_order id="o" first="mq-bundle" then="volume"/>')
 

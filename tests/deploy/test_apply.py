@@ -120,6 +120,8 @@ def test_with_reload_a_change_of_config_alone_reloads_and_any_other_reason_resta
 
 def test_a_moved_tag_restarts_the_replica_here(filed):
     def podman(node, arguments):
+        if arguments[0] == "exec":
+            return 127, ""
         running = "sha256:new" if filed.starts("proxy-bundle") else "sha256:old"
         found = [
             f'{{"Image": "{running}", "State": {{"Running": true}}}}' if "podman" in each else '{"Id": "new"}'

@@ -311,7 +311,7 @@ def test_a_broken_tool_fails_a_minor_update(minor, when):
 )
 def test_a_timeout_names_the_scripts_own_setting(minor, line, setting):
     ran = Tripleo(minor.add("store-clone"), line, lambda argv: int("--modify" in argv)).ends()
-    assert f"allow longer with {setting}." in ran.err
+    assert f"allow longer, use {setting}." in ran.err
 
 
 @pytest.mark.parametrize("is_quorate", [True, False], ids=["quorate", "just-cut-off"])
