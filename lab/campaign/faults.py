@@ -31,6 +31,13 @@ def set_pace(cluster: Cluster, shape: Shape) -> None:
             _fault_file(cluster, node, f"{shape.name}.port").write_text(f"{PLAIN_PORT}\n")
 
 
+def clean_up(cluster: Cluster) -> None:
+    """Remove every failure, if there is one."""
+    attributes = cluster.cib().iterfind("status/node_state/transient_attributes//nvpair")
+    if any(attribute.attrib["name"].startswith("fail-count-") for attribute in attributes):
+        cluster.ask("crm_resource", "--cleanup")
+
+
 def lab_folder(cluster: Cluster, node: str) -> Path:
     """Return the node's /var/lib/lab, by a path that also holds while the node is off."""
     return Node(cluster.rack, cluster.release, node).lab
@@ -80,8 +87,7 @@ class Injector:
             return
         self.healed = time.time()
         set_pace(self.cluster, self.shape)
-        if self.cluster.status().root.find("node_history//*[@fail-count]") is not None:
-            self.cluster.ask("crm_resource", "--cleanup")
+        clean_up(self.cluster)
 
     # Blows
 
