@@ -28,7 +28,7 @@ def watch(cluster, target, plan, *options, budget=1, on="node-0"):
     """Really restarts it, on a cluster in a file."""
     places, configuration = places_in(cluster), cluster.configuration()
     ran = cluster.run("restart", target, *options, on=on)
-    actions = _on_services(cluster, places)
+    actions = on_services(cluster, places)
     cluster.settle()
     return Roll(
         target,
@@ -36,7 +36,7 @@ def watch(cluster, target, plan, *options, budget=1, on="node-0"):
         plan,
         ran.verdict,
         actions,
-        _on_services(cluster, places)[len(actions) :],
+        on_services(cluster, places)[len(actions) :],
         (places, places_in(cluster)),
         (configuration, cluster.configuration()),
     )
@@ -48,7 +48,7 @@ def faults(roll):
     return {name: each for name, each in found.items() if each}
 
 
-def _on_services(cluster, names):
+def on_services(cluster, names):
     done = [each for name in names for each in cluster.actions(name, "start", "stop", "promote", "demote")]
     return [each for each in cluster.log if each in done]
 

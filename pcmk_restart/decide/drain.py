@@ -1,81 +1,88 @@
-"""A drain: one step that moves primaries and traffic off a node, and then puts it in standby."""
+"""A drain: whether a node can be spared, and whether it has been. evacuation.py has the step itself."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from .. import wait
 from ..classify import blockers
-from ..formats import values
-from ..model.edits import Call, Edit
 from ..model.progress import Mechanism
 from ..model.request import Request
-from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Verdict, Wait, failed, refused
+from ..model.snapshot import Resource, Snapshot
+from ..model.verdicts import End, Verdict, Wait, failed, overridable, refused
 from ..reasons import Outcome, Reason
-from ..simulate import cib_copy
-from . import moves, safety, stages
+from . import causes, evacuation, failback, quorum, safety, standby
 from .dry_run import DryRun
+from .outlook import Outlook, serves
 from .procedure import Procedure, Situation, lost_target, pacemaker_at_work
-from .step import Phase, Stage, Step, StepContext
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from .step import Phase, Question, Stage, Step, StepContext, Topic
 
 
 @dataclass(frozen=True)
 class Drain(Procedure):
-    node: str
+    outlook: Outlook
+    votes: Callable[[Snapshot], quorum.Votes]
+    live: bool
+
+    @property
+    def node(self) -> str:
+        return self.outlook.node
 
     def blocker(self, snapshot: Snapshot, request: Request) -> Verdict:
         return blockers.of_cluster(snapshot)
 
     def delay(self, situation: Situation) -> Verdict:
-        is_off = is_in_standby(situation.snapshot, self.node)
+        """Wait for Pacemaker's work on what runs on the node, and on whatever does not serve yet."""
+        is_in_standby = standby.is_set(situation.snapshot, self.node)
         for resource in situation.snapshot.resources.values():
-            at_work = (
-                pacemaker_at_work(situation, resource) if is_off or self.node in resource.hosts else None
-            )
-            if isinstance(at_work, Wait):
-                return replace(at_work, why=f"{resource.id}: {at_work.why}")
+            if is_in_standby or self.node in resource.hosts or not serves(resource):
+                at_work = pacemaker_at_work(situation, resource)
+                if isinstance(at_work, Wait):
+                    return replace(at_work, why=f"{resource.id}: {at_work.why}")
         return None
 
     def next_step(self, situation: Situation) -> Step | None:
         snapshot, node = situation.snapshot, self.node
         if situation.progress.made:
             return None
-        if is_in_standby(snapshot, node) and (occupants(snapshot, node) or _outlasts_reboot(snapshot, node)):
+        if standby.is_set(snapshot, node) and standby.occupants(snapshot, node):
             return None
-        here = [r for r in snapshot.resources.values() if node in r.hosts and moves.is_free(r, [node])]
-        primaries = [
-            r for r in here if r.has_primary and any(replica.host == node for replica in r.primaries)
-        ]
-        leaving = [moves.switchover(resource, [node]) for resource in primaries]
-        leaving += dict.fromkeys(edit for r in here for edit in moves.traffic(snapshot, r, [node], ()))
-        way = stages.CHECK, stages.MOVE_AWAY, Standby(), stages.RELEASE
-        taken = {resource.id: frozenset([node]) for resource in here}
-        return Step(Mechanism.STANDBY, way, (), (node,), tuple(leaving), taken=taken)
+        if standby.is_set(snapshot, node) and standby.outlasts_reboot(snapshot, node):
+            return Step(Mechanism.VERIFY, (_StillHealthy(),), (), (node,), writes=False)
+        return evacuation.step(snapshot, self.outlook, self._bound(snapshot))
 
     def objection(self, situation: Situation, dry_run: DryRun) -> Verdict:
-        is_voting = situation.snapshot.nodes[self.node].available
-        return _loses_quorum(situation.snapshot, self.node) if is_voting else None
+        return self._refusal(situation)
+
+    def notes(self, situation: Situation, dry_run: DryRun) -> list[str]:
+        snapshot = situation.snapshot
+        found = [f"Going ahead all the same: {end.message}" for end in self._overridden(situation)]
+        found += quorum.notes(snapshot, self.votes(snapshot), self.node)
+        if dry_run.last and not dry_run.problem:
+            found += failback.notes(dry_run.last, self.outlook)
+        return found
 
     def conclusion(self, situation: Situation) -> Wait | End:
-        if occupants(situation.snapshot, self.node):
-            return _stuck(situation.snapshot, self.node)
-        outcome = Outcome.READY if situation.progress.made else Outcome.UNCHANGED
-        return End(outcome, None, f"{self.node} is empty, and in standby.")
+        if standby.occupants(situation.snapshot, self.node):
+            return standby.would_not_stop(situation.snapshot, self.node)
+        message = f"{self.node} is empty, and in standby."
+        if Mechanism.STANDBY in situation.progress.made:
+            return End(Outcome.READY, None, message)
+        # The standby is only a setting. Whether the node can be spared is for the services to show.
+        return self._refusal(situation) or End(Outcome.UNCHANGED, None, message)
 
     def summary(self, request: Request, steps: Sequence[Step]) -> str:
         return f"Would empty {self.node}, and leave it in standby."
 
     def trouble(self, context: StepContext) -> Verdict:
-        """A failed stop comes first: it is the cause of the unclean node, and of the fencing, that follow."""
+        """A failed stop comes first: it is the cause of the unclean node and of the fencing that follow."""
         now, before = context.now, context.before
-        for name in context.step.disturbed:
-            if name in now.resources and (failure := wait.failed_action(now, before, name)):
+        if context.step.mechanism is not Mechanism.STANDBY:
+            return blockers.of_cluster(now)
+        for resource in filter(None, map(now.resources.get, context.step.disturbed)):
+            if failure := _new_failure(resource, context):
                 return failure
         node = now.nodes[self.node]
         if before.nodes[self.node].available and node.state in ("unclean", "offline"):
@@ -86,66 +93,101 @@ class Drain(Procedure):
             )
         return blockers.of_cluster(now) or lost_target(context)
 
+    def _refusal(self, situation: Situation) -> End | None:
+        objections = self._objections(situation.snapshot)
+        return next((end for end in objections if not safety.is_overridden(situation.request, end)), None)
 
-class Standby(Stage):
-    """An ordinary standby, which the operator's tools show and can end."""
+    def _overridden(self, situation: Situation) -> list[End]:
+        return [
+            end
+            for end in self._objections(situation.snapshot)
+            if safety.is_overridden(situation.request, end)
+        ]
 
-    phase = Phase.STOP
+    def _objections(self, snapshot: Snapshot) -> list[End]:
+        """Return all that speaks against doing without the node, besides each service's budget."""
+        bound = self._bound(snapshot)
+        down = [name for name in self._down(snapshot) if name not in bound]
+        found = [
+            self._service_down(snapshot, down) if down else None,
+            quorum.refusal(snapshot, self.votes(snapshot), self.node, live=self.live),
+            self._node_bound(snapshot, bound) if bound else None,
+        ]
+        return list(filter(None, found))
 
-    def edits(self, context: StepContext) -> Sequence[Edit]:
-        return context.step.moves
+    def _down(self, snapshot: Snapshot) -> list[str]:
+        """Return the services that do not serve, and would if it were not for a fault or this standby."""
+        down = [
+            resource.id
+            for resource in _services(snapshot)
+            if not serves(resource) and resource.state not in ("disabled", "unmanaged")
+        ]
+        healthy = self.outlook.healthy_with(snapshot) if down else None
+        return [name for name in down if healthy and serves(healthy.snapshot.resources.get(name))]
 
-    def calls(self, context: StepContext) -> Sequence[Call]:
-        return [Call(action, context.step.hosts[0]) for action in ("standby", "unstandby-until-reboot")]
+    def _bound(self, snapshot: Snapshot) -> list[str]:
+        """Return the services that could not run without the node, even if all else were well."""
+        in_standby = self.outlook.in_standby(snapshot)
+        if in_standby is None:
+            return []
+        due = {resource.id for resource in _services(snapshot) if resource.serving}.union(
+            self._down(snapshot)
+        )
+        stopped = [r.id for r in _services(in_standby.snapshot) if r.id in due and not r.hosts]
+        healthy = self.outlook.healthy_without(snapshot) if stopped else None
+        return [name for name in stopped if healthy and not healthy.snapshot.resources[name].hosts]
 
-    def pretend(self, context: StepContext, root: Element) -> None:
-        cib_copy.set_attributes(root, context.step.hosts[0], {"standby": "on"})
+    def _node_bound(self, snapshot: Snapshot, names: list[str]) -> End:
+        elsewhere = [name for name in names if set(snapshot.resources[name].hosts) - {self.node}]
+        here = [name for name in names if name not in elsewhere] or names
+        message = f"{', '.join(here)} can run only on {self.node}, and would be down until it is undrained."
+        if others := [name for name in names if name not in here]:
+            message += f" So would {', '.join(others)}."
+        return refused(
+            Reason.NODE_BOUND,
+            message,
+            f"See why with `{shlex.join(['crm_resource', '--constraints', '--resource', here[0]])}`.",
+            overridable(Reason.NODE_BOUND, "accept that"),
+        )
 
-    def objection(self, context: StepContext) -> Verdict:
-        return safety.late_objection(context)
-
-    def verdict(self, context: StepContext) -> Verdict:
-        node = context.step.hosts[0]
-        for name in context.now.resources:
-            if failure := wait.failed_action(context.now, context.before, name):
-                return failure
-        if left := occupants(context.now, node):
-            return Wait(f"stopping {', '.join(left[:3])}")
-        return None if is_in_standby(context.now, node) else Wait("waiting for the standby")
-
-    def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
-        return _stuck(context.now, context.step.hosts[0])
-
-
-def occupants(snapshot: Snapshot, node: str) -> list[str]:
-    return [r.id for r in snapshot.resources.values() if any(node in part.nodes for part in r.parts)]
-
-
-def is_in_standby(snapshot: Snapshot, node: str) -> bool:
-    attributes = snapshot.cib.attributes.get(node, {}) if snapshot.cib else {}
-    return snapshot.nodes[node].state == "standby" or bool(values.boolean(attributes.get("standby")))
-
-
-def _outlasts_reboot(snapshot: Snapshot, node: str) -> bool:
-    return snapshot.cib is None or "standby" not in cib_copy.transient(snapshot.cib.root, node)
-
-
-def _stuck(snapshot: Snapshot, node: str) -> End:
-    name = next(iter(occupants(snapshot, node)), node)
-    causes = [b.message for b in snapshot.resources[name].blockers] if name in snapshot.resources else []
-    return refused(Reason.WOULD_NOT_STOP, f"Pacemaker would not stop {name} on {node}.", *causes[:1])
+    def _service_down(self, snapshot: Snapshot, names: list[str]) -> End:
+        refusal = refused(
+            Reason.SERVICE_DOWN,
+            f"{self.node} cannot be spared while {', '.join(names)} does not serve.",
+            f"See `pcmk-restart status {names[0]}`.",
+            overridable(Reason.SERVICE_DOWN),
+        )
+        return causes.explained(refusal, causes.why_stopped(self.outlook.scheduler, snapshot, names[0]))
 
 
-def _loses_quorum(snapshot: Snapshot, node: str) -> End | None:
-    """A node in standby still votes, but it is there to be rebooted. Two nodes have Corosync's two_node."""
-    members = [member for member in snapshot.nodes.values() if not member.remote]
-    left = sum(member.available and member.name != node for member in members)
-    if snapshot.nodes[node].remote or 2 * left > len(members) or (len(members), left) == (2, 1):
-        return None
-    away = "".join(f" {member.name} is {member.condition}." for member in members if not member.available)
-    return refused(
-        Reason.WOULD_LOSE_QUORUM,
-        f"Without {node}, only {left} of {len(members)} nodes would be left to vote, and everything would "
-        f"stop when it reboots.{away}",
-        "Bring another node back first.",
-    )
+class _StillHealthy(Stage):
+    """For a node that is in standby already: every service passes the operator's health command."""
+
+    phase = Phase.VERIFY
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        return [
+            Question(Topic.RECHECK, resource.id, resource.hosts)
+            for resource in _services(context.now)
+            if resource.serving and context.request.options_for(resource.id).health
+        ]
+
+
+def _services(snapshot: Snapshot) -> list[Resource]:
+    """Return the resources that have clients. Fence devices and connections to guests have none."""
+    guests = {node.name for node in snapshot.nodes.values() if node.container}
+    return [r for r in snapshot.resources.values() if not r.is_fencing and r.id not in guests]
+
+
+def _new_failure(resource: Resource, context: StepContext) -> End | None:
+    """Return the ending for a failure since the step began. A monitor counts where the service has landed."""
+    earlier = context.before.resources.get(resource.id, resource)
+    failures = sorted(resource.failures_since(earlier), key=lambda failure: failure.operation == "monitor")
+    for failure in failures:
+        host = context.now.guests.get(failure.node) or failure.node
+        if failure.operation == "monitor" and host in earlier.hosts:
+            continue
+        cleanup = shlex.join(["crm_resource", "--cleanup", "--resource", resource.id])
+        advice = f"Fix the cause on {host}, and clear the failure before you run this again: {cleanup}"
+        return replace(wait.ending_of(resource, host, failure), advice=(advice,))
+    return None

@@ -24,6 +24,15 @@ def is_free(resource: Resource, hosts: Collection[str]) -> bool:
     return not any(blockers.applies(blocker, resource, tuple(hosts)) for blocker in resource.blockers)
 
 
+def is_movable(snapshot: Snapshot, resource: Resource) -> bool:
+    """Whether it is a service with one instance, which serves, and which a constraint can move."""
+    is_configured = (
+        snapshot.cib is not None and resource.id in snapshot.cib.resources
+    )  # a guest's connection is not
+    is_service = resource.single and resource.serving > 0 and not resource.is_fencing
+    return is_configured and is_service and is_free(resource, resource.hosts)
+
+
 def followers(snapshot: Snapshot, resource: Resource, hosts: Collection[str | None]) -> list[str]:
     """Return the traffic on these hosts: what has one instance, and is colocated with any replica."""
     if not snapshot.cib or resource.single:
@@ -89,8 +98,8 @@ def back(before: Snapshot, now: Snapshot, step: Step) -> list[Edit]:
 
 
 def partners(snapshot: Snapshot, step: Step, stuck: Collection[str]) -> list[Edit]:
-    """Return the switchovers of the other primaries on the step's hosts that hold back what is stuck."""
-    return [
+    """Return the moves of what holds the stuck ones back: other primaries, and what a primary follows."""
+    switchovers = [
         switchover(resource, step.hosts)
         for resource in snapshot.resources.values()
         if resource.has_primary
@@ -98,6 +107,31 @@ def partners(snapshot: Snapshot, step: Step, stuck: Collection[str]) -> list[Edi
         and any(replica.host in step.hosts for replica in resource.primaries)
         and set(snapshot.dependents(resource.id)) & set(stuck)
     ]
+    return [*switchovers, *_with_primaries(snapshot, step, stuck)]
+
+
+def _with_primaries(snapshot: Snapshot, step: Step, stuck: Collection[str]) -> list[Edit]:
+    """Return the edits that take what a stuck primary is colocated with to its candidates' nodes."""
+    found = []
+    for switch in step.moves:
+        if switch.kind != ids.DEMOTE or switch.target not in stuck:
+            continue
+        candidates = tuple(node for node in switch.nodes if node not in snapshot.guests)
+        for leader in _leaders(snapshot, switch.target):
+            if candidates and leader.hosts[0] in step.hosts and leader.id not in step.moved:
+                found.append(Edit(ids.PIN, leader.id, candidates))
+    return found
+
+
+def _leaders(snapshot: Snapshot, name: str) -> list[Resource]:
+    """Return the single instances that a resource is colocated with, directly or through one another."""
+    companions = snapshot.cib.links.companions if snapshot.cib else {}
+    movable = [resource for resource in snapshot.resources.values() if is_movable(snapshot, resource)]
+    drawn, found = {name}, []
+    while new := [r for r in movable if r.id not in drawn and drawn & companions.get(r.id, set())]:
+        drawn.update(resource.id for resource in new)
+        found += new
+    return found
 
 
 def unsticky(snapshot: Snapshot, name: str) -> list[str]:

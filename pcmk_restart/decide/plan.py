@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..model.progress import Mechanism, Progress
+from ..model.progress import Progress
 from ..model.request import Request
 from ..model.snapshot import Replica, Snapshot
 from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
-from . import moves, safety
+from . import handover, moves, safety
 from .dry_run import DryRun, DryRuns
 from .procedure import Procedure, Situation
 from .step import Step, StepContext
@@ -129,9 +129,7 @@ def _judge(
     procedure: Procedure, situation: Situation, step: Step, at_rest: Snapshot, dry_runs: DryRuns
 ) -> _Judged:
     snapshot, request, progress = situation.snapshot, situation.request, situation.progress
-    if step.mechanism is Mechanism.RESUME:  # the node may be rebooting, which the scheduler cannot see past
-        return _Judged(DryRun(step, None, {}), None, [])
-    dry_run = dry_runs.of(at_rest, request, progress, step)
+    dry_run = dry_runs.of(at_rest, request, progress, handover.adapted(at_rest, request, step))
     context = StepContext(snapshot, snapshot, dry_run.step, request, progress)
     refusal, waits, notes = safety.judge(context, dry_run.problem, procedure.objection(situation, dry_run))
     if not refusal:

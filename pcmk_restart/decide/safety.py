@@ -13,13 +13,14 @@ from typing import NamedTuple
 from .. import agents
 from ..agents.base import Disruption, Guard, Setup, left_serving
 from ..formats import values
+from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Advice, End, Suggestion, Verdict, Wait, refused
 from ..reasons import DATA_LOSS, Reason
 from . import handover
 from .gate import doing
-from .step import Phase, StepContext
+from .step import Phase, Step, StepContext
 
 
 class Judgement(NamedTuple):
@@ -169,7 +170,8 @@ def _as_dependent(dependent: Resource, taken: list[Replica], context: StepContex
         node.name for node in context.now.hosts if node.remote and {node.name, node.container} & stopping
     }
     budget = context.request.options_for(dependent.id).max_unavailable
-    if hosts <= {*context.step.hosts, *hosted} and len(hosts) <= budget:
+    allowed = {*context.step.hosts, *hosted, *_left_for_returning_node(dependent, context.step)}
+    if hosts <= allowed and len(hosts) <= budget:
         return _over_budget(dependent, taken, context)
     holds_data = dependent.promoted_max or agents.for_resource(dependent) is not agents.ORDINARY
     is_safe = left_serving(dependent, taken) or not holds_data
@@ -179,6 +181,16 @@ def _as_dependent(dependent: Resource, taken: list[Replica], context: StepContex
         "A clone follows node by node only if it has interleave=true, and follows another clone.",
         *([Suggestion("accept this", "allow_collateral")] if is_safe else []),
     )
+
+
+def _left_for_returning_node(resource: Resource, step: Step) -> set[str]:
+    """Return the hosts from which a replica moves because a node is undrained."""
+    if step.mechanism is not Mechanism.RESUME:
+        return set()
+    moves = (
+        effect for effect in step.collateral if (effect.resource, effect.effect) == (resource.id, "move")
+    )
+    return {host for effect in moves for host in effect.nodes}
 
 
 def _over_budget(resource: Resource, replicas: list[Replica], context: StepContext) -> Verdict:

@@ -1,30 +1,45 @@
-"""An undrain: one step that ends a node's standby, and waits until all serves there and everywhere else."""
+"""An undrain: one step that ends a node's standby, and waits until all serves there and everywhere else.
+
+If Pacemaker would move services back to the node, they are held where they are until the node's own replicas
+have been verified. If that or the move fails, the node goes back into standby.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from .. import wait
 from ..classify import blockers, states
 from ..classify.states import Row, State
-from ..formats import values
-from ..model.edits import Call
+from ..formats import ids, values
+from ..model.edits import Call, Edit
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Resource, Snapshot
-from ..model.verdicts import End, Verdict, Wait, failed
+from ..model.verdicts import End, Suggestion, Verdict, Wait, failed, refused
 from ..reasons import Outcome, Reason
 from ..simulate import transition
-from . import gate
-from .drain import is_in_standby
+from . import failback, gate, moves, stages, standby
+from .dry_run import DryRun
+from .outlook import Outlook, bring_back
 from .procedure import Procedure, Situation
+from .stages.check import disturbed_places
 from .step import Phase, Question, Stage, Step, StepContext, Topic
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 
 @dataclass(frozen=True)
 class Undrain(Procedure):
-    node: str
+    outlook: Outlook
+    first: Snapshot  # the cluster when this was asked for
+
+    @property
+    def node(self) -> str:
+        return self.outlook.node
 
     def blocker(self, snapshot: Snapshot, request: Request) -> Verdict:
         return blockers.of_cluster(snapshot)
@@ -33,17 +48,47 @@ class Undrain(Procedure):
         return None
 
     def next_step(self, situation: Situation) -> Step | None:
+        snapshot, hosts = situation.snapshot, (self.node,)
         if situation.progress.made:
             return None
-        # With the standby ended already, as after an undrain that failed, all is still verified.
-        is_off = is_in_standby(situation.snapshot, self.node)
-        mechanism = Mechanism.RESUME if is_off else Mechanism.VERIFY
-        everything = dict.fromkeys(situation.snapshot.resources, frozenset[str]())
-        return Step(mechanism, (Resume(), AllServes()), (), (self.node,), taken=everything, writes=is_off)
+        everything = dict.fromkeys(snapshot.resources, frozenset[str]())
+        if not standby.is_set(snapshot, self.node):  # as after an undrain that failed, all is still verified
+            return Step(
+                Mechanism.VERIFY, (_Resume(), _AllServes()), (), hosts, taken=everything, writes=False
+            )
+        returned = self.outlook.returned(snapshot)
+        after = returned.snapshot if returned else snapshot
+        arriving = _CheckArriving(tuple(r.id for r in after.resources.values() if self.node in r.hosts))
+        if not failback.moved(snapshot, after):
+            way: tuple[Stage, ...] = (arriving, stages.CHECK, _Resume(), _AllServes())
+            return Step(Mechanism.RESUME, way, (), hosts, taken=everything)
+        way = (arriving, _Resume(), _CheckFailback(), _Failback(), _AllServes())
+        return Step(Mechanism.RESUME, way, (), hosts, pins=_holds(snapshot, self.node), taken=everything)
+
+    def objection(self, situation: Situation, dry_run: DryRun) -> Verdict:
+        """The budget judges the clones. This is for a single instance that would restart where it is."""
+        returned = self.outlook.returned(situation.snapshot)
+        names = failback.restarted(situation.snapshot, returned) if returned else []
+        singles = [name for name in names if situation.snapshot.resources[name].single]
+        if not singles or situation.request.options.allow_collateral:
+            return None
+        return refused(
+            Reason.COLLATERAL,
+            f"Undraining {self.node} would restart {', '.join(singles)} on the other nodes, "
+            "because of a mandatory order.",
+            Suggestion("accept this", "allow_collateral"),
+        )
+
+    def notes(self, situation: Situation, dry_run: DryRun) -> list[str]:
+        return failback.notes(situation.snapshot, self.outlook)
 
     def conclusion(self, situation: Situation) -> Wait | End:
-        outcome = Outcome.READY if Mechanism.RESUME in situation.progress.made else Outcome.UNCHANGED
-        return End(outcome, None, f"{self.node} is back, and all serves.")
+        message = f"{self.node} is back, and all serves."
+        if Mechanism.RESUME not in situation.progress.made:
+            return End(Outcome.UNCHANGED, None, message)
+        if names := failback.moved(self.first, situation.snapshot):
+            message += f" Pacemaker moved {failback.described(self.first, names)} back."
+        return End(Outcome.READY, None, message)
 
     def without_steps(self, situation: Situation) -> Wait | End:
         return End(Outcome.UNCHANGED, None, f"{self.node} is not in standby.")
@@ -55,13 +100,64 @@ class Undrain(Procedure):
         return blockers.of_cluster(context.now)
 
 
-class Resume(Stage):
+def _holds(snapshot: Snapshot, node: str) -> tuple[Edit, ...]:
+    """Return the edits that keep every primary and every single instance off the node, as the standby did."""
+    elsewhere = tuple(host.name for host in snapshot.hosts if host.name != node)
+    found = []
+    for resource in snapshot.resources.values():
+        if resource.has_primary and resource.primaries:
+            found.append(moves.switchover(resource, [node]))
+        elif moves.is_movable(snapshot, resource):
+            found.append(Edit(ids.PIN, resource.id, elsewhere))
+    return tuple(found)
+
+
+@dataclass(frozen=True)
+class _CheckArriving(Stage):
+    """The operator's check passes for each resource that is about to start on the node."""
+
+    names: tuple[str, ...]
+    phase = Phase.CHECK
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        resources = filter(None, map(context.now.resources.get, self.names))
+        return [Question(Topic.CONFIG, r.id, context.step.hosts) for r in resources if not r.is_fencing]
+
+
+class _AfterResume(Stage):
+    """A stage that is played once the standby has ended."""
+
+    def foreseen(self, context: StepContext) -> Verdict:
+        """What would be missing is no reason to keep a node away. The run reports it."""
+        return None
+
+
+class _BeforeFailbackIsVerified(_AfterResume):
+    def undo(self, context: StepContext) -> Step | None:
+        """Without the standby, Pacemaker would move services to a node that has just failed them."""
+        node = context.step.hosts[0]
+        if not context.step.pins or not context.now.nodes[node].available:
+            return None
+        undoes = f"put {node} back in standby, so that no service moves there"
+        return Step(Mechanism.UNDO, (_StandByAgain(),), (), context.step.hosts, undoes=undoes)
+
+
+class _Resume(_BeforeFailbackIsVerified):
     """Done when all that belongs on the node serves there, and Pacemaker has nothing more to move."""
 
     phase = Phase.START
 
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        return context.step.pins
+
     def calls(self, context: StepContext) -> Sequence[Call]:
-        return [Call(action, context.step.hosts[0]) for action in ("unstandby", "unstandby-until-reboot")]
+        return standby.calls_to_end(context.step.hosts[0])
+
+    def pretend(self, context: StepContext, root: Element) -> None:
+        bring_back(root, context.now, context.step.hosts[0])
+
+    def announcement(self, context: StepContext) -> str | None:
+        return "ending the standby"
 
     def verdict(self, context: StepContext) -> Verdict:
         node = context.now.nodes[context.step.hosts[0]]
@@ -76,11 +172,56 @@ class Resume(Stage):
             for resource in context.now.resources.values()
             if not resource.is_fencing and any(row.replica.host in hosts for row in _rows(context, resource))
         ]
-        return [Question(topic, name, hosts) for topic in (Topic.VERIFY, Topic.AFTER_HOOK) for name in here]
+        return [
+            *(Question(Topic.VERIFY, name, hosts) for name in here),
+            *(Question(Topic.AFTER_HOOK, name, hosts) for name in (*here, *_left_out(context))),
+        ]
 
 
-class AllServes(Stage):
-    """Apart from Resume, so that a fault elsewhere does not keep the agents from their work on the node."""
+class _CheckFailback(_BeforeFailbackIsVerified):
+    """The checks before any move. They come only now, since the node may have taken minutes to join."""
+
+    phase = Phase.VERIFY
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        return context.step.pins
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        demoted = (effect.resource for effect in context.step.collateral if effect.effect == "demote")
+        candidates = [Question(Topic.CANDIDATE, name, context.step.hosts) for name in dict.fromkeys(demoted)]
+        return [*stages.CHECK.questions(context), *candidates]
+
+
+class _Failback(_BeforeFailbackIsVerified):
+    """Our holds are lifted. Done when what Pacemaker then moves has been verified where it lands."""
+
+    phase = Phase.VERIFY
+
+    def announcement(self, context: StepContext) -> str | None:
+        return "letting services move back"
+
+    def verdict(self, context: StepContext) -> Verdict:
+        held = [
+            name
+            for name in dict.fromkeys(pin.target for pin in context.step.pins)
+            if name in context.now.resources
+        ]
+        for name in held:
+            if failure := wait.failed_action(context.now, context.before, name):
+                return failure
+        return _once_settled(context, _lacking_here) or gate.not_back(context, held)
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        hosts = context.step.hosts
+        moved = [context.now.resources[name] for name in failback.moved(context.before, context.now)]
+        return [
+            *(Question(Topic.VERIFY, resource.id, resource.hosts, again=True) for resource in moved),
+            *(Question(Topic.AFTER_HOOK, resource.id, hosts) for resource in moved if resource.on(hosts)),
+        ]
+
+
+class _AllServes(_AfterResume):
+    """Apart from _Resume, so that a fault elsewhere does not keep the agents from their work on the node."""
 
     phase = Phase.VERIFY
 
@@ -91,6 +232,36 @@ class AllServes(Stage):
                 verdict, message=f"{context.step.hosts[0]} is back, but not all serves. {verdict.message}"
             )
         return verdict
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        """What the step has disturbed on the other nodes is verified there, and put back by its hook."""
+        places = disturbed_places(context).items()
+        return [
+            *(Question(Topic.VERIFY, name, hosts) for name, hosts in places),
+            *(Question(Topic.AFTER_HOOK, name, (host,)) for name, hosts in places for host in hosts),
+        ]
+
+
+class _StandByAgain(standby.Standby):
+    def verdict(self, context: StepContext) -> Verdict:
+        unsettled = {action.resource for action in context.planned()}
+        unsettled.update(filter(context.now.in_flight, context.now.resources))
+        return super().verdict(context) or (Wait(f"waiting for {min(unsettled)}") if unsettled else None)
+
+
+def _left_out(context: StepContext) -> list[str]:
+    """Return the single instances that stay elsewhere, though a drain may have run their hook for this node.
+
+    Without the hook's counterpart, the node would still be out of the balancer at the next failover.
+    """
+    node = context.step.hosts[0]
+    return [
+        resource.id
+        for resource in context.now.resources.values()
+        if resource.single and node not in resource.hosts and not context.step.taken.get(resource.id)
+        if context.request.options_for(resource.id).before_each
+        if not any(ban.node == node for ban in resource.bans)
+    ]
 
 
 def _rows(context: StepContext, resource: Resource) -> list[Row]:
@@ -130,7 +301,7 @@ def _lacking_elsewhere(resource: Resource, down: list[Row], context: StepContext
         return None
     if verdict := next(filter(None, (_not_ready(resource, row) for row in down)), None):
         return verdict
-    lost = next((node for node in resource.absent if not is_in_standby(context.now, node.name)), None)
+    lost = next((node for node in resource.absent if not standby.is_set(context.now, node.name)), None)
     if down and lost:
         return failed(
             Reason.NODE_UNAVAILABLE,

@@ -231,10 +231,9 @@ class Driver:
 
     def _undo(self, step: Step, end: End) -> Task[End]:
         problem = yield from StepExecutor(self.procedure, self.checks, self.journal, step).run()
-        what = ", ".join((*(f"the primary of {name}" for name in step.switched), *step.moved))
         if isinstance(problem, End):
-            return replace(end, message=f"{end.message} Moving {what} back failed too: {problem.message}")
-        return replace(end, message=f"{end.message} This run moved {what} back to {', '.join(step.hosts)}.")
+            return replace(end, message=f"{end.message} The way back failed too: {problem.message}")
+        return replace(end, message=f"{end.message} This run {step.undoes}.")
 
     def _go_back_if_due(
         self, before: Snapshot, hosts: Sequence[str], end: End, *, has_stopped: bool

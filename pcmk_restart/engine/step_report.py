@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .. import agents
+from ..decide import interruptions
 from ..decide.step import Phase, Step
 from ..formats.values import PROMOTED
 from ..model.progress import Mechanism
@@ -34,6 +35,7 @@ def planned(
     notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     for step in steps:
         notes += step.notes
+        notes += interruptions.notes(snapshot, step)
         notes += _on_switchovers(snapshot, step)
         result.steps += _results(step, request.resource, None, _destination(step, request.resource))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])

@@ -170,7 +170,10 @@ class Verification:
         place = resource.id, replica.host or ""
         self.unhealthy.add(place)
         self._session.unverified.add(place)
-        advice = answer.advice or (f"Fix the cause, then: pcmk-restart restart {resource.id}",)
+        # A single instance that was only moved goes back to where it served, and needs no restart there.
+        was_moved = resource.single and resource.id != self._request.resource
+        then = "run this again." if was_moved else f"pcmk-restart restart {resource.id}"
+        advice = answer.advice or (f"Fix the cause, then: {then}",)
         return failed(
             Reason.UNHEALTHY, f"{resource.id} does not serve on {replica.host}: {answer.why}.", *advice
         )

@@ -27,7 +27,7 @@ def votes(pacemaker: Pacemaker, snapshot: Snapshot) -> Votes:
     run = pacemaker.tools.run
     try:
         status = run("corosync-quorumtool", "-s", ok=_QUORATE_OR_NOT, timeout=_PATIENCE).stdout
-        settings = run("corosync-cmapctl", timeout=_PATIENCE).stdout
+        settings = run("corosync-cmapctl", "quorum.", "nodelist.", timeout=_PATIENCE).stdout
     except ClusterError:
         return quorum.assumed(snapshot)
     nodes = snapshot.cib.root.iterfind("configuration/nodes/node")

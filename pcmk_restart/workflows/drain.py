@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..decide.drain import Drain
+from ..decide.outlook import Outlook
 from ..decide.undrain import Undrain
 from ..engine.driver import Driver
 from ..engine.session import Session
@@ -10,16 +13,20 @@ from ..model import names, records
 from ..model.request import Request
 from ..options import Options
 from ..results import Report, Result
+from ..system import corosync
 
 
 def drain(session: Session, name: str, options: Options, *, dry_run: bool) -> Report:
     node = names.node(session.snapshot, name)
-    return Driver(session, Drain(node), _request(session, options), Result(node)).report(dry_run=dry_run)
+    votes = partial(corosync.votes, session.pacemaker)
+    procedure = Drain(Outlook(session.simulator.scheduler, node), votes, live=session.pacemaker.live)
+    return Driver(session, procedure, _request(session, options), Result(node)).report(dry_run=dry_run)
 
 
 def undrain(session: Session, name: str, options: Options, *, dry_run: bool) -> Report:
     node = names.node(session.snapshot, name)
-    return Driver(session, Undrain(node), _request(session, options), Result(node)).report(dry_run=dry_run)
+    procedure = Undrain(Outlook(session.simulator.scheduler, node), session.snapshot)
+    return Driver(session, procedure, _request(session, options), Result(node)).report(dry_run=dry_run)
 
 
 def _request(session: Session, options: Options) -> Request:

@@ -120,7 +120,7 @@ def test_a_node_with_the_only_copy_or_the_last_vote_is_not_drained(filed):
     only = filed.run("drain", "node-0")
     filed.lose("node-2")
 
-    assert (only.verdict, "single" in only.result["message"]) == ((3, "would-not-return"), True)
+    assert (only.verdict, "single" in only.result["message"]) == ((3, "node-bound"), True)
     assert filed.run("drain", "node-1").verdict == (3, "would-lose-quorum")
     assert not filed.writes
 

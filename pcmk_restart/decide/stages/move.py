@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...agents.base import ELECTED_SCORE, Setup
@@ -53,9 +54,7 @@ class MoveAway(_Move):
         return *step.moves, *handover.bans_of_old_primaries(context.before, step), *pins
 
     def announcement(self, context: StepContext) -> str | None:
-        step = context.step
-        names = [*(f"the primary of {name}" for name in step.switched), *step.moved]
-        return f"first moving {', '.join(names)} away" if names else None
+        return f"first moving {_what_moves(context.step)} away" if context.step.moves else None
 
     def verdict(self, context: StepContext) -> Verdict:
         step = context.step
@@ -83,10 +82,19 @@ class MoveAway(_Move):
         return gate.stranded(context, *safety.in_place(context)) or super().hopeless(context, waiting)
 
     def undo(self, context: StepContext) -> Step | None:
-        back = moves.back(context.before, context.now, context.step)
+        back, hosts = self.way_back(context), context.step.hosts
         if not back:
             return None
-        return Step(Mechanism.UNDO, (_CheckOldPrimary(), MoveBack()), (), context.step.hosts, tuple(back))
+        step = Step(Mechanism.UNDO, (_CheckOldPrimary(), MoveBack()), (), hosts, tuple(back))
+        return replace(step, undoes=f"moved {_what_moves(step)} back to {', '.join(hosts)}")
+
+    def way_back(self, context: StepContext) -> list[Edit]:
+        """Return the edits that bring back what this stage has moved."""
+        return moves.back(context.before, context.now, context.step)
+
+
+def _what_moves(step: Step) -> str:
+    return ", ".join((*(f"the primary of {name}" for name in step.switched), *step.moved))
 
 
 class _CheckOldPrimary(Stage):
@@ -106,7 +114,7 @@ class MoveBack(_Move):
         return context.step.moves
 
     def announcement(self, context: StepContext) -> str | None:
-        return f"moving {', '.join((*context.step.switched, *context.step.moved))} back"
+        return f"moving {_what_moves(context.step)} back"
 
     def verdict(self, context: StepContext) -> Verdict:
         step = context.step

@@ -1,0 +1,152 @@
+"""What the end of a standby does to the services that run elsewhere, and how the operator can prevent it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..formats import ids, values
+from ..model import edits
+from ..model.snapshot import Resource, Snapshot
+from ..simulate import transition
+from ..simulate.cib_copy import Settled
+from . import causes
+from .outlook import Outlook, bring_back
+from .restrictions import Kind, Restriction
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+_BY_MOVE_COMMAND = "cli-prefer-"  # how the id begins of what crm_resource --move leaves
+_STICKINESS = "100"
+
+
+def moved(before: Snapshot, after: Snapshot) -> list[str]:
+    """Return the resources whose only instance, or whose primary, has changed places."""
+    return [
+        resource.id
+        for resource in before.resources.values()
+        if resource.id in after.resources and not resource.is_fencing and resource.id not in before.nodes
+        if _place(resource) and _place(after.resources[resource.id]) not in (set(), _place(resource))
+    ]
+
+
+def restarted(before: Snapshot, returned: Settled) -> list[str]:
+    """Return the services that Pacemaker restarts where they are, though nothing moves.
+
+    What restarts in the wake of a move is a part of that move's interruption.
+    """
+    effects = transition.effects(returned.transitions)
+    services = {
+        resource.id for resource in before.resources.values() if resource.serving and not resource.is_fencing
+    }
+    names = dict.fromkeys(e.resource for e in effects if e.effect == "restart" and e.resource in services)
+    has_moves = bool(moved(before, returned.snapshot))
+    return [name for name in names if not (has_moves and before.resources[name].single)]
+
+
+def described(snapshot: Snapshot, names: Sequence[str]) -> str:
+    """Return these as the object of "moves"."""
+    return ", ".join(name if snapshot.resources[name].single else f"the primary of {name}" for name in names)
+
+
+def notes(drained: Snapshot, outlook: Outlook) -> list[str]:
+    """Return what undraining the node will do to a cluster in which it is drained."""
+    returned = outlook.returned(drained)
+    if returned is None:
+        return []
+    when, found = f"When {outlook.node} is undrained, Pacemaker", []
+    if names := moved(drained, returned.snapshot):
+        is_live = all(transition.hosts(returned.actions, name, "migrate_to") for name in names)
+        how = "by live migration" if is_live else "and clients will see a second interruption"
+        found.append(
+            f"{when} moves {described(drained, names)} back, {how}. {_remedy(drained, outlook, names)}"
+        )
+    if names := restarted(drained, returned):
+        found.append(
+            f"{when} restarts {', '.join(names)} on the other nodes, so undrain needs --allow-collateral. "
+            "A clone that is ordered after another is spared that if it has interleave=true."
+        )
+    return found
+
+
+def _place(resource: Resource) -> set[str | None]:
+    """Return where the resource's clients go, if that is one place among several."""
+    if resource.single:
+        return {replica.host for replica in resource.replicas if replica.ready}
+    return {replica.host for replica in resource.primaries} if resource.has_primary else set()
+
+
+def _remedy(drained: Snapshot, outlook: Outlook, names: list[str]) -> str:
+    """Return the cause of the move back and its remedy, which the scheduler has confirmed."""
+    assert drained.cib
+    cib = drained.cib
+
+    def situation(lifted: causes.Lifted) -> Element:
+        root = causes.copy_without(cib.root, lifted)
+        bring_back(root, drained, outlook.node)
+        return root
+
+    trials = causes.Trials(outlook.scheduler, drained, situation)
+
+    def is_enough(lifted: causes.Lifted) -> bool:
+        result = trials.result(lifted)
+        return result is not None and not moved(drained, result)
+
+    candidates = [*_preferences(drained, outlook.node, names), _low_stickiness(names)]
+    if not is_enough(frozenset(candidates)):
+        see = shlex.join(["crm_resource", "--constraints", "--resource", names[0]])
+        return f"Constraints or the agent's scores draw it there. See: {see}"
+    blamed = causes.to_blame(candidates, is_enough)
+    return " ".join([f"That is because {causes.describe(blamed)}.", *(cause.remedy for cause in blamed)])
+
+
+def _preferences(snapshot: Snapshot, node: str, names: list[str]) -> list[Restriction]:
+    """Return the operator's location constraints that may draw these resources to the node."""
+    assert snapshot.cib
+    linked = {other for name in names for other in snapshot.linked(name)}
+    found = []
+    for location in snapshot.cib.root.iterfind("configuration/constraints/rsc_location"):
+        name, resource = location.get("id", ""), location.get("rsc", "")
+        draws = any(values.score(score) > 0 for score in location.xpath("@score | rule/@score"))
+        is_related = snapshot.owners.get(resource) in linked and location.get("node") in (node, None)
+        if draws and is_related and not ids.is_ours(name):
+            fact = f"the constraint {name} prefers {node} for {resource}"
+            found.append(
+                Restriction(Kind.LOCATION, fact, _how_to_end(name, resource), lift=partial(_disarm, name))
+            )
+    return found
+
+
+def _how_to_end(constraint: str, resource: str) -> str:
+    if constraint.startswith(_BY_MOVE_COMMAND):
+        return f"To prevent it, first: {shlex.join(['crm_resource', '--clear', '--resource', resource])}"
+    return f"To prevent it, give {resource} a resource-stickiness above the score of {constraint}."
+
+
+def _disarm(constraint: str, root: Element) -> None:
+    """Take the score from a preference. In an opt-in cluster the constraint itself is still needed."""
+    for scored in root.xpath("configuration/constraints/*[@id=$id]//self::*[@score]", id=constraint):
+        scored.set("score", "0")
+
+
+def _low_stickiness(names: list[str]) -> Restriction:
+    def lift(root: Element) -> None:
+        for resource in root.iterfind("configuration/resources/*"):
+            if (name := resource.get("id", "")) in names:
+                holder = edits.child(resource, "meta_attributes", ids.of("sticky", name), score="INFINITY")
+                edits.child(
+                    holder,
+                    "nvpair",
+                    ids.of("stickiness", name),
+                    name="resource-stickiness",
+                    value=_STICKINESS,
+                )
+
+    setting = ["--meta", "--set-parameter", "resource-stickiness", "--parameter-value", _STICKINESS]
+    command = shlex.join(["crm_resource", "--resource", names[0], *setting])
+    lead = "To prevent it, first" if len(names) == 1 else "To prevent it, first do this for each"
+    fact = f"the resource-stickiness of {', '.join(names)} is too low"
+    return Restriction(Kind.LOCATION, fact, f"{lead}: {command}", lift=lift)

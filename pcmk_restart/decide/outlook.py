@@ -1,0 +1,83 @@
+"""What the scheduler would do without a node, and with it back. Each answer is remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from ..model.snapshot import Resource, Snapshot
+from ..simulate import cib_copy
+from ..simulate.cib_copy import Scheduler, Settled
+from . import causes, restrictions
+from .restrictions import Kind, Restriction
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+
+class Outlook:
+    """Every method returns None where there is no scheduler to ask."""
+
+    def __init__(self, scheduler: Scheduler, node: str) -> None:
+        self.scheduler = scheduler
+        self.node = node
+        self._known: dict[tuple[str, int], Settled | None] = {}
+
+    def in_standby(self, snapshot: Snapshot) -> Settled | None:
+        """Return the cluster after a bare standby of the node."""
+        return self.after("standby", snapshot, self._stand_by)
+
+    def returned(self, snapshot: Snapshot) -> Settled | None:
+        """Return the cluster once the node has joined, and its standby has ended."""
+        return self.after("returned", snapshot, lambda root: bring_back(root, snapshot, self.node))
+
+    def healthy_without(self, snapshot: Snapshot) -> Settled | None:
+        """Return the cluster with every fault mended, and only this node in standby."""
+
+        def edit(root: Element) -> None:
+            _lift(root, restrictions.faults(snapshot))
+            self._stand_by(root)
+
+        return self.after("healthy without", snapshot, edit)
+
+    def healthy_with(self, snapshot: Snapshot) -> Settled | None:
+        """Return the cluster with every fault mended. Another node's standby is the operator's, and stays."""
+
+        def edit(root: Element) -> None:
+            faults = restrictions.faults(snapshot)
+            _lift(root, (f for f in faults if f.kind is not Kind.STANDBY or f.node == self.node))
+
+        return self.after("healthy with", snapshot, edit)
+
+    def after(self, name: str, snapshot: Snapshot, edit: Callable[[Element], None]) -> Settled | None:
+        """Return the cluster at rest after an edit of its CIB. The answer is remembered under `name`."""
+        if not snapshot.cib:
+            return None
+        key = name, snapshot.cib.state
+        if key not in self._known:
+            root = causes.copy_without(snapshot.cib.root, ())
+            edit(root)
+            self._known[key] = cib_copy.settle(self.scheduler, root, snapshot, snapshot)
+        return self._known[key]
+
+    def _stand_by(self, root: Element) -> None:
+        cib_copy.set_attributes(root, self.node, {"standby": "on"})
+
+
+def bring_back(root: Element, snapshot: Snapshot, node: str) -> None:
+    """End the node's standby on a copy of the CIB. If it is still rebooting, let it join."""
+    faults = restrictions.faults(snapshot)
+    _lift(root, (f for f in faults if f.node == node and f.kind in (Kind.OFFLINE, Kind.STANDBY)))
+
+
+def serves(resource: Resource | None) -> bool:
+    """Return whether clients get anything from the resource: it runs, and has a primary if it needs one."""
+    return (
+        resource is not None and resource.serving > 0 and bool(resource.primaries or not resource.promotions)
+    )
+
+
+def _lift(root: Element, faults: Iterable[Restriction]) -> None:
+    # A node that joins loses its transient attributes, so that must not undo another lift.
+    for fault in sorted(faults, key=lambda fault: fault.kind is not Kind.OFFLINE):
+        fault.lift(root)

@@ -1,0 +1,121 @@
+"""drain and undrain on a pair with fencing and stock nginx, under a client; and two faults on three nodes."""
+
+import json
+import os
+
+import pytest
+
+from lab import Cluster
+from lab.clients import HttpClient
+from lab.cluster import nginx
+from lab.cluster.config import ARBITER, Voting
+from tests.live import support
+
+SERVICE = "nginx-group"
+
+
+@pytest.fixture
+def pair():
+    with Cluster(f"pair-{os.getpid()}", nodes=2) as cluster:
+        yield cluster
+
+
+def run(cluster, node, *arguments):
+    """Return the exit code, the reason and the message."""
+    done = cluster.run(node, "pcmk-restart", *arguments, "--json", check=False, timeout=240)
+    print(done.stderr)
+    (result,) = json.loads(done.stdout)["results"]
+    return done.returncode, result["reason"], result["message"]
+
+
+def in_standby(cluster):
+    nodes = cluster.status().root.iterfind("nodes/node[@standby='true']")
+    return [node.get("name") for node in nodes]
+
+
+def test_a_service_that_fails_on_the_passive_node_stays_up_on_the_active_one(pair):
+    pair.enable_fencing()
+    pair.add(SERVICE)
+    (active,) = pair.roles(SERVICE)
+    (passive,) = set(pair.nodes) - {active}
+    config = pair.path(passive, nginx.CONFIG)
+    good = config.read_text()
+    config.write_text("no such directive;\n")
+
+    with HttpClient(pair) as client:
+        code, reason, message = run(pair, active, "drain", active)
+    print(client.report)
+    assert (code, reason, f"nginx failed on {passive}" in message) == (1, "replica-failed", True)
+    assert (list(pair.roles(SERVICE)), in_standby(pair), support.leftovers(pair)) == ([active], [], [])
+    assert client.report.longest_gap < 15
+    assert client.answers[-1] == f"v1 on {active}"
+    assert run(pair, active, "drain", active)[:2] == (3, "would-not-return")
+
+    # Pacemaker calls this one started, but it listens on another port.
+    config.write_text(good.replace("listen 80", "listen 81"))
+    pair.ask("crm_resource", "--cleanup", "--resource", SERVICE)
+    pair.settle()
+    assert run(pair, active, "drain", active, "--timeout", "15")[:2] == (1, "unhealthy")
+    assert (list(pair.roles(SERVICE)), in_standby(pair)) == ([active], [])
+
+    # The operator's own standby takes the service down, and a drain does not call that done.
+    config.write_text("no such directive;\n")
+    pair.ask("crm_attribute", "--node", active, "--name", "standby", "--update", "on")
+    assert run(pair, active, "drain", active)[:2] == (3, "service-down")
+
+
+def test_undrain_tells_of_a_move_back(pair):
+    pair.add(SERVICE)
+    (active,) = pair.roles(SERVICE)
+    pair.create(f'<rsc_location id="cli-prefer-{SERVICE}" rsc="{SERVICE}" node="{active}" score="INFINITY"/>')
+    assert run(pair, active, "drain", active)[0] == 0
+
+    code, _, message = run(pair, active, "undrain", active)
+
+    assert (code, f"moved {SERVICE} back" in message) == (0, True)
+    assert (list(pair.roles(SERVICE)), support.leftovers(pair)) == ([active], [])
+
+
+def test_a_drain_goes_by_corosyncs_votes(pair):
+    def verdicts():
+        return [run(pair, "node-0", "drain", node, "--dry-run")[1] for node in pair.nodes]
+
+    pair.set_voting(Voting(tie_breaker=True))
+    assert verdicts() == ["would-lose-quorum", None]
+    pair.stop_node("node-1")
+    pair.until(lambda: pair.status().online == {"node-0"} and pair.status().dc, 60, "quorum without node-1")
+    pair.start_node("node-1")
+
+    pair.set_voting(Voting(device=True))
+    assert verdicts() == [None, None]
+    pair.stop_node(ARBITER)
+    pair.until(lambda: not pair.device_votes(), 60, "the quorum device to lose its vote")
+    pair.until(lambda: verdicts() == ["would-lose-quorum"] * 2, 30, "both drains to be refused")
+
+
+def test_a_node_in_maintenance_hides_no_failed_start_on_another(cluster):
+    cluster.add("store-clone")
+    old = support.primary(cluster, "store-clone")
+    new, idle = sorted(set(cluster.nodes) - {old})
+    cluster.ask("crm_attribute", "--node", idle, "--name", "maintenance", "--update", "true")
+    cluster.settle()
+
+    assert run(cluster, new, "drain", old)[0] == 0
+    assert support.primary(cluster, "store-clone") == new
+    cluster.fault("store-clone", old, start="fail")
+    assert run(cluster, new, "undrain", old)[:2] == (1, "replica-failed")
+
+
+@pytest.mark.parametrize("name", ["single", "web-clone"])
+def test_a_stop_that_fails_in_a_drain_is_named_though_the_node_is_fenced(cluster, name):
+    cluster.enable_fencing()
+    cluster.add(name)
+    node = next(iter(cluster.roles(name)))
+    caller = next(other for other in cluster.nodes if other != node)
+    cluster.fault(name, node, stop="fail")
+
+    code, reason, message = run(cluster, caller, "drain", node)
+
+    assert (code, reason) == (1, "replica-failed")
+    assert "The stop of" in message and f"failed on {node}" in message
+    cluster.until(lambda: node not in cluster.status().online and cluster.roles(name), 60, "the fencing")
