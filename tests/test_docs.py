@@ -10,6 +10,7 @@ import pytest
 from lab import reference
 from pcmk_restart.reasons import Reason
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty
+from tests.workflows.test_drain import with_corosync
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -86,7 +87,7 @@ def signals(filed):
 def pair(tools, tmp_path):
     """Two nodes, with a group on node-0."""
     (folder := tmp_path / "pair").mkdir()
-    cluster = FileCluster(folder, empty(NODES[:2], stickiness=100)).add("app-group")
+    cluster = with_corosync(FileCluster(folder, empty(NODES[:2], stickiness=100))).add("app-group")
     assert set(cluster.roles("app-group")) == {"node-0"}
     return cluster
 

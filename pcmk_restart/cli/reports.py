@@ -15,7 +15,7 @@ _MECHANISMS = {
     "cleanup": "restart by clearing its failure",
     "switchover": "move the primary away",
     "reload": "reload",
-    "standby": "move primaries and traffic away, then stand by",
+    "standby": "move each service, verify it, then set the standby",
     "resume": "end the standby",
 }
 _LATEST_TIME = 1 << 35  # a damaged record may hold a time that no calendar can show
@@ -80,6 +80,8 @@ def _step(step: StepResult) -> str:
     if step.role:
         where += f" ({step.role})"
     action = _MECHANISMS[step.mechanism]
+    if step.moved_to and step.mechanism == "ban":
+        action = f"restart on {step.moved_to}, by a self-expiring constraint"
     if step.switchover and step.mechanism == "ban":
         action = f"move the primary away, then {action}"
     effects = [f"also {Collateral(**collateral)}" for collateral in step.collateral]
