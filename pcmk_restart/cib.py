@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lxml import etree
 
-from .formats import constraints, ids, rules, values
+from .formats import constraints, ids, legacy, rules, values
 from .formats.configured import Configured, Setting
 from .formats.definition import ENGINES, RESOURCES
 from .formats.rules import Facts
@@ -68,7 +68,7 @@ class Cib:
     @cached_property
     def marks(self) -> list[str]:
         """The ids of our per-node overrides, which keep one replica on a token or on old parameters."""
-        prefixes = tuple(ids.of(kind) for kind in ids.MARKS)
+        prefixes = tuple(ids.of(kind) for kind in (ids.OLD, *legacy.OVERRIDE_KINDS))
         return [name for name in self.facts.by_id if name.startswith(prefixes)]
 
     def marks_of(self, kind: str, *names: str) -> list[str]:
@@ -95,7 +95,8 @@ class Cib:
     @cached_property
     def state(self) -> int:
         """A hash of all that crm_mon goes by. It leaves out our records, and when our edits expire."""
-        configuration = (self.intent, self.edits, tuple(self.marks), repr(self.attributes))
+        in_force = tuple(part.edits for top in self.resources.values() for part in top.walk())
+        configuration = (self.intent, self.edits, in_force, tuple(self.marks), repr(self.attributes))
         membership = (self.root.get("have-quorum"), self.root.get("dc-uuid"))
         status = tuple(etree.tostring(section) for section in self.root.iterfind("status"))
         return hash((configuration, membership, status))
@@ -308,14 +309,14 @@ def _our_sets_in_force(resource: Element, facts: Facts) -> frozenset[str]:
     return frozenset(
         attribute_set.get("id", "")
         for attribute_set in resource.iterchildren("meta_attributes")
-        if any(_is_ours(pair) for pair in attribute_set)
+        if any(_is_ours(rules.referent(pair, facts)) for pair in attribute_set)
         and all(rules.holds(rule, facts) for rule in attribute_set.iterfind("rule"))
     )
 
 
 def _is_ours(pair: Element) -> bool:
     """Return whether we wrote this nvpair, and the operator has not given it a value since."""
-    return ids.is_ours(pair.get("id")) and pair.get("value") in ids.OUR_VALUES
+    return ids.is_ours(pair.get("id")) and pair.get("value") in (ids.OUR_FALSE, *legacy.SETTING_VALUES)
 
 
 def _promoted_max(element: Element, meta: Mapping[str, str]) -> int:

@@ -71,6 +71,7 @@ class Reason(Enum):
     BAD_DEFINITION = "bad-definition"
     CANNOT_ABSORB = "cannot-absorb"
     IMAGE_MISSING = "image-missing"
+    NEEDS_SECRET = "needs-secret"
     NO_ROLLBACK = "no-rollback"
 
     # The run was ended from outside, or cannot be carried on.

@@ -257,7 +257,10 @@ class FileCluster:
             self._forget(options["--resource"], options["--node"], everything="--refresh" in options)
         elif tool in ("cibadmin", "crm_attribute"):
             self.writes.append(argv[1])
-            return _tool(argv, data, CIB_file=str(self.path))
+            running = self._running()
+            done = _tool(argv, data, CIB_file=str(self.path))
+            self._found |= running - self._running()  # erasing its history stops nothing
+            return done
         else:
             raise FileNotFoundError(2, "No such file or directory")
         return subprocess.CompletedProcess(argv, code, output, b"")
@@ -288,6 +291,11 @@ class FileCluster:
         for number, content in _answers[key][1].items():
             Path(outputs[number]).write_bytes(content)
         return _answers[key][0]
+
+    def _running(self):
+        lasts = "status//lrm_rsc_op[@id=concat(../@id,'_last_0') and @operation!='stop' and @rc-code!='7']"
+        found = self.root.xpath(lasts)
+        return {(last.getparent().get("id"), last.xpath("ancestor::node_state/@uname")[0]) for last in found}
 
     def _forget(self, name, node, *, everything):
         with self.editing(configuration=False) as root:

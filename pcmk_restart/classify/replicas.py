@@ -9,10 +9,11 @@ from functools import cached_property
 from .. import agents
 from ..agents.base import Setup
 from ..cib import SCORE, Cib
-from ..formats import definition, ids, values
+from ..formats import values
 from ..formats.crm_mon import CONTAINER, DURING, Failure, Listed, Part, Status
 from ..model import records
-from ..model.snapshot import CHECK, Replica, Resource, history, started_since_probe
+from ..model.snapshot import CHECK, Replica, Resource, history
+from . import outdated
 
 _RUNNING_ROLES = (values.STARTED, values.PROMOTED, values.UNPROMOTED)
 _REJECTED = "Pacemaker shows it as running, but it did not pass our checks after its last start"
@@ -68,7 +69,7 @@ def with_records(resource: Resource, replica: Replica, cib: Cib) -> Replica:
     if resource.promoted_max:
         replica = replace(replica, score=_promotion_score(resource, replica, host, cib))
     replica = _with_note(resource, replica, host, cib)
-    return replace(replica, outdated=True) if _is_outdated(resource, replica, host, cib) else replica
+    return replace(replica, outdated=True) if outdated.is_outdated(cib, resource.id, replica) else replica
 
 
 def with_lags(resource: Resource, cib: Cib) -> tuple[Replica, ...]:
@@ -115,16 +116,6 @@ def _with_note(resource: Resource, replica: Replica, host: str, cib: Cib) -> Rep
         failure = Failure(resource.id, host, CHECK, _REJECTED, note.rejected, fatal=True)
         return replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
     return replica
-
-
-def _is_outdated(resource: Resource, replica: Replica, host: str, cib: Cib) -> bool:
-    """Return whether the replica still has old parameters, or a container of an older definition."""
-    change = records.load(records.Rollover, cib.properties.get(records.rollover_id(resource.id)))
-    if cib.marks_of(ids.OLD, resource.id, host):
-        return True
-    if not replica.container or host not in change.running or started_since_probe(cib, replica):
-        return False
-    return change.running[host] != definition.digest(definition.of(cib.element(resource.id)))
 
 
 @dataclass(frozen=True)

@@ -1,136 +1,259 @@
-"""The hold: a resource and its dependents stay unmanaged while Pacemaker is made to accept a new definition.
+"""The hold: what keeps Pacemaker from acting on a resource while its definition changes.
 
-It is undated. If it lapsed before the definition was absorbed, every replica would restart at once.
+It has two parts, and both expire unless the run renews them:
+
+1. The probe ban forbids probes and starts of the resource, so that its history can be erased and stay so.
+2. The resource, and what is tied to it, is unmanaged. That lasts a few seconds longer.
+
+When the probe ban ends, Pacemaker probes the replicas, and records the digest of whichever definition the CIB
+has by then. So the end of the second part restarts nothing, however far the run has come.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..formats import definition, ids, packing
+from lxml import etree
+
+from ..cib import Cib
+from ..formats import ids, legacy, values
 from ..model import edits
-from ..model.edits import Call, Change, child
-from ..model.records import Rollover
-from ..model.snapshot import Snapshot, started_since_probe
-from ..model.verdicts import End, failed
+from ..model.edits import Change, child
+from ..model.snapshot import Resource, Snapshot
+from ..model.verdicts import End, refused
 from ..reasons import Reason
-from ..simulate import transition
-from ..simulate.transition import Action, Actions
-from . import definition_change
+from ..simulate.cib_copy import Scheduler
+from ..simulate.transition import Actions
+from . import impact
+from .impact import Instance
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_PREVIOUS = f"{ids.PREFIX}previous"
+PROBE_BAN_LIFE = edits.LIFE - 6  # seconds; Pacemaker must begin the probes before the rest expires
+DateIn = Callable[[float], str]  # the date that lies so many seconds ahead
 
 
-def begin(snapshot: Snapshot, name: str, *, for_init: bool) -> Change:
-    """An init command may change anything, so for one the hold also keeps the resource as it was."""
-    cib = snapshot.cib
+@dataclass(frozen=True)
+class Plan:
+    resource: str
+    instances: tuple[Instance, ...]  # whose history is to be erased
+    neighbours: tuple[str, ...]  # the other resources that must be unmanaged meanwhile
+    # A constraint with resource-discovery=exclusive outranks our ban. Then only the cluster property will do.
+    bans_all_probes: bool = False
+
+
+def plan(scheduler: Scheduler, snapshot: Snapshot, name: str, instances: Collection[Instance]) -> Plan | End:
+    """Return a hold under which, by the scheduler, the history can be erased with no probe and no move."""
+    linked = snapshot.linked(name) & set(snapshot.resources)
+    leaders = [other for other in linked if name in snapshot.dependents(other)]
+    held = Plan(name, tuple(instances), tuple(sorted({*snapshot.dependents(name), *leaders})))
+    on_hosts = [instance for instance in instances if instance.node not in snapshot.guests]
+    while True:
+        planned = _once_erased(scheduler, snapshot, held, Change())
+        moved = _moved(snapshot, planned) - {name, *held.neighbours}
+        if moved:
+            held = replace(held, neighbours=tuple(sorted({*held.neighbours, *moved})))
+        elif not impact.probed(planned, instances):
+            break
+        elif not held.bans_all_probes:
+            held = replace(held, bans_all_probes=True)
+        else:
+            return refused(
+                Reason.CANNOT_ABSORB,
+                f"Probes of {name} cannot be put off while its definition changes: a constraint has "
+                "resource-discovery=exclusive, and the cluster property enable-startup-probes is set.",
+                "It is true by default, so delete it: crm_attribute --name enable-startup-probes --delete",
+            )
+    if impact.probed(_once_erased(scheduler, snapshot, held, allow_probes(name)), on_hosts) != on_hosts:
+        return refused(
+            Reason.CANNOT_ABSORB,
+            f"Pacemaker would not probe {name} on every node where it runs, and only a probe keeps a new "
+            "definition from restarting all replicas.",
+            "Look for resource-discovery=never and enable-startup-probes=false.",
+        )
+    return held
+
+
+def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
+    """Return the write that puts the whole hold in force."""
+    cib, name, end = snapshot.cib, held.resource, date_in(edits.LIFE)
     assert cib
-    held = (
-        each
-        for top in (name, *snapshot.dependents(name))
-        if top in cib.resources
-        for each in cib.resources[top].walk()
+    unmanaged = [_unmanaged(cib, name, target, end) for target in _targets(cib, (name, *held.neighbours))]
+    bystanders = (other for other in snapshot.resources.values() if other.id not in (name, *held.neighbours))
+    fragments = [
+        _setting(name),
+        *unmanaged,
+        *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
+        # If an init command lowers `replicas`, the surplus containers would be killed under their service.
+        _property(_part(name, "orphans"), "stop-orphan-resources", end),
+        _probe_ban(cib, name, date_in(PROBE_BAN_LIFE)),
+    ]
+    if held.bans_all_probes:
+        fragments.append(
+            _property(f"{_probe_ban_id(name)}-all", "enable-startup-probes", date_in(PROBE_BAN_LIFE))
+        )
+    return Change(put=tuple(fragments))
+
+
+def renewal(cib: Cib, name: str, date_in: DateIn) -> list[Element]:
+    """Return new dates for what is left of the hold."""
+    ends = cib.root.xpath(
+        "configuration//date_expression/@id[starts-with(.,$own)]", own=ids.of(ids.HOLD, name)
     )
-    # A child follows its parent, unless it has a setting of its own.
-    pairs = {
-        e.id: {"is-managed": ids.OUR_FALSE}
-        for e in held
-        if e.id in cib.resources or e.meta.get("is-managed", ("", ""))[1] == e.id
-    }
-    put = []
-    if for_init:
-        pairs[name][_PREVIOUS] = packing.pack(definition.dump(cib.element(name)))
-        # Under is-managed=false alone, a monitor would at once run with the new parameters.
-        for each in (each for each in cib.resources[name].walk() if each.tag == "primitive"):
-            pairs.setdefault(each.id, {})["maintenance"] = ids.OUR_TRUE
-        # The containers beyond a lower `replicas` would be killed under their service.
-        put.append(edits.record(ids.of(ids.HOLD, name), ids.OUR_FALSE, "stop-orphan-resources"))
-    for target, values in pairs.items():
-        own = ids.of(ids.HOLD, name, target)
-        holder = child(edits.path_to(cib.element(target)), "meta_attributes", own, score="INFINITY")
-        for number, (key, value) in enumerate(values.items()):
-            child(holder, "nvpair", f"{own}-value{number or ''}", name=key, value=value)
-        put.append(holder.getroottree().getroot())
-    return Change(put=tuple(put))
+    lives = {end: PROBE_BAN_LIFE if end.startswith(_probe_ban_id(name)) else edits.LIFE for end in ends}
+    return [edits.renewal(cib, end.removesuffix("-end"), date_in(life)) for end, life in lives.items()]
+
+
+def allow_probes(name: str) -> Change:
+    return Change(remove=edits.lifted([_probe_ban_id(name)]))
 
 
 def lift(name: str) -> Change:
     return Change(remove=edits.lifted([ids.of(ids.HOLD, name)]))
 
 
-def previous(snapshot: Snapshot, name: str) -> Element | None:
-    """The whole resource as it was before an init command."""
-    pairs = (
-        snapshot.cib.element(name).xpath("meta_attributes/nvpair[@name=$name]", name=_PREVIOUS)
-        if snapshot.cib
-        else ()
+def is_left(snapshot: Snapshot, name: str) -> bool:
+    """Whether any part of a hold for this resource is in the CIB, expired or not."""
+    if not snapshot.cib:
+        return False
+    outside_resources = (_part(name, "template"), ids.of(ids.HOLD, name))
+    return bool(snapshot.edits(name, ids.HOLD)) or any(
+        key in snapshot.cib.facts.by_id for key in outside_resources
     )
-    return next((definition.load(packing.unpack(pair.get("value"))) for pair in pairs), None)
 
 
-def victims(snapshot: Snapshot, name: str, actions: Actions, spare: Collection[str]) -> list[Action]:
-    """Of what lifting it would lead to, the restarts of healthy replicas, outermost first."""
-    replicas = [r for r in snapshot.resources[name].replicas if r.host and r.ready and r.host not in spare]
-    own = [
-        action
-        for action in actions
-        if action.resource == name and any(r.host == action.host for r in replicas)
-    ]
-    starts = {(action.unit, action.node) for action in own if action.operation == "start"}
-    reloads = [a for a in own if a.operation == "reload" and a.unit not in snapshot.guests]  # else a no-op
-    restarts = [a for a in own if a in reloads or (a.operation == "stop" and (a.unit, a.node) in starts)]
-    # Even if only the service inside has changed: a container's probe is what marks a replica as outdated.
-    containers = [
-        Action(name, "stop", r.host or "", r.container, r.host or "")
-        for r in replicas
-        if r.container and r.host in transition.hosts(restarts, name) and started_since_probe(snapshot.cib, r)
-    ]
-    return [action for action in restarts if action.is_container] or containers or restarts
+def has_probe_ban(snapshot: Snapshot, name: str) -> bool:
+    """Whether the probe ban is in the CIB, expired or not."""
+    own = _probe_ban_id(name)
+    return snapshot.cib is not None and any(key.startswith(own) for key in snapshot.cib.facts.by_id)
 
 
-def probe(snapshot: Snapshot, action: Action) -> Call:
-    """Without its number, the service inside a bundle is refreshed only in the first guest."""
-    number = f":{action.node.rpartition('-')[2]}" if action.node in snapshot.guests else ""
-    return Call("refresh", action.node, action.unit + number)
+def hides_replicas(snapshot: Snapshot, name: str) -> bool:
+    """Whether its replicas may look stopped only because a hold, which will end by itself, is in force."""
+    return snapshot.holder(name) == name and not is_undated(snapshot, name)
 
 
-def with_running(snapshot: Snapshot, name: str) -> Rollover:
-    """After a probe Pacemaker cannot tell that a replica is outdated. This record can.
+def is_on_resource(snapshot: Snapshot, name: str) -> bool:
+    """Whether the resource still has the set that unmanages it. Rebuilding a resource drops that."""
+    return ids.of(ids.HOLD, name, name) in snapshot.edits(name, ids.HOLD)
 
-    It has them all: a node that leaves under the hold keeps its container, and is probed when it returns.
+
+def is_undated(snapshot: Snapshot, name: str) -> bool:
+    """Whether an earlier release has left it, so that it does not expire."""
+    assert snapshot.cib
+    parts = map(snapshot.cib.element, snapshot.edits(name, ids.HOLD))
+    return legacy.is_undated_hold(part for part in parts if part.tag == "meta_attributes")
+
+
+def remembered(snapshot: Snapshot, instances: Collection[Instance]) -> list[Instance]:
+    """Return those of the instances that have any history."""
+    assert snapshot.cib
+    return [instance for instance in instances if snapshot.cib.root.xpath(f"{instance.xpath}/lrm_rsc_op")]
+
+
+def erasure(instances: Collection[Instance]) -> Change:
+    """Return the write that deletes their history from the CIB."""
+    return Change(remove=tuple(f"../{instance.xpath}" for instance in instances))
+
+
+def still_erased(instances: Collection[Instance]) -> tuple[str, ...]:
+    """Return the conditions on <cib> under which none of them has been probed."""
+    return tuple(f"not({instance.xpath}/lrm_rsc_op)" for instance in instances)
+
+
+def _once_erased(scheduler: Scheduler, snapshot: Snapshot, held: Plan, then: Change) -> Actions:
+    assert snapshot.cib
+    in_force = begin(snapshot, held, lambda _: "2999-01-01 00:00:00Z")
+    root = (in_force + erasure(held.instances) + then).applied_to(snapshot.cib.root)
+    return impact.actions(scheduler, snapshot, root)
+
+
+def _moved(snapshot: Snapshot, planned: Actions) -> set[str]:
+    assert snapshot.cib
+    taken_down = (action for action in planned if action.operation in ("stop", "demote", "migrate_to"))
+    return {action.resource for action in taken_down} & set(snapshot.cib.resources)
+
+
+def _part(name: str, part: str) -> str:
+    return f"{ids.of(ids.HOLD, name)}.{part}"
+
+
+def _probe_ban_id(name: str) -> str:
+    return _part(name, "probes")
+
+
+def _targets(cib: Cib, names: Collection[str]) -> list[str]:
+    """Return what to unmanage. A child follows its parent, unless it has a setting of its own."""
+    targets = []
+    for top in (cib.resources[name] for name in names if name in cib.resources):
+        for part in top.walk():
+            setting = part.meta.get("is-managed")
+            if part is top or (setting and setting.where == part.id):
+                targets.append(part.id)
+    return targets
+
+
+def _setting(name: str) -> Element:
+    """Return the one is-managed=false that all held resources refer to, in a template that nothing uses.
+
+    crm_resource changes whichever pair in a resource has the name, and would do so in our set after that has
+    expired, to no effect. It does not find a reference.
     """
-    record, resource = snapshot.rollover(name), snapshot.resources[name]
-    running = {
-        **{node.name: record.before for node in resource.absent},
-        **record.running,
-    }
-    for replica in resource.replicas:
-        if replica.host and (replica.host not in running or started_since_probe(snapshot.cib, replica)):
-            running[replica.host] = record.before
-    return replace(record, running=running)
+    template = edits.unused_template(_part(name, "template"))
+    holder = child(template, "meta_attributes", _part(name, "settings"))
+    child(holder, "nvpair", _part(name, "unmanaged"), name="is-managed", value=ids.OUR_FALSE)
+    return template.getroottree().getroot()
 
 
-def unprobed(snapshot: Snapshot, name: str) -> list[Call]:
-    """A new definition makes Pacemaker reschedule each container's monitor. If that lands just after our
-    refresh, the container counts as known, and is never probed."""
-    replicas = (r for r in snapshot.resources[name].replicas if r.container and r.host and r.ready)
-    return [
-        Call("refresh", r.host or "", r.units[0])
-        for r in replicas
-        if r.host not in snapshot.history(r.units[0])
-    ]
+def _unmanaged(cib: Cib, name: str, target: str, end: str) -> Element:
+    own, element = ids.of(ids.HOLD, name, target), cib.element(target)
+    owner = edits.path_to(element)
+    if element.find("meta_attributes") is None:  # pcs writes to the first set, so that must not expire
+        child(owner, "meta_attributes", target + ids.SPARE_SET)
+    holder = child(owner, "meta_attributes", own, score="INFINITY")
+    edits.dated_rule(holder, own, end, score="0")
+    etree.SubElement(holder, "nvpair", {"id-ref": _part(name, "unmanaged")})
+    return owner.getroottree().getroot()
 
 
-def blinded(snapshot: Snapshot, name: str) -> End | None:
-    """While the operator has it unmanaged too, the scheduler does not show what a change would restart."""
-    record = snapshot.rollover(name)
-    if record.target or record.before != definition.digest(definition_change.current(snapshot, name)):
-        for each in snapshot.resources[name].blockers:
-            if each.reason in (Reason.UNMANAGED, Reason.MAINTENANCE):
-                return failed(each.reason, each.message.rstrip(".") + ".")
-    return None
+def _probe_ban(cib: Cib, name: str, end: str) -> Element:
+    """It bans starts too. If a tool drops the rest of the hold, what looks stopped must not start twice."""
+    own = _probe_ban_id(name)
+    location = edits.location(own, name)
+    location.set("resource-discovery", "never")
+    rule = edits.dated_rule(location, own, end, score="-INFINITY")
+    if cib.element(name).tag == "bundle":
+        edits.not_on_guests(rule, own)
+    return location.getroottree().getroot()
+
+
+def _property(own: str, key: str, end: str) -> Element:
+    """Return a set that makes a cluster property false for a time."""
+    root = etree.Element("configuration")
+    holder = child(child(root, "crm_config"), "cluster_property_set", own, score="INFINITY")
+    edits.dated_rule(holder, own, end, score="0")
+    child(holder, "nvpair", f"{own}-value", name=key, value=ids.OUR_FALSE)
+    return root
+
+
+def _may_drift(cib: Cib, resource: Resource) -> bool:
+    """Whether Pacemaker would move it to even out the load. A clone is sticky by default."""
+    top = cib.resources.get(resource.id)
+    if top is None or resource.kind == "clone" or not resource.hosts:
+        return False
+    leaves = (part for part in top.walk() if not part.children)
+    return any(values.score(part.value("resource-stickiness")) <= 0 for part in leaves)
+
+
+def _stay(name: str, resource: Resource, end: str) -> Element:
+    """Return the weakest preference for where a resource is. Erased replicas no longer count as load."""
+    own = _part(name, f"stay-{ids.checksum(resource.id)}")
+    location = edits.location(own, resource.id)
+    rule = edits.dated_rule(location, own, end, score="1")
+    hosts = child(rule, "rule", f"{own}-hosts", **{"score": "0", "boolean-op": "or"})
+    for number, host in enumerate(resource.hosts):
+        edits.on_node(hosts, f"{own}-host-{number}", "eq", host)
+    return location.getroottree().getroot()

@@ -4,70 +4,98 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..formats import ids
+from ..formats import ids, legacy
 from ..model import edits, records
 from ..model.snapshot import Snapshot
+from . import hold
 
-_RECORDS = ("note", "rollover", "history")
+_RECORDS = (records.NOTE, records.CHANGE, records.HISTORY)
+_OVERRIDES = (ids.OLD, *legacy.OVERRIDE_KINDS)
 
 
 def after_run(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
-    """XPaths of all that goes with a run's lease, and of what nobody owns."""
-    lease = f"{records.RUNS}[@id='{records.run_id(resource)}']"
-    dated = edits.lifted(ids.of(kind, resource) for kind in ids.DATED if snapshot.edits(resource, kind))
-    return lease, *edits.stored(records.cancel_id(resource)), *dated, *ownerless(snapshot)
+    """Return XPaths of all that goes with a run's lease, and of what nobody owns."""
+    return (
+        f"{records.RUNS}[@id='{records.run_id(resource)}']",
+        *edits.stored(records.cancel_id(resource)),
+        *edits.lifted(ids.of(kind, resource) for kind in ids.DATED if snapshot.edits(resource, kind)),
+        *expired_hold(snapshot, resource),
+        *ownerless(snapshot),
+    )
 
 
 def of_dead_run(snapshot: Snapshot, resource: str, ours: Collection[str]) -> tuple[str, ...]:
-    """XPaths of the edits that are not ours. A replica that they keep stopped gets its new start's due."""
+    """Return XPaths of the resource's dated edits that are not `ours`.
+
+    A replica that they keep stopped is about to start, so its overrides go with them.
+    """
     theirs = snapshot.edits(resource, *ids.DATED) - set(ours)
-    marks = idle_marks(snapshot, resource) if theirs and resource in snapshot.resources else ()
-    return edits.lifted(ids.shortened(theirs, ours)) + edits.in_resources(marks)
+    overrides = idle_marks(snapshot, resource) if theirs and resource in snapshot.resources else ()
+    return edits.lifted(ids.shortened(theirs, ours)) + edits.in_resources(overrides)
+
+
+def expired_hold(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
+    """Return XPaths of the resource's hold, if that is no longer in force on anything."""
+    if not hold.is_left(snapshot, resource):
+        return ()
+    assert snapshot.cib
+    in_force = (edit for top in snapshot.cib.resources.values() for part in top.walk() for edit in part.edits)
+    if any(edit.startswith(ids.of(ids.HOLD, resource)) for edit in in_force):
+        return ()
+    return hold.lift(resource).remove
 
 
 def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
-    """The ids of those on hosts where nothing runs: deleting them costs no restart."""
-    resource, lost = (
-        snapshot.resources[name],
-        [n.name for n in snapshot.hosts if n.state in ("offline", "unclean")],
+    """Return the ids of the overrides for hosts where nothing runs. Deleting them costs no restart."""
+    if not snapshot.cib or snapshot.holder(name) == name:  # under a hold, what runs may look stopped
+        return []
+    resource = snapshot.resources[name]
+    lost = [node.name for node in snapshot.hosts if node.state in ("offline", "unclean")]
+    may_run_on = {*lost, *snapshot.unprobed(name)}
+    if resource.is_bundle:
+        may_run_on.update(resource.hosts)
+    needed = (
+        *(ids.of(kind, name, host) for kind in _OVERRIDES for host in may_run_on),
+        *(ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes),
     )
-    busy = (*lost, *snapshot.unprobed(name), *(resource.hosts if resource.is_bundle else ()))
-    kept = [ids.of(kind, name, host) for kind in ids.MARKS for host in busy]
-    kept += [ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes]
-    own = (mark for kind in ids.MARKS for mark in snapshot.cib.marks_of(kind, name)) if snapshot.cib else ()
-    spared = tuple(kept)
-    return [mark for mark in own if not mark.startswith(spared)]
+    overrides = (override for kind in _OVERRIDES for override in snapshot.cib.marks_of(kind, name))
+    return [override for override in overrides if not override.startswith(needed)]
 
 
-def has_only_needless_marks(snapshot: Snapshot, name: str) -> bool:
-    """Whether it has marks, and no replica needs them. One that cannot be seen may, as across a partition."""
+def has_only_needless_overrides(snapshot: Snapshot, name: str) -> bool:
+    """Whether it has overrides, and no replica needs them. One that cannot be seen may, as in a partition."""
     assert snapshot.cib
+    sets = snapshot.cib.element(name).iter("instance_attributes")
+    if not any(found.get("id", "").startswith((ids.of(ids.OLD), ids.of(ids.NEW))) for found in sets):
+        return False
     replicas = snapshot.resources[name].replicas
-    sets = (each.get("id", "") for each in snapshot.cib.element(name).iter("instance_attributes"))
-    marks = {each for each in sets if each.startswith((ids.of(ids.OLD), ids.of(ids.NEW)))}
-    doubtful = set(snapshot.cib.marks_of(ids.OLD, name))
-    may_hide = not all(each.host for each in replicas) and doubtful - {*idle_marks(snapshot, name)}
-    return bool(marks) and not may_hide and not any(each.outdated for each in replicas)
+    if any(replica.outdated for replica in replicas):
+        return False
+    if all(replica.host for replica in replicas):
+        return True
+    return set(snapshot.cib.marks_of(ids.OLD, name)) <= set(idle_marks(snapshot, name))
 
 
 def ownerless(snapshot: Snapshot) -> tuple[str, ...]:
-    """The records of resources that have been deleted, and edits whose lease has been."""
+    """Return XPaths of the records of deleted resources, and of edits whose lease has been deleted."""
     cib = snapshot.cib
     if not cib:
         return ()
-    owned = tuple(
-        ids.of(kind, name) for kind in _RECORDS for name in (*cib.resources, *snapshot.runs, records.NODES)
-    )
-    kept = (name for name in cib.properties if name.startswith(tuple(map(ids.of, _RECORDS))))
-    leased = tuple(ids.of(kind, name) for kind in ids.DATED for name in snapshot.runs)
-    dated = (name for name in sorted(cib.edits) if name.startswith(tuple(map(ids.of, ids.DATED))))
-    has_monitor_set = any(name.startswith(ids.of(ids.MONITOR)) for name in cib.facts.by_id)
+    owners = (*cib.resources, *snapshot.runs, records.NODES)
+    stored = _without_owner(cib.properties, _RECORDS, owners)
+    dated = _without_owner(sorted(cib.edits), ids.DATED, snapshot.runs)
+    held = {name for name in cib.resources if snapshot.edits(name, ids.HOLD)} - set(snapshot.runs)
+    monitors = cib.root.xpath("configuration/op_defaults/*/@id[starts-with(.,$own)]", own=ids.of(ids.MONITOR))
     return (
-        *(
-            [f"op_defaults/meta_attributes[starts-with(@id,'{ids.of(ids.MONITOR)}')]"]
-            if has_monitor_set
-            else []
-        ),
-        *edits.stored(*(name for name in kept if not name.startswith(owned) and ids.is_plain(name))),
-        *edits.lifted(name for name in dated if not name.startswith(leased)),
+        *(f"op_defaults/meta_attributes[@id='{name}']" for name in monitors if ids.is_plain(name)),
+        *edits.stored(*filter(ids.is_plain, stored)),
+        *edits.lifted(dated),
+        *(xpath for name in sorted(held) for xpath in expired_hold(snapshot, name)),
     )
+
+
+def _without_owner(found: Collection[str], kinds: Collection[str], owners: Collection[str]) -> list[str]:
+    """Return those of the ids that are of these kinds, and belong to none of the owners."""
+    of_kinds = tuple(ids.of(kind) for kind in kinds)
+    owned = tuple(ids.of(kind, owner) for kind in kinds for owner in owners)
+    return [name for name in found if name.startswith(of_kinds) and not name.startswith(owned)]

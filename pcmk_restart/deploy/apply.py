@@ -18,7 +18,7 @@ from ..options import Options, Reload
 from ..reasons import Outcome, Reason
 from ..results import Report
 from ..system.confighash import ConfigSource
-from ..workflows import restart, update
+from ..workflows import restart, wanted
 from . import changes, manifest
 from .changes import Config
 from .deployment import Deployment
@@ -60,7 +60,7 @@ def of_manifest(
                 Reason.BAD_MANIFEST, f"{service.where}: `bundle` is given, but {target.resource} is not one."
             )
         try:
-            update.parameters_of(session, service.parameters)
+            wanted.parameters(session, service.parameters)
             restart.check_reload(session.snapshot.resources[target.resource], service.reload)
         except InputError as error:
             raise InputError(Reason.BAD_MANIFEST, f"{service.where}: {error.message}") from None

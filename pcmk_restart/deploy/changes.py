@@ -78,7 +78,9 @@ def started_since(
         for last in starts
         if last and (last.name == "start" or (by_init and last.name == "promote"))
     ]
-    if len(began) < len(starts) or not config.changed_at < min(began) + 1:
+    if len(began) < len(starts):
+        return _was_created_since(replica, config, machine)
+    if not config.changed_at < min(began) + 1:
         return False
     if min(began) >= config.changed_at:
         return True
@@ -88,3 +90,12 @@ def started_since(
             is_being_made = any(last and last.pending for last in starts)
             return found.created >= config.changed_at if found else is_being_made
     return by_init
+
+
+def _was_created_since(replica: Replica, config: Config, machine: Machine | None) -> bool:
+    """Whether it is a container that was made after the files last changed. Each start makes a new one."""
+    if machine and replica.container:
+        with contextlib.suppress(containers.NoAnswer):
+            found = containers.inspect(machine, replica.container)
+            return found is not None and found.created >= config.changed_at
+    return False

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..classify import blockers, states
+from ..classify import blockers, outdated, states
 from ..decide import definition_change
 from ..decide.procedure import Situation
 from ..decide.restart import ReloadOnly, RollingRestart
@@ -172,7 +172,7 @@ class Deployment:
     def _is_untried(self, replicas: list[Replica]) -> bool:
         """Whether Pacemaker is bringing it to a new definition by itself, which is yet to be verified."""
         snapshot = self.session.snapshot
-        if self.node not in snapshot.rollover(self.name).untried:
+        if self.node not in snapshot.definition_change(self.name).untried:
             return False
         if not any(replica.ready for replica in replicas):
             return True
@@ -190,7 +190,10 @@ class Deployment:
             earlier is None or earlier.left_it_stopped or self.restarted_by_init
         )
         machine = session.machine if session.pacemaker.live else None
-        return changes.started_since(session.snapshot, replica, self.config, by_init=by_init, machine=machine)
+        seen = session.snapshot
+        if before and not by_init and seen.cib and outdated.is_known_by_probe(seen.cib, replica):
+            seen = before  # the hold for an init command has erased the start
+        return changes.started_since(seen, replica, self.config, by_init=by_init, machine=machine)
 
     def _without_steps(self, end: End) -> End:
         """Return the ending of a run that has only verified the replica."""
@@ -255,7 +258,7 @@ class _DeployedRestart(RollingRestart):
     def delay(self, situation: Situation) -> Verdict:
         """While we waited, our definition may have failed on another node. Our files may need it."""
         snapshot, name = situation.snapshot, situation.request.resource
-        has_failed = self.adopted and snapshot.rollover(name).failed == self.adopted
+        has_failed = self.adopted and snapshot.definition_change(name).failed == self.adopted
         if has_failed and definition.digest(definition_change.current(snapshot, name)) != self.adopted:
             return redefinition.known_bad(name)
         return super().delay(situation)

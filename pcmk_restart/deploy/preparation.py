@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import wait
-from ..decide import definition_change
-from ..engine import commands, reprobe
+from ..decide import definition_change, hold
+from ..engine import commands, definitions, reprobe
+from ..engine.held_init import Guard, HeldInit
 from ..engine.lease import Lease
 from ..engine.loop import Task
 from ..engine.redefinition import Redefinition
 from ..errors import InputError
 from ..formats import definition
-from ..model import records
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, failed, refused
 from ..reasons import Outcome, Reason
-from ..workflows import update
+from ..workflows import wanted
 from .deployment import Deployment
 from .manifest import Init
 
@@ -72,9 +72,11 @@ class Preparation:
             )
         if self.service.bundle or self.service.parameters:
             change = self._redefinition()
-            old = reprobe.current(self.session, deployment.name)
-            self.result.diff = definition.diff(old, new := self._wanted(old))
-            if self.result.diff and (end := change.objection(old, new)):
+            old = definitions.current(self.session, deployment.name)
+            new = self._wanted(old)
+            if self.result.diff and isinstance(
+                end := change.objection(old, new) or change.needed_hold(new), End
+            ):
                 return end
         try:
             deployment.read_config()
@@ -87,10 +89,11 @@ class Preparation:
         return deployment.plan(looks)
 
     def _redefinition(self) -> Redefinition:
-        return Redefinition(self.lease, self.result, force=self.service.options.force)
+        return Redefinition(self.lease, self.result, self.deployment.request)
 
     def _turn(self) -> Verdict | Task[Verdict]:
-        if self.session.snapshot.holder(self.deployment.name):
+        snapshot, name = self.session.snapshot, self.deployment.name
+        if snapshot.holder(name) or hold.is_left(snapshot, name):
             return self.lease.turn() or reprobe.taking_over(self.lease, self.result)
         return self.lease.claim() if self.service.inits else None
 
@@ -102,16 +105,17 @@ class Preparation:
             else None
         )
         is_held = init.roll and old is not None
-        end = (
-            yield from self._redefinition().around(lambda: self._run(init, is_held))
-            if is_held
-            else self._run(init, is_held)
-        )
+        before = session.snapshot
+        env = commands.environment(name, deployment.node, deployment.replica)
+        if is_held:
+            end = yield from HeldInit(self._redefinition()).run(lambda guard: self._run(init, env, guard))
+        else:
+            end = yield from self._run(init, env, None)
         if old is not None and name in session.snapshot.resources:
             new = definition_change.current(session.snapshot, name)
             if is_held:
                 deployment.adopted = definition.digest(new)
-            elif not end and (diff := definition.diff(old, new)):
+            elif not end and (diff := definitions.diff(session, before, name, old, new)):
                 self.result.diff += diff
                 self.result.changed = True
                 planned = {
@@ -124,12 +128,9 @@ class Preparation:
                 )
         return self.lease.lost() or end
 
-    def _run(self, init: Init, is_held: bool) -> Task[End | None]:
+    def _run(self, init: Init, env: dict[str, str], guard: Guard | None) -> Task[End | None]:
         session, deployment = self.session, self.deployment
         session.reporter.say(deployment.name, f"running init: {init.command[0]}", deployment.node, "phase")
-        env = commands.environment(deployment.name, deployment.node, deployment.replica)
-        # Whoever takes over from us lifts the hold, so by then the command must be dead.
-        guard = (lambda: self.lease.is_sure, records.LEASE_LIFE / 2) if is_held else None
         ran = yield from commands.run(session, init.command, env, init.timeout, while_=guard)
         yield from session.loop.call()  # a look from after its last change
         if ran.code in init.ok_exit_codes:
@@ -141,13 +142,14 @@ class Preparation:
         )
 
     def _wanted(self, old: Element) -> Element:
-        new = update.wanted(
+        new = wanted.changed(
             self.session, self.deployment.name, old, self.service.bundle, self.service.parameters
         )
-        self.deployment.adopted, self.result.diff = (
-            definition.digest(new),
-            definition.diff(old, new) or self.result.diff * self.result.changed,
-        )
+        self.deployment.adopted = definition.digest(new)
+        if definition.differ(old, new) or not self.result.changed:
+            self.result.diff = definitions.diff(
+                self.session, self.session.snapshot, self.deployment.name, old, new
+            )
         return new
 
     def _define(self) -> Task[End | None]:

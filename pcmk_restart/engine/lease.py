@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..decide import gate, leftovers
+from ..decide import gate, hold, leftovers
 from ..formats import ids
 from ..model import edits, records
 from ..model.edits import Change
@@ -36,6 +36,7 @@ class Lease:
     def __init__(self, session: Session, resource: str) -> None:
         self.session, self.resource = session, resource
         self.edits: set[str] = set()  # the ids of the dated edits that this run has made, and renews
+        self.renews_hold = False  # this run has made a hold, which has not expired
         self.displaced: Run | None = None  # the dead run that we took it from
         self.saw_renewal = False  # of a rival's lease
         self.period = records.RENEW_EVERY  # of renewals that no other write carries
@@ -62,9 +63,9 @@ class Lease:
         return self.session.machine.monotonic() - self._renewed_at
 
     @property
-    def is_sure(self) -> bool:
-        """Whether it was renewed so lately that nobody can take it over within half of its life."""
-        return self.mine and self.age < records.LEASE_LIFE / 2
+    def is_due(self) -> bool:
+        """Whether it needs a renewal now, even if that takes a write of its own."""
+        return self.mine and self.age >= self.period
 
     @property
     def cancelled(self) -> End | None:
@@ -106,7 +107,9 @@ class Lease:
         snapshot = self.session.snapshot
         covered = sorted({*self.run.covers, *covers} - {self.resource})
         if self.mine and self.stored and self.stored.covers == covered:
-            return self.write(Change(remove=leftovers.of_dead_run(snapshot, self.resource, self.edits)))
+            dead_edits = leftovers.of_dead_run(snapshot, self.resource, self.edits)
+            dead_hold = () if self.renews_hold else leftovers.expired_hold(snapshot, self.resource)
+            return self.write(Change(remove=dead_edits + dead_hold))
         if verdict := self.turn(covered):
             return verdict
         if snapshot.unsettled:
@@ -156,14 +159,14 @@ class Lease:
         """Return what renews the lease and our edits, if that is due. Beside another write it is sooner."""
         if not self.mine or self._is_leaving:
             return ()
-        if alone:
-            is_due = self.age >= self.period
-        else:
-            is_due = self.age >= records.RENEW_EVERY / 2 or self._has_unstored_step
-        return self._renewed() if is_due else ()
+        rides_along = not alone and (self.age >= records.RENEW_EVERY / 2 or self._has_unstored_step)
+        return self._renewed() if self.is_due or rides_along else ()
 
     def abandonment(self) -> Change:
-        """Return the change that lets what we stopped start again, and leaves the journal for `recover`."""
+        """Return the change that lets what we stopped start again, and leaves the journal for `recover`.
+
+        A hold is left to expire, since Pacemaker must probe the replicas before it manages them again.
+        """
         released = replace(self.run, released=True)
         dated = edits.lifted(ids.of(kind, self.resource) for kind in ids.DATED)
         return Change(put=(edits.lease(released),), remove=dated, lease=self._condition)
@@ -174,6 +177,7 @@ class Lease:
             return ""
         keep |= bool(self.run.hosts) or self.session.snapshot.holder(self.resource) == self.resource
         self.edits.clear()
+        self.renews_hold = False
         self._is_leaving = True
         problem = yield from self.session.loop.store(self.resource, lambda: self._last_write(end, keep))
         is_left_behind = self.mine
@@ -250,13 +254,19 @@ class Lease:
 
     def _renewed(self) -> tuple[Element, ...]:
         """Return the lease with its next beat, and new dates for our edits that have not expired."""
-        cib, machine = self.session.snapshot.cib, self.session.machine
+        snapshot, machine = self.session.snapshot, self.session.machine
+        cib = snapshot.cib
         assert cib
+        shortest_life = hold.PROBE_BAN_LIFE if hold.has_probe_ban(snapshot, self.resource) else edits.LIFE
+        if self.age > shortest_life - _MARGIN:
+            self.renews_hold = False
         if self.age > edits.LIFE - _MARGIN:  # what they stopped may be back by now
             self.edits.clear()
         self.note(beat=self.run.beat + 1, renewed=int(machine.now()))
         self._sent_at[self.run.beat] = machine.monotonic()
-        dates = (edits.renewal(cib, name, self._writer.expiry) for name in self.edits & cib.edits)
+        dates = [edits.renewal(cib, name, self._writer.expiry) for name in self.edits & cib.edits]
+        if self.renews_hold:
+            dates += hold.renewal(cib, self.resource, self._writer.date_in)
         return edits.lease(self.run), *dates
 
     def _is_alive(self, run: Run) -> bool:

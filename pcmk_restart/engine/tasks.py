@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from ..decide import hold
 from ..errors import ClusterError, Error, Interrupted
+from ..model import edits
 from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait, failed
 from ..reasons import Reason
 from ..results import Report, Result
 from . import endings
+from .lease import Lease
 from .loop import Task
 from .session import Session
 
@@ -19,17 +22,24 @@ _SETTLING = 120.0  # seconds
 
 
 def settle(session: Session, *resources: str) -> Task[None]:
-    """Wait out an election or a join, and the probes of these. Until then, what runs may look stopped."""
+    """Wait out an election, a join, and holds and probes of these. Till then, what runs may look stopped."""
 
     def doubt() -> str | None:
         probed = (name for name in resources if session.simulator.is_being_probed(session.snapshot, name))
         return session.snapshot.unsettled or next((f"Pacemaker is probing {name}" for name in probed), None)
 
     def judge() -> Verdict:
-        return Wait(why) if session.pacemaker.live and (why := doubt()) else None
+        if not session.pacemaker.live:
+            return None
+        for name in resources:
+            if hold.hides_replicas(session.snapshot, name):
+                return Lease(session, name).turn() or Wait(f"the hold on {name} is about to expire")
+        return Wait(why) if (why := doubt()) else None
 
     if (yield from session.loop.until("cluster", _SETTLING, judge)):
-        raise ClusterError(Reason.NO_CLUSTER, f"Gave up after {_SETTLING:g} s: {doubt()}.")
+        raise ClusterError(
+            Reason.NO_CLUSTER, f"Gave up after {_SETTLING:g} s: {doubt() or 'a hold does not expire'}."
+        )
 
 
 def lanes(
@@ -61,6 +71,6 @@ def report(session: Session, results: list[Result], work: Callable[[], None]) ->
 
 def _how_to_carry_on(session: Session, name: str) -> list[str]:
     recover = f"To carry on: pcmk-restart recover {name}"
-    if session.snapshot.holder(name):
-        return [f"{name} is still held unmanaged.", recover]
+    if hold.hides_replicas(session.snapshot, name):
+        return [f"Pacemaker manages {name} again within {edits.LIFE:g} s.", recover]
     return [recover] if any(held.resource == name for held in session.loop.writer.held) else []

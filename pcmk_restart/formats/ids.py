@@ -7,36 +7,44 @@ import zlib
 from collections.abc import Iterable
 
 PREFIX = "pcmk-restart-"
-DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # constraints that expire
-HOLD = "hold"
+DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # the constraints of a step, which expire
+HOLD = "hold"  # all that keeps a resource unmanaged while its definition changes
+OLD = "old"  # a per-node override: the parameters that one replica was started with
+NEW = "new"  # the new value of a parameter, while some replicas run without it
 MONITOR = "monitor"  # a dated set of operation defaults, by which containers are monitored afresh
-_CHECKSUM = 8  # characters
-NEW = "new"  # a parameter that is being added, and is hidden from the replicas that run without it
-TOKEN, OLD = MARKS = ("token", "old")  # parameters for one host, which can go only while its replica is down
+MOUNT = "mount"
+# Ends the id of an empty set of meta attributes that a hold adds. It is the operator's once a tool uses it.
+SPARE_SET = "-meta_attributes-0000"
 
 # pcs and crm_resource reuse whichever pair already has the name, ours included. They never write upper
 # case, so a value spelt otherwise shows that the operator has made the setting theirs.
-OUR_FALSE, OUR_TRUE = "FALSE", "TRUE"
-OUR_VALUES = (OUR_FALSE, OUR_TRUE, "STOPPED")  # the last is release 0.1's dated target-role
+OUR_FALSE = "FALSE"
+
+_CHECKSUM_LENGTH = 8
 
 
 def of(kind: str, *names: str) -> str:
-    """Readable, safe in XML and XPath whatever the names hold, and never the start of another name's id."""
+    """Return an id that is safe in XML and XPath, and is never the start of the id for other names."""
     return PREFIX + kind + "".join(f"-{_slug(name)}" for name in names)
 
 
 def is_ours(name: str | None) -> bool:
-    """A mount that we added bears our name too, but is part of the operator's definition."""
-    return name is not None and name.startswith(PREFIX) and not name.startswith(of("mount"))
+    """Whether we own the element. A mount that we added bears our prefix, but is the operator's."""
+    return name is not None and name.startswith(PREFIX) and not name.startswith(of(MOUNT))
 
 
 def shortened(names: Iterable[str], others: Iterable[str] = ()) -> list[str]:
-    """The fewest starts of ids that cover these dated edits, and none of the others."""
-    kept = {name[:-_CHECKSUM] for name in others}
-    return sorted({name if name[:-_CHECKSUM] in kept else name[:-_CHECKSUM] for name in names})
+    """Return the fewest prefixes that match these dated edits, and none of the others."""
+    needed_whole = {name[:-_CHECKSUM_LENGTH] for name in others}
+    prefixes = set()
+    for name in names:
+        stem = name[:-_CHECKSUM_LENGTH]
+        prefixes.add(name if stem in needed_whole else stem)
+    return sorted(prefixes)
 
 
 def is_plain(name: str) -> bool:
+    """Whether the id can go into an XPath as it is."""
     return re.fullmatch(r"[\w.-]+", name) is not None
 
 

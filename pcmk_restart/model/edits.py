@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from lxml import etree
 
 from ..cib import Cib
-from ..formats import ids
+from ..formats import ids, legacy
 from . import records
 from .snapshot import Snapshot
 
@@ -59,42 +59,42 @@ class Change:
         )
 
     def applied_to(self, root: Element) -> Element:
-        """A copy of a CIB, as cibadmin would leave it."""
+        """Return a copy of a CIB, as cibadmin would leave it after this change."""
         root = copy.deepcopy(root)
         configuration = merged(self.put, next(root.iterchildren("configuration")))
-        for xpath in self.remove:
-            for element in configuration.xpath(xpath):
-                element.getparent().remove(element)
+        for element in [found for xpath in self.remove for found in configuration.xpath(xpath)]:
+            if (parent := element.getparent()) is not None:
+                parent.remove(element)
         if (new := self.replace) is not None:
             for section in configuration.iterchildren("resources"):
-                section[:] = [copy.deepcopy(new) if _twins(each, new) else each for each in section]
+                section[:] = [copy.deepcopy(new) if _twins(old, new) else old for old in section]
             etree.strip_tags(root, etree.Comment)
         return root
 
 
 def constraint(cib: Cib, owner: str, edit: Edit, end: str) -> Element:
+    """Return the fragment that puts an edit in force until `end`."""
     name = edit.id(owner)
-    root = etree.Element("configuration")
-    location = child(child(root, "constraints"), "rsc_location", name, rsc=edit.target)
-    rule = child(location, "rule", f"{name}-rule", score="INFINITY" if edit.prefers else "-INFINITY")
-    child(rule, "date_expression", f"{name}-end", operation="lt", end=end)
+    holder = location(name, edit.target)
+    rule = dated_rule(holder, name, end, score="INFINITY" if edit.prefers else "-INFINITY")
     if edit.kind == ids.DEMOTE:
         rule.set("role", cib.promoted_role)
     elif cib.element(edit.target).tag == "bundle" and cib.resources[edit.target].children:
-        # Otherwise the service inside would be banned from its own guests.
-        child(rule, "expression", f"{name}-kind", attribute="#kind", operation="ne", value="container")
+        not_on_guests(rule, name)
     for number, node in enumerate(edit.nodes):
         on_node(rule, f"{name}-node-{number}", "eq" if edit.prefers else "ne", node)
-    return root
+    return holder.getroottree().getroot()
 
 
 def renewal(cib: Cib, name: str, end: str) -> Element:
+    """Return the fragment that gives the dated edit of that id a new end."""
     expression = path_to(cib.element(f"{name}-end"))
     expression.set("end", end)
     return expression.getroottree().getroot()
 
 
 def record(name: str, value: records.Record | str, key: str = "") -> Element:
+    """Return the fragment that stores a cluster property in a set of its own. `key` defaults to the id."""
     root = etree.Element("configuration")
     holder = child(child(root, "crm_config"), "cluster_property_set", name)
     text = value if isinstance(value, str) else records.dump(value)
@@ -108,64 +108,94 @@ def notes(
     hosts: Iterable[str],
     amend: Callable[[records.Note, str], records.Note],
 ) -> Change:
-    """What is left to write for these hosts' notes to be as `amend` makes them."""
-    pairs = ((host, snapshot.note(resource, host)) for host in hosts)
-    amended = ((host, amend(note, host), note) for host, note in pairs)
-    return Change(
-        put=tuple(record(records.note_id(resource, host), new) for host, new, old in amended if new != old)
-    )
+    """Return what is left to write for these hosts' notes to be as `amend` makes them."""
+    fragments = []
+    for host in hosts:
+        stored = snapshot.note(resource, host)
+        if (wanted := amend(stored, host)) != stored:
+            fragments.append(record(records.note_id(resource, host), wanted))
+    return Change(put=tuple(fragments))
 
 
 def lease(run: records.Run) -> Element:
-    root = etree.Element("configuration")
-    agent = {"class": "ocf", "provider": "pacemaker", "type": "Dummy"}  # the schema wants one
-    name = records.run_id(run.resource)
-    child(child(root, "resources"), "template", name, **agent, description=records.dump(run))
-    return root
+    """Return the fragment that stores a run's lease and journal."""
+    template = unused_template(records.run_id(run.resource))
+    template.set("description", records.dump(run))
+    return template.getroottree().getroot()
 
 
 def lifted(prefixes: Iterable[str]) -> tuple[str, ...]:
-    """XPaths of the edits whose ids start so. A setting of the operator's in a set of ours stays."""
+    """Return XPaths of the edits whose ids start so. A setting of the operator's in a set of ours stays."""
     named = " or ".join(f"starts-with(@id,'{prefix}')" for prefix in prefixes)
-    ours = " or ".join(("starts-with(@name,'pcmk-restart-')", *(f"@value='{v}'" for v in ids.OUR_VALUES)))
+    if not named:
+        return ()
+    our_values = (f"@value='{value}'" for value in (ids.OUR_FALSE, *legacy.SETTING_VALUES))
+    ours = " or ".join((f"starts-with(@name|@id-ref,'{ids.PREFIX}')", *our_values))
     sets = f"resources//meta_attributes[{named}]"
-    paths = (
+    return (
         f"constraints/rsc_location[{named}]",
         f"crm_config/cluster_property_set[{named}][nvpair/@value='{ids.OUR_FALSE}']",
+        f"resources/template[{named}][meta_attributes]",
+        f"{sets}/../meta_attributes[@id=concat(../@id,'{ids.SPARE_SET}')][not(*)]",
         f"{sets}[not(nvpair[not({ours})])]",
         f"{sets}[nvpair[not({ours})]]/*[self::rule or {ours}]",
     )
-    return paths if named else ()
 
 
 def in_resources(names: Iterable[str]) -> tuple[str, ...]:
+    """Return XPaths of the elements with these ids inside resources."""
     return tuple(f"resources//*[@id='{name}']" for name in names)
 
 
 def stored(*names: str) -> tuple[str, ...]:
-    """XPaths of these cluster properties."""
+    """Return XPaths of these cluster properties."""
     return tuple(f"crm_config/cluster_property_set[@id='{name}']" for name in names)
 
 
 def merged(fragments: Iterable[Element], into: Element | None = None) -> Element:
-    """As `cibadmin --modify` does it: elements match by tag and id, and new ones are added."""
+    """Merge as `cibadmin --modify` does: elements match by tag and id, and new ones are added."""
     result = etree.Element("configuration") if into is None else into
     for fragment in fragments:
         result.attrib.update(dict(fragment.items()))
-        for each in fragment:
-            if (twin := next((e for e in result if _twins(e, each)), None)) is None:
-                result.append(copy.deepcopy(each))
+        for element in fragment:
+            twin = next((present for present in result if _twins(present, element)), None)
+            if twin is None:
+                result.append(copy.deepcopy(element))
             else:
-                merged([each], twin)
+                merged([element], twin)
     return result
 
 
+def location(name: str, resource: str) -> Element:
+    """Return an empty location constraint, inside a new fragment."""
+    return child(child(etree.Element("configuration"), "constraints"), "rsc_location", name, rsc=resource)
+
+
+def unused_template(name: str) -> Element:
+    """Return a resource template, inside a new fragment. The schema wants it to name an agent."""
+    agent = {"class": "ocf", "provider": "pacemaker", "type": "Dummy"}
+    return child(child(etree.Element("configuration"), "resources"), "template", name, **agent)
+
+
+def dated_rule(parent: Element, name: str, end: str, *, score: str) -> Element:
+    """Add a rule that holds until `end`, and return it. `renewal` finds its date by `name`."""
+    rule = child(parent, "rule", f"{name}-rule", score=score)
+    child(rule, "date_expression", f"{name}-end", operation="lt", end=end)
+    return rule
+
+
 def on_node(rule: Element, name: str, operation: str, node: str) -> None:
+    """Add a test of the node's name to a rule."""
     child(rule, "expression", name, attribute="#uname", operation=operation, value=node)
 
 
+def not_on_guests(rule: Element, name: str) -> None:
+    """Keep a bundle's rule from banning the service inside from its own guests."""
+    child(rule, "expression", f"{name}-kind", attribute="#kind", operation="ne", value="container")
+
+
 def path_to(element: Element) -> Element:
-    """A bare copy of the element and of its ancestors up to <configuration>."""
+    """Return a bare copy of the element, inside bare copies of its ancestors up to <configuration>."""
     parent = element.getparent()
     if element.tag == "configuration" or parent is None:
         return etree.Element("configuration")

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
 FORMAT = 1
-# The other records are cluster properties. A run's changes with every step, so it is the description of a
-# template that nothing uses. A changed property makes the DC put off its next transition by a second, and
-# in Pacemaker 3 a changed node attribute starts an election.
+NOTE, CHANGE, HISTORY = "note", "rollover", "history"  # the kinds of id of those that are cluster properties
+# A run's record changes with every step, so it is the description of a template that nothing uses. A changed
+# property makes the DC put off its next transition by a second, and in Pacemaker 3 a changed node attribute
+# starts an election.
 RUNS = "resources/template"
 NODES = "the nodes"  # what `drain` and `undrain` take the lease on; no resource's id has a space
-KEPT_RUNS, LONGEST_COMMENT = 10, 200
+KEPT_RUNS = 10
+LONGEST_COMMENT = 200
 RENEW_EVERY = 5.0  # seconds
 # A write aborts Pacemaker's transition, and the next repeats its notifications, even with no primary serving.
 RENEW_IN_STEP = 12.0
@@ -46,7 +48,7 @@ class Run:
     user: str = ""
 
     def seems_alive(self, now: float) -> bool:
-        """For display only, since clocks differ. Whoever wants the lease watches it instead."""
+        """Whether it was renewed lately. Clocks differ, so this is only for display."""
         return not self.released and now - self.renewed < LEASE_LIFE
 
 
@@ -64,16 +66,15 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Rollover:
-    """A definition on its way to the replicas. Definitions are digests, unless packed."""
+class DefinitionChange:
+    """A definition on its way to the replicas. Definitions are named by their digests."""
 
-    running: dict[str, str] = field(default_factory=dict)  # by host, until its replica is proven on a new one
-    before: str = ""  # in force when the hold began
-    previous: str = ""  # packed, by release 0.1: what to go back to
-    target: str = ""  # packed, by release 0.1: what to write under the hold
-    failed: str = ""
-    sealed: str = ""  # what to go back to, readable only with the definition that replaced it
+    running: dict[str, str] = field(default_factory=dict)  # by host, where a probe has hidden that
+    before: str = ""  # the one that is being replaced
+    failed: str = ""  # the last that a replica has failed on
     untried: list[str] = field(default_factory=list)  # the hosts that have yet to prove the new one
+    # By the definition that they start from: the patches `good` and `undo`, as formats/undo.py has them.
+    way_back: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class History:
     runs: list[dict[str, Any]] = field(default_factory=list)
 
     def with_run(self, run: Run, outcome: str, reason: str | None) -> History:
+        """Return the history with this run as its last."""
         entry = {
             "id": run.id,
             "when": run.renewed,
@@ -91,12 +93,12 @@ class History:
             "command": run.command,
             "comment": run.comment,
         }
-        others = [each for each in self.runs if isinstance(each, dict) and each.get("id") != run.id]
+        others = [other for other in self.runs if isinstance(other, dict) and other.get("id") != run.id]
         return History([*others, {**entry, "outcome": outcome, "reason": reason}][-KEPT_RUNS:])
 
 
-Record = Union[Run, Note, Rollover, History]
-_R = TypeVar("_R", Run, Note, Rollover, History)
+Record = Union[Run, Note, DefinitionChange, History]
+_R = TypeVar("_R", Run, Note, DefinitionChange, History)
 
 
 def run_id(resource: str) -> str:
@@ -108,15 +110,15 @@ def cancel_id(resource: str) -> str:
 
 
 def note_id(resource: str, host: str) -> str:
-    return ids.of("note", resource, host)
+    return ids.of(NOTE, resource, host)
 
 
 def history_id(resource: str) -> str:
-    return ids.of("history", resource)
+    return ids.of(HISTORY, resource)
 
 
-def rollover_id(resource: str) -> str:
-    return ids.of("rollover", resource)
+def change_id(resource: str) -> str:
+    return ids.of(CHANGE, resource)
 
 
 def dump(record: Record) -> str:
@@ -124,7 +126,7 @@ def dump(record: Record) -> str:
 
 
 def load(kind: type[_R], text: str | None) -> _R:
-    """What is missing or damaged reads as empty, which at worst leaves a restart owed."""
+    """Return the stored record. What is missing or damaged reads as empty, which at worst costs a restart."""
     empty = kind()
     try:
         stored = json.loads(text) if text else None
@@ -142,6 +144,7 @@ def load(kind: type[_R], text: str | None) -> _R:
 
 
 def runs(root: Element) -> dict[str, Run]:
-    holders = (e for e in root.iterfind(f"configuration/{RUNS}") if e.get("id", "").startswith(ids.of("run")))
-    found = (load(Run, each.get("description")) for each in holders)
+    """Return the runs that the CIB has a lease for, by resource."""
+    descriptions = root.xpath(f"configuration/{RUNS}[starts-with(@id,$own)]/@description", own=ids.of("run"))
+    found = (load(Run, description) for description in descriptions)
     return {run.resource: run for run in found if run.id}

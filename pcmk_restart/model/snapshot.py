@@ -201,8 +201,8 @@ class Snapshot:
     def note(self, resource: str, host: str) -> records.Note:
         return records.load(records.Note, self.properties.get(records.note_id(resource, host)))
 
-    def rollover(self, resource: str) -> records.Rollover:
-        return records.load(records.Rollover, self.properties.get(records.rollover_id(resource)))
+    def definition_change(self, resource: str) -> records.DefinitionChange:
+        return records.load(records.DefinitionChange, self.properties.get(records.change_id(resource)))
 
     def past_runs(self, resource: str) -> records.History:
         return records.load(records.History, self.properties.get(records.history_id(resource)))
@@ -249,9 +249,3 @@ class Snapshot:
 def history(cib: Cib | None, unit: str) -> Mapping[str, Operation]:
     """By node. Only a unique clone keeps its instance numbers in the history."""
     return cib.history.get(unit) or cib.history.get(base_name(unit), {}) if cib else {}
-
-
-def started_since_probe(cib: Cib | None, replica: Replica) -> bool:
-    """Absorbing a definition leaves a probe as a container's last operation, so a start came after it."""
-    last = history(cib, replica.units[0]).get(replica.host or "")
-    return last is not None and last.name == "start"

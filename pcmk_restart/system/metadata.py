@@ -4,21 +4,49 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from typing import TYPE_CHECKING, NamedTuple
 
 from lxml import etree
 
 from . import containers
 from .tools import PATIENCE, Tools
 
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+_IS_PRIVATE = "@private='1' or content/@type='password'"
+
+
+class Parameters(NamedTuple):
+    names: list[str]
+    private: list[str]  # those that hold a secret
+    defaults: dict[str, str]
+
 
 @functools.lru_cache(maxsize=32)
-def parameters(tools: Tools, agent: str, container: str | None) -> list[str] | None:
-    """A bundle's agent is the one in its container, and the host may lack it. None if it cannot be asked."""
+def parameters(tools: Tools, agent: str, container: str | None) -> Parameters | None:
+    """Return what the agent says, or None if it cannot be asked.
+
+    A bundle's agent is the one in its container, and the host may lack it.
+    """
     argv = ["crm_resource", f"--show-metadata={agent}"]
     for place in dict.fromkeys((container, None)):
         with contextlib.suppress(containers.NoAnswer, etree.XMLSyntaxError):
             code, output = containers.execute(tools.machine, place, argv, PATIENCE)
             root = etree.fromstring(output.strip().encode(), etree.XMLParser(resolve_entities=False))
-            if not code:
-                return [each.get("name", "") for each in root.iterfind("parameters/parameter")]
+            if code == 0:
+                return _parse(root)
     return None
+
+
+def _parse(root: Element) -> Parameters:
+    by_name = {parameter.get("name", ""): parameter for parameter in root.iterfind("parameters/parameter")}
+    return Parameters(
+        names=list(by_name),
+        private=[name for name, parameter in by_name.items() if parameter.xpath(_IS_PRIVATE)],
+        defaults={
+            name: content.get("default", "")
+            for name, parameter in by_name.items()
+            for content in parameter.iterfind("content[@default]")
+        },
+    )

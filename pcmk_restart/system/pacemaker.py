@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lxml import etree
 
 from ..agents.base import ELECTED_SCORE
 from ..errors import ClusterError, InputError
+from ..formats import rules
 from ..model import names
 from ..model.edits import Call
 from ..model.snapshot import Snapshot
@@ -55,9 +57,17 @@ class Pacemaker:
                     Reason.BAD_USAGE, f"{name} is set. Unset it for the live cluster, or use --cib."
                 )
         data = self.tools.run("cibadmin", "--query", timeout=timeout).stdout
-        if not self._last or self._last[0] != data:
+        if not self._last or self._last[0] != data or self._has_hold_expired(self._last[1]):
             self._last = data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
         return self._last[1]
+
+    def _has_hold_expired(self, snapshot: Snapshot) -> bool:
+        """Whether a hold was in force then and is not now. That need not change the CIB."""
+        assert snapshot.cib
+        facts = replace(snapshot.cib.facts, now=self.machine.now())
+        held = (edit for top in snapshot.cib.resources.values() for part in top.walk() for edit in part.edits)
+        dates = (rule for edit in held for rule in snapshot.cib.element(edit).iterfind("rule"))
+        return not all(rules.holds(rule, facts) for rule in dates)
 
     def forget(self) -> None:
         """Before a new command: the time, and so what the rules say, may have moved on."""

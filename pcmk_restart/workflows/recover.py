@@ -167,7 +167,7 @@ class _Recovery:
             return None
         progress = replace(progress, interrupted=progress.interrupted.union(dead.hosts))
         # A replica that failed on a definition on trial is tried once more, which leads to the way back.
-        if snapshot.rollover(self.name).untried:
+        if snapshot.definition_change(self.name).untried:
             failures = snapshot.resources[self.name].failures
             progress = replace(progress, known=progress.known.union(failure.key for failure in failures))
         return request, progress

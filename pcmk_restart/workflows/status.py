@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..cib import Cib
 from ..classify import blockers, states
 from ..classify.states import Row, Table
 from ..decide import restrictions
 from ..decide.restrictions import Restriction
-from ..formats import ids
+from ..formats import legacy
 from ..formats.crm_mon import UNNAMED
 from ..formats.values import UNPROMOTED
 from ..model import names, records
@@ -143,7 +142,7 @@ def _resource(
         "failover": None,
         "held": bool(snapshot.holder(resource.id)) if snapshot.cib else None,
         "run": _run(run, now) if run else None,
-        "tokens": _hosts_with_tokens(snapshot.cib, resource.id) if snapshot.cib else None,
+        "tokens": legacy.hosts_with_tokens(snapshot.cib.root, resource.id) if snapshot.cib else None,
     }
 
 
@@ -181,12 +180,6 @@ def _failure(replica: Replica) -> dict[str, str] | None:
     if replica.failed:
         return {"node": replica.site or "", "operation": UNNAMED, "cause": "crm_mon does not say why"}
     return None
-
-
-def _hosts_with_tokens(cib: Cib, bundle: str) -> list[str]:
-    """Return the hosts for which release 0.1 left a token in the bundle."""
-    elements = (cib.element(name) for name in cib.marks_of(ids.TOKEN, bundle))
-    return sorted(element.get("value", "") for element in elements if element.tag == "expression")
 
 
 def _run(run: records.Run, now: float) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """Changes of a definition on a cluster in a file."""
 
-import base64
 import json
 import subprocess
-import zlib
 
 import pytest
 from lxml import etree
@@ -15,6 +13,7 @@ from pcmk_restart.system.tools import Tools
 from tests.engine.test_kills import sweep
 from tests.engine.test_rolls import colocation
 from tests.file_cluster import EACH_ONCE, NODES
+from tests.files import until_there_is
 
 long = pytest.mark.long
 MOUNT = ("--mount", "/etc/ssl:/etc/tls:ro")
@@ -142,20 +141,6 @@ def test_rollback_goes_to_the_definition_before_the_last_update_that_succeeded(f
     assert (filed.starts("web-clone"), filed.configuration()) == (EACH_ONCE, before)
 
 
-def test_a_password_is_in_no_output_and_no_record(filed):
-    with_edition(filed, "web-clone", db_password="hunter2")
-
-    ran = filed.run("update", "web-clone", "db_password=hunter3")
-
-    stored = " ".join(filed.root.xpath("configuration/crm_config//@value"))
-    (record,) = filed.root.xpath("//nvpair[starts-with(@name,'pcmk-restart-rollover')]/@value")
-    opened = zlib.decompress(base64.b64decode(json.loads(record)["sealed"]))
-    assert ran.code == 0
-    assert "hunter" not in ran.out + ran.err + stored + opened.decode("latin-1")
-    with pytest.raises(zlib.error):
-        zlib.decompress(opened[16:])
-
-
 def test_the_operators_comments_stay(filed):
     with with_edition(filed, "web-clone").editing() as root:
         root.find(".//primitive").append(etree.Comment("ask before changing"))
@@ -263,7 +248,7 @@ def test_a_value_that_the_operator_sets_after_a_kill_stays_even_if_it_fails(file
 
 
 def test_what_the_operator_edits_under_our_hold_stays(filed):
-    filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, killed_after=2)
+    filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, killed_after=6)
     assert filed.ours("hold")
     with filed.editing() as root:
         root.find(".//podman").set("image", "localhost/theirs")
@@ -276,49 +261,53 @@ def test_what_the_operator_edits_under_our_hold_stays(filed):
 
 def end_hold(filed):
     with filed.editing() as root:
-        for each in root.xpath("//meta_attributes[starts-with(@id, 'pcmk-restart-hold-')]"):
+        for each in root.xpath("//*[starts-with(@id, 'pcmk-restart-hold-')]"):
             each.getparent().remove(each)
 
 
-@pytest.mark.parametrize("command", ["update", "apply", "recover"])
-def test_a_hold_that_the_operator_ends_too_soon_is_an_outage_and_no_success(filed, command):
-    filed.add("mq-bundle", "single", colocation("single", "mq-bundle"))
-    bundle = {"mounts": [{"source": "/etc/ssl", "target": "/etc/tls"}]}
-    arguments = {"update": ("mq-bundle", *MOUNT), "recover": ()}.get(
-        command, (manifest(filed, resource="mq-bundle", bundle=bundle),)
+def test_a_hold_that_is_removed_before_the_change_changes_nothing(filed):
+    before = filed.add("proxy-bundle").configuration()
+
+    ran = filed.run(
+        "update", "proxy-bundle", *MOUNT, on_write=lambda done: end_hold(filed) if done == 2 else None
     )
-    if command == "recover":
-        filed.run("update", "mq-bundle", *MOUNT, killed_after=3)
 
-    def first_probe(node, options):
-        del filed.programs["crm_resource"]
-        end_hold(filed)
-        filed.settle()
-        return 0, ""
-
-    filed.programs["crm_resource"] = first_probe
-    ran = filed.run(command, *arguments)
-
-    assert filed.most_down("mq-bundle") > 1
-    assert (ran.verdict, filed.leftovers()) == ((1, "hold-lost"), [])
+    filed.settle()
+    assert (ran.verdict, filed.starts("proxy-bundle")) == ((1, "hold-lost"), {})
+    assert [each for each in filed.configuration() if each[0] != "meta_attributes"] == before
 
 
-def test_a_hold_that_the_operator_ends_as_the_definition_is_written_is_no_success(filed, monkeypatch):
-    answer = filed.add("mq-bundle").answer
+def test_an_init_that_removes_the_hold_and_then_restarts_all_replicas_is_no_success(filed, tmp_path):
+    filed.add("proxy-bundle")
+    init = {"command": until_there_is(over := tmp_path / "over"), "roll": True}
+    caller = filed.spawn("apply", manifest(filed, resource="proxy-bundle", init=init))
+    filed.sleep(3)
+    end_hold(filed)
+    filed.settle()
+    with filed.editing() as root:
+        root.find(".//podman").set("options", "-t")
+    filed.settle()
+    over.touch()
 
-    def answer_and_end_it(node, argv, data, env):
-        done = answer(node, argv, data, env)
-        if "--replace" in argv:
-            end_hold(filed)
-        return done
-
-    monkeypatch.setattr(filed, "answer", answer_and_end_it)
-
-    assert filed.run("update", "mq-bundle", *MOUNT).verdict == (1, "hold-lost")
+    assert (caller.ends().verdict, filed.starts("proxy-bundle")) == ((1, "hold-lost"), EACH_ONCE)
 
 
-@pytest.mark.parametrize(("options", "verdict"), [("-t", (1, "hold-lost")), (None, (0, None))])
-def test_an_init_that_ends_its_own_hold_fails_if_it_has_changed_the_definition(filed, options, verdict):
+def test_a_hold_that_times_out_is_left_to_expire(filed):
+    def freeze(done):
+        if done == 6:
+            filed.frozen_until = filed.time + 300
+
+    filed.add("proxy-bundle")
+    ran = filed.run("update", "proxy-bundle", *MOUNT, on_write=freeze)
+
+    assert (ran.result["reason"], "--timeout" in ran.result["message"]) == ("timeout", False)
+    filed.sleep(300)
+    filed.settle()
+    assert (filed.starts("proxy-bundle"), outdated(filed, "proxy-bundle")) == ({}, set(NODES))
+
+
+@pytest.mark.parametrize("options", ["-t", None])
+def test_an_init_that_rebuilds_the_bundle_without_its_hold_restarts_nothing_together(filed, options):
     filed.add("proxy-bundle", "single", colocation("single", "proxy-bundle"))
     rebuilt = filed.root.find(".//bundle")
     rebuilt.find("podman").attrib.update({"options": options} if options else {})
@@ -329,14 +318,20 @@ def test_an_init_that_ends_its_own_hold_fails_if_it_has_changed_the_definition(f
         "apply", manifest(filed, resource="proxy-bundle", init={"command": command, "roll": True})
     )
 
-    assert (ran.verdict, filed.leftovers()) == (verdict, [])
+    assert (ran.verdict, filed.leftovers()) == ((0, None), [])
+    assert filed.starts("proxy-bundle") == ({"node-0": 1} if options else {})
 
 
 def test_a_hold_that_the_operator_ends_once_it_has_done_its_work_harms_nothing(filed, monkeypatch):
     answer, ended = filed.add("mq-bundle").answer, []
 
     def end_it_and_answer(node, argv, data, env):
-        if "--delete-all" in argv and any("pcmk-restart-hold" in each for each in argv) and not ended:
+        if (
+            "--delete-all" in argv
+            and "pcmk-restart-hold" in argv[-1]
+            and ".probes" not in argv[-1]
+            and not ended
+        ):
             ended.extend(filed.ours("hold"))
             end_hold(filed)
         return answer(node, argv, data, env)
@@ -397,7 +392,8 @@ def test_no_probe_is_asked_for_once_the_controller_has_lost_quorum(filed):
     filed.sleep(15)
     assert filed.writes[4:] == []
 
-    assert (caller.ends().code, filed.writes.count("--refresh"), filed.most_down("proxy-bundle")) == (0, 3, 1)
+    assert caller.ends().verdict == (1, "hold-lost")
+    assert (filed.starts("proxy-bundle"), filed.ours("mount")) == ({}, [])
 
 
 def rejoin(filed, node, running):
@@ -428,7 +424,7 @@ def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed
 
 def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stopped(filed):
     """Pacemaker probes a connection on a node that has rejoined only once the container has started."""
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=3)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=6)
     state = dict(filed.root.find("status/node_state[@uname='node-1']").attrib)
     filed.lose("node-1")
     with filed.editing(configuration=False) as root:
@@ -441,7 +437,7 @@ def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stoppe
 
 
 def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecting(filed):
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=3)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=6)
     assert filed.ours("hold")
     assert filed.ours("mount")
     rejoin(filed, "node-1", "mq-bundle-podman-1")
@@ -554,7 +550,7 @@ def test_a_replica_that_fails_on_its_old_definition_is_not_held_against_the_new(
 
     assert filed.run("update", "store-clone", "edition=2").verdict == (1, "replica-failed")
     assert values(filed, "store-clone", "start")[:2] == ["2", "2"]
-    assert filed.root.xpath("//nvpair[@name='edition' and not(starts-with(@id,'pcmk'))]/@value") == ["2"]
+    assert filed.root.xpath("//nvpair[@name='edition' and not(contains(@id,'-old-'))]/@value") == ["2"]
     filed.faults.clear()
     filed.settle()
     assert (filed.run("recover").code, outdated(filed, "store-clone"), filed.leftovers()) == (0, set(), [])
@@ -599,31 +595,6 @@ def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     snapshot = Scheduler(Tools(Machine(), print)).snapshot_of(filed.root)
 
     assert not definition_change.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
-
-
-def test_a_hold_that_must_stay_is_said_first_and_last(filed):
-    def unmanage(done):
-        if done == 3:
-            filed.set("node-2", "instance_attributes", maintenance="true")
-
-    ran = filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=unmanage)
-
-    assert (ran.verdict, bool(filed.ours("hold"))) == ((1, "maintenance"), True)
-    assert "holding it and its dependents unmanaged" in ran.err
-    assert "still held unmanaged" in ran.result["message"]
-    filed.set("node-2", "instance_attributes", maintenance=None)
-    assert (filed.run("recover").code, filed.starts("proxy-bundle"), filed.leftovers()) == (0, EACH_ONCE, [])
-
-
-def test_a_timeout_under_the_hold_advises_recover_and_no_longer_timeout(filed):
-    def freeze(done):
-        if done == 2:
-            filed.frozen_until = filed.time + 3000
-
-    ran = filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=freeze)
-
-    assert (ran.result["reason"], bool(filed.ours("hold"))) == ("timeout", True)
-    assert ("--timeout" in ran.result["message"], "recover" in ran.result["message"]) == (False, True)
 
 
 @pytest.mark.parametrize("away", [False, True], ids=["present", "detached"])

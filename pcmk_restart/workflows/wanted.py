@@ -1,0 +1,105 @@
+"""The definition that the operator asks for: checked changes to the present one, or the way back from it."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..decide import definition_change, overrides
+from ..engine import definitions, redefinition
+from ..engine.session import Session
+from ..errors import InputError, Refusal
+from ..formats import definition, secrets, undo
+from ..formats.crm_mon import base_name
+from ..formats.definition import BundleSpec
+from ..model import names
+from ..model.snapshot import Resource
+from ..reasons import Reason
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+Given = Iterable[tuple[str, str, "str | None"]]  # the resource as it was named, a name, and a value or None
+_KNOWN_TO_ALL_AGENTS = re.compile(r"trace_(ra|file|dir)|pcmk_\w+|OCF_CHECK_LEVEL")
+
+
+def parameters(session: Session, given: Given) -> dict[tuple[str, str], str | None]:
+    """Return the values by primitive and name. Raise InputError for a new name that the agent lacks."""
+    snapshot, found = session.snapshot, {}
+    assert snapshot.cib
+    for named, name, value in given:
+        resource = names.owner(snapshot, named)
+        primitive = _primitive(resource, named)
+        if not snapshot.cib.element(primitive).xpath(".//nvpair[@name=$name]", name=name):
+            _require_known(session, resource, primitive, name)
+        found[primitive, name] = value
+    return found
+
+
+def changed(session: Session, name: str, old: Element, spec: BundleSpec | None, given: Given) -> Element:
+    """Return `old` with the changes. Raise Refusal for a parameter that is not ours to set."""
+    snapshot, values = session.snapshot, parameters(session, given)
+    assert snapshot.cib
+    new = definition.changed(old, spec, values)
+    for (primitive, parameter), value in values.items():
+        present = snapshot.cib.parameters(primitive, session.local or "").get(parameter)
+        if present == secrets.IN_CIBSECRET != value:
+            raise Refusal(
+                Reason.BAD_DEFINITION,
+                f"{parameter} of {primitive} is kept out of the CIB by cibsecret. Change it with: "
+                f"cibsecret set {primitive} {parameter} VALUE. Then: pcmk-restart restart {name}",
+            )
+        if overrides.is_set_elsewhere(snapshot.cib, snapshot.resources[name], new, primitive, parameter):
+            raise Refusal(
+                Reason.BAD_DEFINITION,
+                f"{parameter} of {primitive} is also set by a rule, a shared set, a template or a parent, so "
+                "changing its own value would not do. Change it there, from an init command with roll: true.",
+            )
+    return new
+
+
+def rolled_back(session: Session, name: str, spec: BundleSpec | None, given: Given) -> Element:
+    """Return the definition to roll back to. `spec` and `given` supply the secrets that were not stored."""
+    snapshot = session.snapshot
+    present = definitions.current(session, name)
+    earlier = definition_change.good_definition(snapshot, name, present, session.replaced)
+    if earlier is None:
+        earlier = definition_change.past(snapshot, name, present).undo
+    if earlier is None:
+        raise Refusal(
+            Reason.NO_ROLLBACK,
+            f"No earlier definition of {name} is known: it has had no update, or has been changed by other "
+            "means since.",
+        )
+    filled = changed(session, name, earlier, spec, given)
+    given_values = definition.fields(filled).items() ^ definition.fields(earlier).items()
+    asked_for = {label for label, value in definition.fields(earlier).items() if undo.has_gap(value)}
+    if any(label not in asked_for for label, _ in given_values):
+        raise InputError(Reason.BAD_USAGE, "--rollback takes no other change than the secrets it asks for.")
+    if gaps := undo.gaps(filled):
+        end = redefinition.needs_secret(name, gaps)
+        raise Refusal(Reason.NEEDS_SECRET, " ".join((end.message, *map(str, end.advice))))
+    return filled
+
+
+def _primitive(resource: Resource, named: str) -> str:
+    if base_name(named) in resource.members:
+        return base_name(named)
+    if len(resource.members) == 1:
+        return resource.members[0]
+    advice = f"Name one of {', '.join(resource.members)}." if resource.members else "Use --container-options."
+    raise InputError(Reason.BAD_USAGE, f"{named} has no parameters of its own. {advice}")
+
+
+def _require_known(session: Session, resource: Resource, primitive: str, name: str) -> None:
+    agent = next(part.agent for part in resource.parts if part.name == primitive)
+    known = definitions.agent_parameters(session, resource, agent)
+    if known is None:
+        warning = f"The names were not checked: {agent} does not describe itself on this node."
+        session.reporter.say(resource.id, warning, kind="warning")
+    elif name not in known.names and not _KNOWN_TO_ALL_AGENTS.fullmatch(name):
+        near = difflib.get_close_matches(name[:100], known.names, n=1, cutoff=0.4)
+        hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(known.names) or 'none'}."
+        raise InputError(Reason.UNKNOWN_PARAMETER, f"{agent} has no parameter named {name!r}. {hint}")

@@ -1,0 +1,188 @@
+"""Nothing of a dead run keeps a service from failing over, and nobody has to type `recover` for that."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from lab import Cluster
+from lab.observer import Observer
+from tests.live.support import EACH_ONCE, Run, apply, leftovers, manifest, other_than, primary, status, sticky
+from tests.live.test_definition import outdated
+
+MOUNT = ("--mount", "/etc/ssl:/etc/tls:ro", "--min-healthy", "0")
+LONGEST_DELAY = 20  # seconds that an edit may add to a failover
+NOTICED_AFTER = 13  # seconds that the lab's Corosync takes to notice a lost node
+
+
+def place_as_tripleo_does(cluster, name):
+    for node in cluster.nodes:
+        cluster.ask("crm_attribute", "--node", node, "--name", "role", "--update", "true")
+    test = '<expression id="role" attribute="role" operation="eq" value="true"/>'
+    rule = f'<rule id="role-rule" score="0">{test}</rule>'
+    cluster.create(
+        f'<rsc_location id="placed" rsc="{name}" resource-discovery="exclusive">{rule}</rsc_location>'
+    )
+    cluster.settle()
+
+
+def with_address_on_primary(cluster):
+    sticky(cluster)
+    cluster.add("kv-bundle", "single")
+    role = "Master" if cluster.release == "bullseye" else "Promoted"
+    with_primary = f'with-rsc="kv-bundle" with-rsc-role="{role}"'
+    cluster.create(f'<rsc_colocation id="vip" rsc="single" {with_primary} score="INFINITY"/>')
+    cluster.settle()
+
+
+def frozen_at_its_new_definition(cluster, node, when):
+    """An update of kv-bundle that stands still `before` or `after` it writes the definition."""
+    wait = '[ "$1" = --replace ] && touch /tmp/frozen && while [ ! -e /tmp/go ]; do sleep 0.2; done'
+    write = '/usr/sbin/cibadmin "$@"; code=$?'
+    tool = cluster.path(node, "/usr/local/sbin/cibadmin")
+    tool.write_text(
+        "\n".join(("#!/bin/sh", *((wait, write) if when == "before" else (write, wait)), "exit $code"))
+    )
+    tool.chmod(0o755)
+    run = Run(cluster, "update", "kv-bundle", *MOUNT, on=node)
+    cluster.until(cluster.path(node, "/tmp/frozen").exists, 90, "the write of the definition")
+    return run
+
+
+def await_managed(cluster, name, on="node-0"):
+    cluster.until(lambda: "unmanaged" not in cluster.describe(), 45, "the hold to expire")
+    cluster.settle()
+    assert not status(cluster, name, on)["held"]
+
+
+@pytest.mark.parametrize("placement", ["anywhere", "exclusive"])
+def test_primary_and_address_fail_over_when_their_node_loses_power_under_the_hold(cluster, placement):
+    with_address_on_primary(cluster)
+    if placement == "exclusive":
+        place_as_tripleo_does(cluster, "kv-bundle")
+    cluster.enable_fencing()
+    lost = primary(cluster, "kv-bundle")
+    survivors = set(cluster.nodes) - {lost}
+    run = frozen_at_its_new_definition(cluster, lost, "after")
+
+    cluster.kill_node(lost)
+    lost_at = time.time()
+
+    promote = run.reaches("kv-bundle", "promote")
+    address = run.reaches("single", "start")
+    run.kill()
+    print("failed over after", max(promote.time, address.time) - lost_at)
+    assert max(promote.time, address.time) - lost_at < NOTICED_AFTER + LONGEST_DELAY
+    here = min(survivors)
+    await_managed(cluster, "kv-bundle", here)
+    assert not cluster.journal().select("kv-bundle", "stop", since=run.began)
+    replicas = status(cluster, "kv-bundle", here)["replicas"]
+    assert {replica["node"] for replica in replicas if replica["outdated"]} == survivors
+
+
+def test_a_new_dc_and_a_container_that_dies_under_the_hold_restart_no_other_replica(cluster):
+    sticky(cluster)
+    cluster.add("kv-bundle")
+    here = other_than(cluster, dc := cluster.dc())
+    run = frozen_at_its_new_definition(cluster, here, "before")
+
+    cluster.run(dc, "sh", "-c", "podman kill $(podman ps --quiet)")
+    cluster.run(dc, "sh", "-c", "kill -9 $(pidof pacemaker-controld)")  # pacemakerd starts it again
+    cluster.until(
+        lambda: dc not in cluster.describe().partition("Current DC")[2].split()[:2], 30, "an election"
+    )
+    cluster.path(here, "/tmp/go").touch()
+
+    run.ends(0, 1, 3)
+    cluster.wait_serving("kv-bundle")
+    Run(cluster, "update", "kv-bundle", *MOUNT, on=here).ends()
+    starts = run.starts("kv-bundle")
+    assert ({starts[node] for node in cluster.nodes if node != dc}, outdated(cluster, "kv-bundle")) == (
+        {1},
+        set(),
+    )
+
+
+def test_an_init_command_dies_with_its_run_and_what_it_changed_restarts_nothing(cluster):
+    with_address_on_primary(cluster)
+    cluster.enable_fencing()
+    command = (
+        "pcs resource update kv edition=2; pcs resource bundle update kv-bundle storage-map add "
+        "source-dir=/etc/ssl target-dir=/etc/tls; touch /tmp/changed; "
+        "while :; do date >/tmp/alive; sleep 1; done"
+    )
+    manifest(cluster, {"name": "kv", "resource": "kv-bundle", "init": {"command": command, "roll": True}})
+    run = apply(cluster)
+    cluster.until(cluster.path("node-0", "/tmp/changed").exists, 90, "the change")
+
+    run.process.send_signal(signal.SIGHUP)
+    run.process.communicate(timeout=30)
+    ended = time.time()
+
+    await_managed(cluster, "kv-bundle")
+    assert cluster.path("node-0", "/tmp/alive").stat().st_mtime < ended
+    assert (run.starts("kv-bundle"), run.starts("single")) == ({}, {})
+    assert outdated(cluster, "kv-bundle") == set(cluster.nodes)
+
+    cluster.run("node-1", "pcs", "resource", "unmanage", "single")  # not into the set that has expired
+    assert status(cluster, "single")["state"] == "unmanaged"
+    cluster.run("node-1", "pcs", "resource", "manage", "single")
+    Run(cluster, "restart", "kv-bundle", "--outdated", "--min-healthy", "0").ends()
+    assert (run.starts("kv-bundle"), run.most_down("kv-bundle"), leftovers(cluster)) == (EACH_ONCE, 1, [])
+
+
+def test_a_banned_standby_takes_over_soon_after_the_primary_dies_with_the_run(release):
+    with Cluster(f"pair-{os.getpid()}", release, nodes=2) as cluster:
+        cluster.add("store-clone")
+        cluster.enable_fencing()
+        lost = primary(cluster, "store-clone")
+        standby = other_than(cluster, lost)
+        cluster.fault("store-clone", standby, stop=2)
+        run = Run(cluster, "restart", "store-clone", on=lost)
+        run.reaches("store-clone", "stop", node=standby)
+
+        cluster.kill_node(lost)
+        lost_at = time.time()
+
+        delay = run.reaches("store-clone", "promote", node=standby).time - lost_at
+        run.kill()
+        print("promoted after", delay)
+        assert delay < NOTICED_AFTER + LONGEST_DELAY
+
+
+def test_what_the_operator_sets_after_an_interrupted_update_reaches_every_replica(cluster):
+    cluster.add("web-clone")
+    cluster.run("node-0", "pcs", "resource", "update", "web", "edition=1")
+    cluster.settle()
+    cluster.fault("web-clone", "node-0", start=3)
+    run = Run(cluster, "update", "web-clone", "edition=2")
+    run.reaches("web-clone", "start")
+    run.process.send_signal(signal.SIGINT)
+    run.ends(130)
+
+    cluster.run("node-1", "pcs", "resource", "update", "web", "edition=3")
+    cluster.settle()
+    restarted_at = time.time()
+    cluster.run("node-1", "pcs", "resource", "restart", "web-clone")
+
+    starts = cluster.journal().select("web-clone", "start", phase="begin", since=restarted_at)
+    assert [start.edition for start in starts] == ["3"] * 3
+    assert not outdated(cluster, "web-clone")
+
+
+def test_galera_that_is_placed_as_tripleo_places_it_gets_a_mount_under_its_client(cluster):
+    cluster.add("galera-bundle")
+    place_as_tripleo_does(cluster, "galera-bundle")
+    cluster.enable_fencing()
+
+    with Observer(cluster) as observer:
+        Run(cluster, "update", "galera-bundle", "--mount", "/etc/ssl:/etc/tls:ro").ends(deadline=600)
+
+    report = observer.report
+    print("longest gap", report.longest_gap)
+    assert {node: len(down) for node, down in report.down.items()} == EACH_ONCE
+    assert (report.longest_gap <= 3, report.most_down, report.all_serving_at_end) == (True, 1, True)
+    for replica in status(cluster, "galera-bundle")["replicas"]:
+        cluster.run(replica["node"], "podman", "exec", replica["container"], "test", "-d", "/etc/tls")
+    assert not leftovers(cluster)
