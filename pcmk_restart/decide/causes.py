@@ -14,13 +14,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import wait
+from ..formats import ids
+from ..model import edits
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Stuck, Suggestion, Verdict, Wait
 from ..reasons import Reason
 from ..simulate import cib_copy
 from ..simulate.cib_copy import Scheduler
 from . import restrictions
-from .restrictions import Restriction
+from .restrictions import Kind, Restriction
 from .step import StepContext
 
 if TYPE_CHECKING:
@@ -74,11 +76,18 @@ def find(scheduler: Scheduler, snapshot: Snapshot, stuck: Stuck) -> list[Restric
     cib = (stuck.after or snapshot).cib
     if not cib or not before.resources.keys() >= set(stuck.resources):
         return []
-    trials = Trials(scheduler, before, lambda lifted: copy_without(cib.root, lifted))
+
+    def situation(lifted: Lifted) -> Element:
+        root = copy_without(cib.root, lifted)
+        mended = {restriction.node for restriction in lifted if restriction.node}
+        _allow_in_our_bans(root, before, mended.difference(stuck.leaving))
+        return root
+
+    trials = Trials(scheduler, before, situation)
 
     def is_enough(lifted: Lifted) -> bool:
         result = trials.result(lifted)
-        return result is not None and stuck.is_solved(result)
+        return result is not None and stuck.is_solved(_with_mended_replicas(result, lifted))
 
     if is_enough(frozenset()):
         return []
@@ -117,7 +126,7 @@ def in_dry_run(problem: Verdict, context: StepContext, is_solved: Callable[[Step
     step = context.step
     involved = {context.request.resource, *step.disturbed, *(move.target for move in step.moves)}
     resources = involved & context.before.resources.keys()
-    return replace(problem, stuck=Stuck(resources, is_solved_in, context.before, context.now))
+    return replace(problem, stuck=Stuck(resources, is_solved_in, context.before, context.now, step.hosts))
 
 
 def to_blame(candidates: Sequence[Restriction], is_enough: Callable[[Lifted], bool]) -> list[Restriction]:
@@ -136,9 +145,7 @@ def copy_without(root: Element, lifted: Iterable[Restriction]) -> Element:
     root = copy.deepcopy(root)
     cib_copy.finish_pending(root)
     # A node that comes back loses its transient attributes, so that must not undo another lift.
-    for restriction in sorted(
-        lifted, key=lambda lift: (lift.kind is not restrictions.Kind.OFFLINE, lift.fact)
-    ):
+    for restriction in sorted(lifted, key=lambda lift: (lift.kind is not Kind.OFFLINE, lift.fact)):
         restriction.lift(root)
     return root
 
@@ -156,6 +163,36 @@ def explained(refusal: End, causes: Sequence[Restriction]) -> End:
     options = [advice for advice in refusal.advice if isinstance(advice, Suggestion)]
     message = f"{refusal.message} That is because {describe(causes)}."
     return replace(refusal, message=message, advice=(*options, *remedies))
+
+
+def _allow_in_our_bans(root: Element, before: Snapshot, hosts: Collection[str]) -> None:
+    """Let our bans spare these hosts. A step allows only the peers that are fit, and these now would be."""
+    if not hosts:
+        return
+    guests = [guest for guest, host in before.guests.items() if host is None or host in hosts]
+    for location in root.iterfind("configuration/constraints/rsc_location"):
+        if not location.get("id", "").startswith((ids.of(ids.DEMOTE), ids.of(ids.DOWN))):
+            continue
+        for rule in location.iterfind("rule"):
+            for number, node in enumerate(sorted({*hosts, *guests})):
+                edits.on_node(rule, f"{rule.get('id')}-mended-{number}", "ne", node)
+
+
+def _with_mended_replicas(snapshot: Snapshot, lifted: Lifted) -> Snapshot:
+    """Return the snapshot without the lags that are lifted. The agent's attributes still show them."""
+    resources = dict(snapshot.resources)
+    for restriction in lifted:
+        if restriction.kind is not Kind.REPLICATION:
+            continue
+        for name in restriction.resources & resources.keys():
+            replicas = (
+                replace(replica, lag="", ready=True)
+                if replica.lag and replica.host == restriction.node
+                else replica
+                for replica in resources[name].replicas
+            )
+            resources[name] = replace(resources[name], replicas=tuple(replicas))
+    return replace(snapshot, resources=resources)
 
 
 def _needed(

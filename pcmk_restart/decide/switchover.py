@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .. import agents
+from .. import agents, wait
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Resource
@@ -60,7 +60,7 @@ class Switchover(Procedure):
             )
         if self.to and not any(replica.ready for replica in resource.on([self.to])):
             message = f"{name} has no replica on {self.to} that is ready to take over."
-            return refused(Reason.NO_PEER_TO_PROMOTE, message)
+            return wait.stays_down(refused(Reason.NO_PEER_TO_PROMOTE, message), resource, [self.to])
         return None
 
 

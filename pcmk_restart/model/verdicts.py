@@ -31,6 +31,7 @@ class Stuck(NamedTuple):
     is_solved: Callable[[Snapshot], bool]  # whether it has been done in a simulated cluster
     before: Snapshot | None = None  # for a dry run: the cluster before the step,
     after: Snapshot | None = None  # and where the step got stuck. Otherwise it is the cluster as it is
+    leaving: Collection[str] = ()  # the hosts that the step takes something off
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,16 @@ def test_a_drain_with_the_peer_in_standby_says_so(tools):
     assert "constraint" not in ran.result["message"]
 
 
+@pytest.mark.parametrize(
+    "command", [("switchover", "db-clone"), ("drain", "hdb-a")], ids=lambda words: words[0]
+)
+def test_a_secondary_that_its_agent_calls_out_of_sync_is_named(tools, command):
+    ran = run("--cib", FIXTURES / "check-passes-broken-replication.cib.xml", *command, "--json")
+
+    assert ran.verdict == (3, "no-peer-to-promote")
+    assert "because db-clone is not in sync (SFAIL) on hdb-b" in ran.result["message"]
+
+
 WORDS = {
     "offline": "node-1 is offline",
     "fail count": "app-ip has a fail count on node-1",
@@ -67,6 +77,19 @@ def test_a_switchover_names_the_constraint_on_the_role_and_not_an_innocent_one(t
 
     assert verdict == (3, "no-peer-to-promote")
     assert cause.startswith(f"the constraint stay keeps the primary of store-clone off {secondary}. ")
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("name", ["store-clone", "kv-bundle"])
+def test_a_switchover_names_the_standby_of_the_only_peer(two, name, named):
+    (secondary,) = set(PAIR) - {two.add(name).primary(name)}
+    two.set(secondary, "instance_attributes", standby="on")
+    two.settle()
+
+    verdict, cause = refusal(two, "switchover", name, *(["--to", secondary] if named else []))
+
+    assert (verdict, cause.partition(". ")[0]) == ((3, "no-peer-to-promote"), f"{secondary} is in standby")
 
 
 def test_a_live_switchover_waits_for_a_score_and_then_names_its_lack(two):

@@ -9,7 +9,7 @@ import pytest
 
 from pcmk_restart.api import Cluster
 from tests.faults import FAULTS, PAIR, active_passive, ban, prefers, transient, with_fencing
-from tests.file_cluster import FileCluster, empty
+from tests.file_cluster import FileCluster, empty, shape
 from tests.files import FIXTURES, pair, run
 
 
@@ -214,6 +214,17 @@ def test_the_manifest_s_health_runs_for_each_replica_and_a_sick_peer_is_no_place
         f"store-clone is degraded (on {secondary}: the health command exited with 1)" in ran.json["complaint"]
     )
     assert blamed(ran, "store-clone", primary) == [("unhealthy", secondary)]
+
+
+def test_the_check_fails_on_a_rabbitmq_whose_members_have_split(filed):
+    agent = 'provider="heartbeat" type="rabbitmq-cluster"'
+    filed.add(shape("mq-bundle").replace('provider="lab" type="Service"', agent))
+    filed.programs["podman"] = lambda node, arguments: (0, f"running :rabbit@{node} :")
+
+    ran = filed.run("status", "--check")
+
+    assert ran.code == 3
+    assert "the member on node-0 is in a cluster of its own" in ran.json["complaint"]
 
 
 def test_the_check_fails_over_a_replica_that_failed_its_checks_after_a_restart(filed):
