@@ -19,7 +19,7 @@ from lab.cluster import Cluster
 from lab.cluster.status import Status
 from lab.host import LabError, until
 
-# Seconds for everything to serve again. A dated edit lasts 45.
+# Seconds for everything to serve again. A dated edit lasts 22.
 # Pacemaker waits 120 for an action that died with its container: the action's timeout, and cluster-delay.
 PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0, "kill-container": 150.0}
 

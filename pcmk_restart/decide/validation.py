@@ -8,7 +8,7 @@ running ones pass, or a file that it needs has gone or changed.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import PurePosixPath
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from lxml import etree
 
-from ..formats import definition
+from ..formats import definition, secrets
 from ..formats.configured import Configured
 from ..formats.crm_mon import base_name
 from ..model.snapshot import Replica, Resource, Snapshot
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
 
 _COMPLAINT = re.compile(r"(?:^ocf-exit-reason:|\bERROR: )(.+)", re.MULTILINE)
 _PATH = re.compile(r"(?<![\w/:.])/[\w.@+/-]*\w")
-_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key|cred|auth|community|cookie", re.IGNORECASE)
-_ONE_WORD = re.compile(r"[\w./+-]*")
-_IN_CIBSECRET = "lrm://"
 _TRACING = ("trace_ra", "trace_file", "trace_dir")  # a trace would print every value
 _LONGEST_COMPLAINT = 300  # characters
 
@@ -129,23 +126,23 @@ def as_cib(start: Start, values: Mapping[str, str]) -> bytes:
     return etree.tostring(root)
 
 
-def complaint(start: Start, output: str) -> str:
+def complaint(start: Start, output: str, private: Collection[str]) -> str:
     """Return the agent's reason in a validation's output, without any value that could be a secret."""
-    reasons = _COMPLAINT.findall(output.replace(" >  stderr: ", ""))  # as Pacemaker 2.0 prints each line
-    if not reasons or _IN_CIBSECRET in start.values.values():
+    reasons = _complaints(output)
+    if not reasons or secrets.IN_CIBSECRET in start.values.values():
         return ""
-    text: str = reasons[-1]
+    text = reasons[-1]
     for name, value in sorted(start.values.items(), key=lambda pair: -len(pair[1])):
-        if _SECRET_NAME.search(name) or not _ONE_WORD.fullmatch(value):
-            for part in (value, *value.split()):
-                text = text.replace(part, "***") if part else text
+        if value and secrets.is_secret_parameter(name, value, private):
+            for part in (value, *re.split(r"[\s=]+", value)):  # a shell may have split it
+                text = text.replace(part, secrets.MASK) if part else text
     return text.strip().rstrip(".")[:_LONGEST_COMPLAINT]
 
 
 def files_named_in(output: str) -> set[str]:
     """Return the files that an agent's complaints name, other than the agent itself."""
-    reasons = _COMPLAINT.findall(output.replace(" >  stderr: ", ""))
-    return {path for reason in reasons for path in _PATH.findall(reason) if "/resource.d/" not in path}
+    paths = _PATH.findall("\n".join(_complaints(output)))
+    return {path for path in paths if "/resource.d/" not in path}
 
 
 def files_among_values(start: Start) -> set[str]:
@@ -170,6 +167,10 @@ def is_explained_by_files(start: Start, output: str, changed: Mapping[str, float
     if None in changed.values():
         return True
     return any((changed.get(path) or 0) >= start.last_action for path in files_named_in(output))
+
+
+def _complaints(output: str) -> list[str]:
+    return _COMPLAINT.findall(output.replace(" >  stderr: ", ""))  # Pacemaker 2.0 begins each line so
 
 
 def _clone_meta(resource: Resource, primitive: Configured) -> dict[str, str] | None:

@@ -26,7 +26,7 @@ from ..results import Result
 from ..system import containers
 from ..system.containers import NoAnswer
 from ..system.probes import Launch, Place, Reply
-from . import commands
+from . import commands, definitions
 from .loop import Task
 from .session import Session
 
@@ -85,8 +85,12 @@ class _Preflight:
         is_reload: bool,
     ) -> None:
         assert snapshot.cib
-        self._resource, self._replica = snapshot.resources[request.resource], replica
-        self._node, self._is_reload = session.local, is_reload
+        self._session = session
+        self._snapshot = snapshot
+        self._resource = snapshot.resources[request.resource]
+        self._replica = replica
+        self._node = session.local
+        self._is_reload = is_reload
         self._place = Place(session.machine, replica.container)
         self._current = definition.of(snapshot.cib.element(request.resource))
         self._target = self._current if new is None else new
@@ -188,7 +192,8 @@ class _Preflight:
         rejection = validation.rejection(reply.code)
         if rejection is None or not all(map(self._lasts, validation.replaced_files(start))):
             return
-        said = validation.complaint(start, reply.output)
+        private = definitions.private_parameters(self._session, self._snapshot, self._resource.id)
+        said = validation.complaint(start, reply.output, private)
         answer = f'"{rejection.words}" ({said})' if said else f'"{rejection.words}"'
         what = f"The agent of {start.primitive} answers {answer} on {self._node}"
         if self._running_values_pass(start):

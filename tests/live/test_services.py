@@ -59,7 +59,8 @@ def test_a_bad_config_is_refused_by_the_check_and_otherwise_shown_from_the_log(c
     checked = Run(cluster, "restart", "haproxy-bundle", "--check-cmd", CHECK, on=here).ends(3)
 
     assert (checked.verdict, containers(cluster)) == (("refused", "check-failed"), before)
-    assert "frontned" in Run(cluster, "restart", "haproxy-bundle", on=here).ends(1).result["message"]
+    overridden = Run(cluster, "restart", "haproxy-bundle", "--override", "invalid-config", on=here).ends(1)
+    assert "frontned" in overridden.result["message"]
 
 
 def test_a_reload_keeps_the_container_and_records_the_hash_and_a_mount_is_rolled(cluster):
