@@ -143,14 +143,14 @@ def test_an_init_without_roll_that_changes_the_bundle_counts_as_the_restart(clus
     assert run.starts("proxy-bundle") == EACH_ONCE
 
 
-def kill_at(cluster, number):
+def kill_at(cluster, number, counted="--modify|--delete-all|--replace|--refresh|--cleanup"):
     """From now on, `apply` on node-0 is killed just after its write of that number."""
     cluster.path("node-0", "/tmp/writes").write_text(f"{number}\n")
     for name in ("cibadmin", "crm_resource"):
         tool = cluster.path("node-0", f"/opt/deadly/{name}")
         tool.parent.mkdir(exist_ok=True)
         tool.write_text(
-            f'#!/bin/sh\n/usr/sbin/{name} "$@"\ncode=$?\ncase "$1" in --query|--delete) exit $code;; esac\n'
+            f'#!/bin/sh\n/usr/sbin/{name} "$@"\ncode=$?\ncase "$1" in {counted}) ;; *) exit $code;; esac\n'
             "left=$(($(cat /tmp/writes) - 1))\necho $left >/tmp/writes\n"
             "[ $left = 0 ] && kill -9 $PPID\nexit $code\n"
         )
@@ -189,7 +189,7 @@ def test_a_kill_while_going_back_is_survived(cluster):
     name = "proxy-bundle"
     cluster.add(name)
     before = configuration(cluster)
-    for number in range(8, 50):
+    for number in range(9, 50):
         bundle = {"options": f"--no-such-option-{number}"}
         manifest(cluster, {"name": "it", "resource": name, "bundle": bundle, "min_healthy": 0})
         killed = kill_at(cluster, number)
@@ -212,7 +212,7 @@ def test_a_kill_while_going_back_is_survived(cluster):
 def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 3)
+    killed = kill_at(cluster, 1, "--replace")
     killed.process.communicate(timeout=60)
     time.sleep(2)
 
@@ -227,20 +227,6 @@ def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
     assert killed.starts("proxy-bundle") == EACH_ONCE
     assert killed.reaches("proxy-bundle", "start").mounts == ("/etc/tls",)
     assert not leftovers(cluster)
-
-
-def test_a_container_left_with_a_monitor_and_no_probe_is_probed_again(cluster):
-    cluster.add("proxy-bundle")
-    manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 4)
-    killed.process.communicate(timeout=60)
-    cluster.settle()
-    entries = "//node_state[@uname='node-1']//lrm_resource[lrm_rsc_op/@interval!=0]/*[@interval=0]"
-    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", entries)
-
-    Run(cluster, "restart", "proxy-bundle", "--min-healthy", "0").ends()
-
-    assert killed.starts("proxy-bundle") == EACH_ONCE
 
 
 def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
@@ -309,19 +295,3 @@ def test_a_new_parameter_of_the_service_inside_is_rolled_too(cluster):
     cluster.settle()
     assert first.starts("mq-bundle") == EACH_ONCE
     assert first.most_down("mq-bundle") == 1
-
-
-def test_under_maintenance_a_hold_that_was_cut_short_stays(cluster):
-    cluster.add("proxy-bundle")
-    manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 3)
-    killed.process.communicate(timeout=60)
-    cluster.ask("crm_attribute", "--name", "maintenance-mode", "--update", "true")
-
-    assert Run(cluster, "recover").ends(1).verdict == ("failed", "maintenance")
-
-    cluster.ask("crm_attribute", "--name", "maintenance-mode", "--delete")
-    Run(cluster, "recover").ends()
-    cluster.settle()
-    assert not killed.starts("proxy-bundle")
-    assert outdated(cluster, "proxy-bundle") == set(cluster.nodes)

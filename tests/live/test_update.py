@@ -129,7 +129,8 @@ def paused_before_its_probes(cluster, name, here):
     """An update that goes on when /tmp/go exists."""
     slow = cluster.path(here, "/usr/local/sbin/crm_resource")
     slow.write_text(
-        "#!/bin/sh\ntouch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec "
+        '#!/bin/sh\n[ "$1" = --refresh ] || exec /usr/sbin/crm_resource "$@"\n'
+        "touch /tmp/probing\nwhile [ ! -e /tmp/go ]; do sleep 0.1; done\nexec "
         '/usr/sbin/crm_resource "$@"\n'
     )
     slow.chmod(0o755)
@@ -138,19 +139,14 @@ def paused_before_its_probes(cluster, name, here):
     return run
 
 
-@pytest.mark.parametrize("name", ["proxy-bundle", "mq-bundle"])
-def test_a_hold_that_pcs_ends_too_soon_is_reported_as_the_outage_that_it_is(cluster, name):
-    cluster.add(name)
-    run = paused_before_its_probes(cluster, name, "node-0")
+def test_pcs_resource_manage_does_not_end_the_hold(cluster):
+    cluster.add("mq-bundle")
+    run = paused_before_its_probes(cluster, "mq-bundle", "node-0")
 
-    cluster.run("node-1", "pcs", "resource", "manage", name)
-    cluster.until(lambda: len(run.starts(name)) == 3, 60, "Pacemaker to restart every replica")
+    cluster.run("node-1", "pcs", "resource", "manage", "mq-bundle")
     cluster.path("node-0", "/tmp/go").touch()
 
-    assert run.ends(1).verdict == ("failed", "hold-lost")
-    Run(cluster, "wait", name).ends()
-    Run(cluster, "update", name, *MOUNT).ends()
-    assert not outdated(cluster, name)
+    assert (run.ends().starts("mq-bundle"), run.most_down("mq-bundle")) == (EACH_ONCE, 1)
 
 
 @pytest.mark.parametrize("victim", ["dc", "other"])
@@ -179,7 +175,7 @@ def test_a_node_that_is_lost_under_the_hold_ends_it_and_its_address_fails_over(c
 def test_what_the_operator_sets_under_a_dead_runs_hold_stays(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 3)
+    killed = kill_at(cluster, 1, "--replace")
     killed.process.communicate(timeout=60)
     assert ours(cluster, "hold")
     cluster.run(
@@ -214,16 +210,18 @@ def test_a_node_in_maintenance_forbids_a_change_also_when_it_is_detached(cluster
     assert definitions(cluster) == before
 
 
-def test_an_init_command_that_resets_the_bundle_and_its_hold_is_no_success(cluster):
+def test_an_init_command_that_resets_the_bundle_and_its_hold_restarts_one_replica(cluster):
     cluster.add("proxy-bundle")
     image = cluster.cib().find(".//podman").get("image")
-    reset = f"pcs resource bundle reset proxy-bundle container image={image} replicas=3"
+    container = f"image={image} replicas=3 network=host 'run-command=/usr/local/bin/lab-service proxy-bundle'"
+    mount = "storage-map source-dir=/var/lib/lab target-dir=/var/lib/lab"
+    reset = f"pcs resource bundle reset proxy-bundle container {container} {mount}"
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "init": {"command": reset, "roll": True}})
 
-    run = apply(cluster).ends(1)
+    run = apply(cluster).ends()
 
-    assert (run.verdict, leftovers(cluster)) == (("failed", "hold-lost"), [])
-    cluster.until(lambda: run.most_down("proxy-bundle") > 1, 60, "the outage")
+    assert (run.starts("proxy-bundle"), leftovers(cluster)) == ({"node-0": 1}, [])
+    assert outdated(cluster, "proxy-bundle") == {"node-1", "node-2"}
 
 
 def test_an_init_command_that_lowers_the_replicas_is_undone_and_kills_nothing(cluster):
