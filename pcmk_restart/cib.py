@@ -66,15 +66,15 @@ class Cib:
         return constraints.parse(self.root)
 
     @cached_property
-    def marks(self) -> list[str]:
+    def overrides(self) -> list[str]:
         """The ids of our per-node overrides, which keep one replica on a token or on old parameters."""
         prefixes = tuple(ids.of(kind) for kind in (ids.OLD, *legacy.OVERRIDE_KINDS))
         return [name for name in self.facts.by_id if name.startswith(prefixes)]
 
-    def marks_of(self, kind: str, *names: str) -> list[str]:
+    def overrides_of(self, kind: str, *names: str) -> list[str]:
         """Return the ids of one kind of override. `names` narrow them: a resource, a host, a primitive."""
         prefix = ids.of(kind, *names)
-        return [name for name in self.marks if name.startswith(prefix)]
+        return [name for name in self.overrides if name.startswith(prefix)]
 
     @cached_property
     def attributes(self) -> dict[str, dict[str, str]]:
@@ -96,7 +96,7 @@ class Cib:
     def state(self) -> int:
         """A hash of all that crm_mon goes by. It leaves out our records, and when our edits expire."""
         in_force = tuple(part.edits for top in self.resources.values() for part in top.walk())
-        configuration = (self.intent, self.edits, in_force, tuple(self.marks), repr(self.attributes))
+        configuration = (self.intent, self.edits, in_force, tuple(self.overrides), repr(self.attributes))
         membership = (self.root.get("have-quorum"), self.root.get("dc-uuid"))
         status = tuple(etree.tostring(section) for section in self.root.iterfind("status"))
         return hash((configuration, membership, status))

@@ -11,7 +11,7 @@ from ..model.snapshot import Replica, history
 def is_outdated(cib: Cib, name: str, replica: Replica) -> bool:
     """Whether per-node overrides keep it on old parameters, or a probe has hidden a change from Pacemaker."""
     host = replica.host or ""
-    if cib.marks_of(ids.OLD, name, host) and _needs_its_overrides(cib, name, replica):
+    if cib.overrides_of(ids.OLD, name, host) and _needs_its_overrides(cib, name, replica):
         return True
     running = records.load(records.DefinitionChange, cib.properties.get(records.change_id(name))).running
     if host not in running or not is_known_by_probe(cib, replica):

@@ -117,7 +117,7 @@ def _is_outdated(situation: Situation, replica: Replica) -> bool:
     if not (request.member and cib):
         return replica.outdated
     units = map(base_name, request.units(replica))
-    return any(cib.marks_of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
+    return any(cib.overrides_of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)
 
 
 def _stopped(situation: Situation, what: str, *hosts: str) -> Wait | End:

@@ -19,7 +19,7 @@ from lxml import etree
 
 from ..cib import Cib
 from ..formats import ids, legacy, values
-from ..model import edits
+from ..model import edits, records
 from ..model.edits import Change, child
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import End, refused
@@ -92,9 +92,7 @@ def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
         _probe_ban(cib, name, date_in(PROBE_BAN_LIFE)),
     ]
     if held.bans_all_probes:
-        fragments.append(
-            _property(f"{_probe_ban_id(name)}-all", "enable-startup-probes", date_in(PROBE_BAN_LIFE))
-        )
+        fragments.append(_property(_all_probes_id(name), "enable-startup-probes", date_in(PROBE_BAN_LIFE)))
     return Change(put=tuple(fragments))
 
 
@@ -136,6 +134,22 @@ def hides_replicas(snapshot: Snapshot, name: str) -> bool:
     return snapshot.holder(name) == name and not is_undated(snapshot, name)
 
 
+def hiding(snapshot: Snapshot, name: str) -> str | None:
+    """Return a resource whose hold may hide replicas that a run on `name` would disturb."""
+    concerned = snapshot.resources if name == records.NODES else (name,)
+    return next((other for other in concerned if hides_replicas(snapshot, other)), None)
+
+
+def conflicting(snapshot: Snapshot, held: Plan) -> str | None:
+    """Return another resource whose hold must end first. A ban on all probes would keep off the other's."""
+    assert snapshot.cib
+    for other in snapshot.resources:
+        is_cluster_wide = held.bans_all_probes or _all_probes_id(other) in snapshot.cib.facts.by_id
+        if other != held.resource and is_cluster_wide and hides_replicas(snapshot, other):
+            return other
+    return None
+
+
 def is_on_resource(snapshot: Snapshot, name: str) -> bool:
     """Whether the resource still has the set that unmanages it. Rebuilding a resource drops that."""
     return ids.of(ids.HOLD, name, name) in snapshot.edits(name, ids.HOLD)
@@ -167,7 +181,9 @@ def still_erased(instances: Collection[Instance]) -> tuple[str, ...]:
 def _once_erased(scheduler: Scheduler, snapshot: Snapshot, held: Plan, then: Change) -> Actions:
     assert snapshot.cib
     in_force = begin(snapshot, held, lambda _: "2999-01-01 00:00:00Z")
-    root = (in_force + erasure(held.instances) + then).applied_to(snapshot.cib.root)
+    others = (_all_probes_id(other) for other in snapshot.resources if other != held.resource)
+    awaited = Change(remove=edits.stored(*(key for key in others if key in snapshot.cib.facts.by_id)))
+    root = (in_force + awaited + erasure(held.instances) + then).applied_to(snapshot.cib.root)
     return impact.actions(scheduler, snapshot, root)
 
 
@@ -183,6 +199,10 @@ def _part(name: str, part: str) -> str:
 
 def _probe_ban_id(name: str) -> str:
     return _part(name, "probes")
+
+
+def _all_probes_id(name: str) -> str:
+    return f"{_probe_ban_id(name)}-all"
 
 
 def _targets(cib: Cib, names: Collection[str]) -> list[str]:

@@ -30,7 +30,7 @@ def of_dead_run(snapshot: Snapshot, resource: str, ours: Collection[str]) -> tup
     A replica that they keep stopped is about to start, so its overrides go with them.
     """
     theirs = snapshot.edits(resource, *ids.DATED) - set(ours)
-    overrides = idle_marks(snapshot, resource) if theirs and resource in snapshot.resources else ()
+    overrides = idle_overrides(snapshot, resource) if theirs and resource in snapshot.resources else ()
     return edits.lifted(ids.shortened(theirs, ours)) + edits.in_resources(overrides)
 
 
@@ -45,7 +45,7 @@ def expired_hold(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
     return hold.lift(resource).remove
 
 
-def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
+def idle_overrides(snapshot: Snapshot, name: str) -> list[str]:
     """Return the ids of the overrides for hosts where nothing runs. Deleting them costs no restart."""
     if not snapshot.cib or snapshot.holder(name) == name:  # under a hold, what runs may look stopped
         return []
@@ -58,7 +58,7 @@ def idle_marks(snapshot: Snapshot, name: str) -> list[str]:
         *(ids.of(kind, name, host) for kind in _OVERRIDES for host in may_run_on),
         *(ids.of(ids.OLD, name, host, part.name) for part in resource.parts for host in part.nodes),
     )
-    overrides = (override for kind in _OVERRIDES for override in snapshot.cib.marks_of(kind, name))
+    overrides = (override for kind in _OVERRIDES for override in snapshot.cib.overrides_of(kind, name))
     return [override for override in overrides if not override.startswith(needed)]
 
 
@@ -73,7 +73,7 @@ def has_only_needless_overrides(snapshot: Snapshot, name: str) -> bool:
         return False
     if all(replica.host for replica in replicas):
         return True
-    return set(snapshot.cib.marks_of(ids.OLD, name)) <= set(idle_marks(snapshot, name))
+    return set(snapshot.cib.overrides_of(ids.OLD, name)) <= set(idle_overrides(snapshot, name))
 
 
 def ownerless(snapshot: Snapshot) -> tuple[str, ...]:

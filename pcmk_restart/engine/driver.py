@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..classify.states import State
-from ..decide import definition_change, plan
+from ..decide import definition_change, hold, plan
 from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
@@ -93,6 +93,8 @@ class Driver:
 
     def plan_from(self, situation: Situation, watcher: Watcher) -> End:
         """Put the steps from this situation on into the result, and change nothing."""
+        if hidden := hold.hiding(situation.snapshot, self.request.resource):
+            return End(Outcome.PLANNED, None, f"Would wait: the definition of {hidden} is being changed.")
         dry_runs = DryRuns(self.session.simulator, most_known=0)  # no run follows that could use them
         whole = plan.preview(self.procedure, situation, dry_runs, watcher)
         if isinstance(whole.problem, Wait):
@@ -143,11 +145,13 @@ class Driver:
         snapshot, lease, name = self.session.snapshot, self.lease, self.request.resource
         if verdict := lease.lost() or self.procedure.blocker(snapshot, self.request) or lease.turn():
             return verdict
+        if snapshot.holder(name):
+            return reprobe.taking_over(lease, self.result)
+        if hidden := hold.hiding(snapshot, name):
+            return reprobe.await_end(self.session, hidden)
         self.journal.adopt_interrupted_step()
         if snapshot.edits(name, *ids.DATED) - lease.edits:
             return lease.claim()
-        if snapshot.holder(name):
-            return reprobe.taking_over(lease, self.result)
         step = plan.decide(self.procedure, self.situation, self.session.dry_runs)
         if isinstance(step, End):
             return step

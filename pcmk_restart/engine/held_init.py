@@ -16,7 +16,7 @@ from ..model.edits import Change
 from ..model.verdicts import End, Verdict, failed
 from ..reasons import Reason
 from . import definitions, redefinition, reprobe
-from .hold import Hold
+from .hold import Hold, await_turn
 from .loop import Task, writing
 from .redefinition import Redefinition
 
@@ -76,7 +76,7 @@ class HeldInit:
             if isinstance(plan, End):
                 return plan
             self._plan = plan
-        return self._lease.claim(self._plan.neighbours)
+        return await_turn(session, self._plan) or self._lease.claim(self._plan.neighbours)
 
     def _watched(self, held: Hold, command: Task[End | None]) -> Task[End | None]:
         """Run the command. Kill it if the cluster needs Pacemaker to act, which the hold forbids."""

@@ -15,6 +15,7 @@ from ..reasons import Reason
 from . import reprobe
 from .lease import Lease
 from .loop import READ_AGAIN, Task, writing
+from .session import Session
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -81,6 +82,8 @@ class Hold:
         snapshot, name = self._session.snapshot, self._name
         if self._has_landed or name not in snapshot.resources:
             return failed(Reason.HOLD_LOST, f"Someone removed the hold on {name}.", "Run this again.")
+        if verdict := await_turn(self._session, self._plan):  # another hold has won the race
+            return verdict
         self._lease.renews_hold = True
         in_force = hold.begin(snapshot, self._plan, self._session.loop.writer.date_in)
         return writing(in_force + definition_change.store(snapshot, name, self.record))
@@ -98,6 +101,12 @@ class Hold:
             if self._lease.is_due:
                 break
         return READ_AGAIN
+
+
+def await_turn(session: Session, plan: hold.Plan) -> Verdict:
+    """Return None unless another resource's hold must end before this one begins."""
+    other = hold.conflicting(session.snapshot, plan)
+    return reprobe.await_end(session, other) if other else None
 
 
 def _members(snapshot: Snapshot) -> set[str]:

@@ -29,7 +29,7 @@ from ..results import Result
 from ..simulate import transition
 from ..system import containers
 from . import definitions, preflight, reprobe
-from .hold import Hold
+from .hold import Hold, await_turn
 from .lease import Lease
 from .loop import READ_AGAIN, Judge, Task, writing
 from .session import Session
@@ -208,6 +208,8 @@ class Redefinition:
         prepared = self._prepared[key]
         if isinstance(prepared, End):
             return prepared
+        if prepared.hold and (verdict := await_turn(session, prepared.hold)):
+            return verdict
         if verdict := self.lease.claim(
             prepared.hold.neighbours if prepared.hold else snapshot.dependents(name)
         ):

@@ -205,6 +205,11 @@ def taking_over(lease: Lease, result: Result) -> Task[Verdict]:
     return (yield from take_over(lease, result)) or READ_AGAIN
 
 
+def await_end(session: Session, name: str) -> Verdict:
+    """Return the Wait for the end of another run's hold on this resource, whether that run lives or not."""
+    return Lease(session, name).turn() or Wait(f"the hold on {name} is about to expire")
+
+
 def restored_overrides(session: Session, seen: Snapshot, name: str, before_init: Element) -> Change:
     """Return the write after which each replica has the parameters that it had before an init command.
 

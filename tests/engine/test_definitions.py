@@ -483,7 +483,7 @@ def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed, 
 
 
 @pytest.mark.parametrize("how", ["lost", "unprobed"])
-def test_the_marks_of_replicas_that_cannot_be_seen_stay(filed, how):
+def test_the_overrides_of_replicas_that_cannot_be_seen_stay(filed, how):
     """As in a partition, or just after one. Without their marks they would restart together."""
     with_edition(filed, "web-clone")
     filed.run("apply", path := manifest(filed, resource="web-clone", parameters={"edition": 2}))
@@ -495,7 +495,7 @@ def test_the_marks_of_replicas_that_cannot_be_seen_stay(filed, how):
     if how == "lost":
         filed.run("apply", path)
 
-    assert (leftovers.idle_marks(snapshot, "web-clone"), filed.ours("old")) == ([], marks)
+    assert (leftovers.idle_overrides(snapshot, "web-clone"), filed.ours("old")) == ([], marks)
     assert marks
 
 

@@ -7,6 +7,7 @@ from tests.engine.test_definitions import MOUNT, editing, manifest, outdated, va
 from tests.engine.test_kills import sweep
 from tests.engine.test_rolls import colocation, order
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, _tool, empty, shape
+from tests.files import until_there_is
 
 long = pytest.mark.long
 
@@ -202,3 +203,23 @@ def test_a_value_that_the_operator_sets_after_an_interrupted_update_reaches_ever
     assert (values(filed, name, "start"), outdated(filed, name)) == (["3"] * 3, set())
     assert filed.run("recover").code == 0
     assert (value(filed), filed.leftovers(), filed.starts(name)) == (["3"], [], EACH_ONCE)
+
+
+@long
+@pytest.mark.parametrize("rival", ["update", "drain"])
+def test_others_wait_for_a_hold_that_bans_all_probes(filed, tmp_path, rival):
+    """Another bundle's replicas would not be found again, and a drain would overlook those that it hides."""
+    filed.add("proxy-bundle", "volume", as_tripleo_places("proxy-bundle"))
+    init = {"command": until_there_is(over := tmp_path / "over"), "roll": True}
+    holder = filed.spawn("apply", manifest(filed, resource="proxy-bundle", init=init))
+    filed.sleep(3)
+    assert filed.root.xpath("//nvpair[@name='enable-startup-probes']")
+
+    other = filed.spawn(
+        *{"update": ("update", "volume", *MOUNT), "drain": ("drain", "node-2")}[rival], on="node-1"
+    )
+    filed.sleep(8)
+    assert other.writes == 0
+    over.touch()
+
+    assert (holder.ends().code, other.ends().code, filed.starts("proxy-bundle")) == (0, 0, {})

@@ -26,7 +26,7 @@ class ReloadParameters(Stage):
     def ended_overrides(self, context: StepContext) -> Sequence[str]:
         cib, name = context.now.cib, context.request.resource
         assert cib
-        return [override for host in context.step.hosts for override in cib.marks_of(ids.OLD, name, host)]
+        return [override for host in context.step.hosts for override in cib.overrides_of(ids.OLD, name, host)]
 
     def announcement(self, context: StepContext) -> str | None:
         return "reloading" + "".join(f"; will also {effect}" for effect in context.step.collateral)

@@ -29,7 +29,7 @@ class Start(Stage):
         return until_started(context)
 
     def ended_overrides(self, context: StepContext) -> Sequence[str]:
-        return leftovers.idle_marks(context.now, context.request.resource)
+        return leftovers.idle_overrides(context.now, context.request.resource)
 
     def noted(self, context: StepContext, host: str, note: Note, cycle: str) -> Note:
         """A promote will hide this start from the runs that wait for their turn, so tell them of it."""

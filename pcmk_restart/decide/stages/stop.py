@@ -62,7 +62,7 @@ class CleanUp(Stage):
 
     def ended_overrides(self, context: StepContext) -> Sequence[str]:
         """They go now: after the cleanup, nothing shows that the replica is stopped until it is probed."""
-        return leftovers.idle_marks(context.now, context.request.resource)
+        return leftovers.idle_overrides(context.now, context.request.resource)
 
     def cleaned(self, context: StepContext) -> Sequence[Failure]:
         return failures_to_clean(context)
