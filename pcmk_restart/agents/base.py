@@ -214,6 +214,10 @@ class Agent:
         """Return what speaks against a step, as far as the CIB tells."""
         return None
 
+    def elects_after_loss(self, setup: Setup) -> bool:
+        """Whether the agent scores a successor only once the primary is gone."""
+        return self.candidate_needs_score
+
     def next_host(self, setup: Setup) -> str | None:
         """Return the node on which a single instance must start next, if only one will do."""
         return None

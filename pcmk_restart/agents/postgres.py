@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..formats.values import UNPROMOTED
 from ..model.snapshot import Replica
-from ..model.verdicts import Suggestion
+from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
 from .base import YES, Agent, Answer, Case, Command, Disruption, Guard, Inquiry, No, Setup, Unanswered
@@ -117,16 +117,22 @@ class Pgsql(_Postgres):
         data_status = setup.node_attribute(node, f"{setup.primitive}-data-status")
         return f"does not replicate ({data_status})" if data_status == "DISCONNECT" else ""
 
+    def elects_after_loss(self, setup: Setup) -> bool:
+        return setup.parameters(None).get("rep_mode") == "async"
+
     def guard_against(self, disruption: Disruption) -> Guard | None:
         primary = disruption.primary
         if primary is None or disruption.resource.single:
             return None
         folder = disruption.setup.parameters(primary.host).get("tmpdir", "/var/lib/pgsql/tmp")
+        advice = [Suggestion("restart only the standbys", "primary", "skip")]
+        if disruption.is_handover and disruption.left_serving:
+            advice.append(overridable(Reason.PRIMARY_WOULD_NOT_REJOIN, "hand over, and do that by hand"))
         return Guard(
             Reason.PRIMARY_WOULD_NOT_REJOIN,
             f"The primary of {disruption.resource.id} would go down on {primary.host}. Beside a live "
             "standby, pgsql then leaves a lock file that blocks its next start. It rejoins only after its "
             "data has been copied from the new primary, with pg_basebackup or pg_rewind, and "
             f"{folder}/PGSQL.lock has been removed.",
-            (Suggestion("restart only the standbys", "primary", "skip"),),
+            tuple(advice),
         )

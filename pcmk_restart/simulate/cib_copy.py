@@ -32,6 +32,9 @@ class Scheduler(Protocol):
     def snapshot_of(self, root: Element) -> Snapshot:
         """Return the cluster that this CIB describes."""
 
+    def agent_defaults(self, agent: str) -> Mapping[str, str] | None:
+        """Return the defaults of an agent's parameters, or None if its metadata cannot be read here."""
+
 
 class Settled(NamedTuple):
     """A cluster in which Pacemaker has nothing left to do, and the transitions that led there."""
@@ -73,7 +76,7 @@ def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot)
         if not actions:
             break
         transitions.append(actions)
-        agents_acted = _act_as_agents(root, actions, last, first)
+        agents_acted = _act_as_agents(scheduler, root, actions, last, first)
         if not agents_acted and _concerns_one_unlinked_resource(actions, last):
             break  # Nothing else can follow, so the scheduler need not confirm that.
     if is_unedited and not transitions:
@@ -179,16 +182,18 @@ def _concerns_one_unlinked_resource(actions: Actions, snapshot: Snapshot) -> boo
     return len(resources) == 1 and len(snapshot.linked(resources[0].id)) == 1
 
 
-def _act_as_agents(root: Element, actions: Actions, last: Snapshot, first: Snapshot) -> bool:
+def _act_as_agents(
+    scheduler: Scheduler, root: Element, actions: Actions, last: Snapshot, first: Snapshot
+) -> bool:
     """Set the node attributes that the agents would after these actions. Return whether any may differ."""
     promotable = [resource for resource in _acted_on(actions, last) if resource.promoted_max]
     for resource in promotable:
         _set_promotion_scores(root, actions, resource, first.resources.get(resource.id, resource))
-    has_changed = _set_agents_attributes(root, actions, first)
+    has_changed = _set_agents_attributes(scheduler, root, actions, first)
     return has_changed or bool(promotable)
 
 
-def _set_agents_attributes(root: Element, actions: Actions, first: Snapshot) -> bool:
+def _set_agents_attributes(scheduler: Scheduler, root: Element, actions: Actions, first: Snapshot) -> bool:
     """Have an attribute such as pingd go with its agent's stop, and return with its start.
 
     Return whether there was any such attribute.
@@ -199,7 +204,7 @@ def _set_agents_attributes(root: Element, actions: Actions, first: Snapshot) -> 
     has_changed = False
     for action in (*stops, *starts):
         while_running = transient(first.cib.root, action.host)
-        after_stop = _attributes_after_stop(first, action, while_running)
+        after_stop = _attributes_after_stop(scheduler, first, action, while_running)
         if action.operation == "stop":
             set_attributes(root, action.host, after_stop)
         else:
@@ -209,7 +214,7 @@ def _set_agents_attributes(root: Element, actions: Actions, first: Snapshot) -> 
 
 
 def _attributes_after_stop(
-    first: Snapshot, action: Action, while_running: Mapping[str, str]
+    scheduler: Scheduler, first: Snapshot, action: Action, while_running: Mapping[str, str]
 ) -> Mapping[str, str | None]:
     """Return the attributes that the action's primitive keeps on its host, as its stop leaves them."""
     assert first.cib
@@ -217,11 +222,19 @@ def _attributes_after_stop(
     if owner is None or not while_running:
         return {}
     name = base_name(action.unit)
-    for primitive in owner.walk():
-        if primitive.id == name:
-            parameters = first.cib.parameters(name, action.host)
-            return attributes.after_stop(name, primitive.agent, parameters, while_running)
-    return {}
+    agent = next((part.agent for part in owner.walk() if part.id == name), None)
+    if agent is None:
+        return {}
+    parameters = first.cib.parameters(name, action.host)
+    kept = attributes.after_stop(name, agent, parameters, while_running)
+    if unexplained := attributes.unexplained(first.cib, action.host, while_running):
+        defaults = scheduler.agent_defaults(agent)
+        if defaults is None:
+            more = attributes.presumed(unexplained, first.cib, first.resources[owner.id], agent)
+        else:
+            more = attributes.by_default(unexplained, parameters, defaults)
+        kept.update(dict.fromkeys(more))
+    return kept
 
 
 def _set_promotion_scores(root: Element, actions: Actions, resource: Resource, before: Resource) -> None:

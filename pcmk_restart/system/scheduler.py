@@ -18,6 +18,7 @@ from ..model.snapshot import Snapshot
 from ..reasons import Reason
 from ..simulate import cib_copy, placement
 from ..simulate.placement import Expected
+from . import metadata
 from .tools import USAGE, Tools, parse_output
 
 if TYPE_CHECKING:
@@ -90,6 +91,11 @@ class Scheduler:
             _drop_stale_digests(root, after)
             _record_started_agents(graph, after)
         return played
+
+    def agent_defaults(self, agent: str) -> Mapping[str, str] | None:
+        """Return the defaults of an agent's parameters, or None if its metadata cannot be read here."""
+        parameters = metadata.parameters(self._tools, agent, None)
+        return parameters.defaults if parameters else None
 
     def accepts(self, root: Element) -> bool:
         """Whether Pacemaker takes this CIB as valid. True also if its tools cannot be run."""
