@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Sequence
 
 from lab.benchmark.results import Trial
-from lab.benchmark.timing import DEADLINE, RECOVERY, shell, timed
+from lab.benchmark.timing import DEADLINE, RECOVERY, Timed, shell, timed
 from lab.clients import Client, HttpClient
+from lab.clients.load import Report
 from lab.clients.subjects import SUBJECTS, Subject
 from lab.cluster import Cluster
 from lab.cluster.services import HAPROXY_CONFIG
@@ -20,12 +21,15 @@ def _observed(subject: Subject, client: Client, cluster: Cluster, node: str, arg
     with client:
         run = timed(cluster, node, argv)
         cluster.wait_serving(subject.resource, deadline=RECOVERY)
-    report = client.report
+    trial = _trial(run, client.report)
+    trial.spoils = client.report.members not in (None, len(cluster.nodes))
+    return trial
+
+
+def _trial(run: Timed, report: Report) -> Trial:
     counts = {name: getattr(report, name) for name in ("acknowledged", "failed", "lost", "members")}
     measured = {name: count for name, count in counts.items() if count is not None}
-    trial = run.trial(gap=report.longest_gap, **measured)
-    trial.spoils = report.members not in (None, len(cluster.nodes))
-    return trial
+    return run.trial(gap=report.longest_gap, **measured)
 
 
 def restart(subject: Subject, argv: Sequence[str], cluster: Cluster) -> Trial:
@@ -47,27 +51,32 @@ def switchover(cluster: Cluster) -> Trial:
 
 def drain_primary(subject: Subject, cluster: Cluster) -> Trial:
     """Drain the primary's node, and undrain it."""
-    return _without_primary(subject, cluster, "pcmk-restart drain {node}; pcmk-restart undrain {node}")
-
-
-def ban_primary(subject: Subject, cluster: Cluster) -> Trial:
-    """Ban the resource from the primary's node, and clear the ban when Pacemaker has done."""
-    where = f"--resource {subject.resource} --node {{node}}"
-    script = f"crm_resource --ban {where}; crm_resource --wait; crm_resource --clear {where}"
-    trial = _without_primary(subject, cluster, script)
-    trial.spoils = True  # Nothing has checked that the old primary replicates again.
-    return trial
-
-
-def _without_primary(subject: Subject, cluster: Cluster, script: str) -> Trial:
-    """Run a shell script, with the primary's node in place of {node}. That node's server must restart."""
-    (node,) = [node for node, role in cluster.roles(subject.resource).items() if role == "Promoted"]
+    (node,) = _primaries(subject, cluster)
     before = subject.processes(cluster)
-    client = subject.client(cluster, DEADLINE + RECOVERY)
-    trial = _observed(subject, client, cluster, node, shell(script.format(node=node)))
+    argv = shell(f"pcmk-restart drain {node}; pcmk-restart undrain {node}")
+    trial = _observed(subject, subject.client(cluster, DEADLINE + RECOVERY), cluster, node, argv)
     if node in subject.not_restarted(cluster, before):
         trial.error = f"the command succeeded, but {node} has no new {subject.program}"
     return trial
+
+
+def ban_primary(subject: Subject, cluster: Cluster) -> Trial:
+    """Ban the resource from the primary's node, and wait for the new primary.
+
+    The ban is not cleared, since the old primary may have writes that keep it from replicating again.
+    """
+    (node,) = _primaries(subject, cluster)
+    with subject.client(cluster, DEADLINE + RECOVERY) as client:
+        run = timed(cluster, node, ["crm_resource", "--ban", "--resource", subject.resource, "--node", node])
+        cluster.until(lambda: _primaries(subject, cluster) - {node}, RECOVERY, "a new primary")
+        cluster.settle(RECOVERY)
+    trial = _trial(run, client.report)
+    trial.spoils = True
+    return trial
+
+
+def _primaries(subject: Subject, cluster: Cluster) -> set[str]:
+    return {node for node, role in cluster.roles(subject.resource).items() if role == "Promoted"}
 
 
 def reload(argv: Sequence[str], cluster: Cluster) -> Trial:
