@@ -23,6 +23,7 @@ from .step import Phase, Stage, Step, StepContext
 _NEVER = "2999-01-01 00:00:00Z"
 _MOST_TRIES = 6
 _MOST_KNOWN = 8  # answers for one resource; each holds several copies of the CIB
+_MANY_UNSTICKY = 10  # among so many, nearly any stop makes Pacemaker even out the load
 UNPREDICTED = "Effects on other resources are not predicted: that needs the CIB and crm_simulate."
 
 
@@ -55,7 +56,7 @@ class DryRuns:
     def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> DryRun:
         """Return the best dry run of the step, on a snapshot in which Pacemaker has nothing to do."""
         if not step.is_for_node:
-            restless = moves.unsticky(snapshot, request.resource)
+            restless = _likely_to_move(snapshot, request.resource)
             step = replace(
                 step, pins=tuple(p for name in restless for p in _pins(snapshot, name, step, request))
             )
@@ -154,6 +155,16 @@ def premises(snapshot: Snapshot, name: str) -> Hashable:
 
 def _is_done(stage: Stage, context: StepContext) -> bool:
     return stage.verdict(context) is None
+
+
+def _likely_to_move(snapshot: Snapshot, name: str) -> list[str]:
+    """Return the unrelated resources that are pinned from the first try on.
+
+    A dry run cannot show what several runs together would move. And where many resources have no
+    stickiness, finding those that move takes several tries and ends with pins on them all.
+    """
+    unsticky = moves.without_stickiness(snapshot, name)
+    return unsticky if len(unsticky) >= _MANY_UNSTICKY else moves.unsticky(snapshot, name)
 
 
 def _with_effects(dry_run: DryRun, context: StepContext) -> Step:

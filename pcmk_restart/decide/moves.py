@@ -135,12 +135,17 @@ def _leaders(snapshot: Snapshot, name: str) -> list[Resource]:
 
 
 def unsticky(snapshot: Snapshot, name: str) -> list[str]:
-    """Return the unrelated resources that several runs together may tip to another node.
+    """Return the unrelated resources that several runs together may tip to another node."""
+    return without_stickiness(snapshot, name) if snapshot.runs.keys() - {name} else []
 
-    With no stickiness, Pacemaker evens out the load. A clone's stickiness is 1 unless it is set.
+
+def without_stickiness(snapshot: Snapshot, name: str) -> list[str]:
+    """Return the unrelated resources that Pacemaker may move to even out the load.
+
+    A clone's stickiness is 1 unless it is set.
     """
     cib = snapshot.cib
-    if not cib or not snapshot.runs.keys() - {name}:
+    if not cib:
         return []
 
     def has_no_stickiness(resource: Resource) -> bool:

@@ -24,6 +24,18 @@ def saved(folder, tops, **options):
     return scale.settled(path)
 
 
+def scheduler_runs(path, resource):
+    events = []
+    assert Cluster(str(path), on_event=events.append).restart(resource, dry_run=True).results[0].steps
+    return sum(event.text.startswith("crm_simulate") for event in events)
+
+
+def test_many_resources_without_stickiness_need_at_most_twice_the_scheduler_runs(tools, tmp_path):
+    tops = list(scale.virtual_machines(16, NODES))
+    loose = scheduler_runs(saved(tmp_path, tops), "vm0")
+    assert loose <= 2 * scheduler_runs(saved(tmp_path, tops, stickiness=100), "vm0")
+
+
 @pytest.mark.parametrize("large", [False, True])
 def test_a_plan_for_all_keeps_no_more_cibs_as_it_goes_on(tools, tmp_path, monkeypatch, large):
     monkeypatch.setattr(plan, "_LARGE", 0 if large else 60)
