@@ -15,7 +15,6 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .. import agents
 from ..formats.crm_mon import Node
 from ..formats.values import PROMOTED, UNPROMOTED
 from ..model.snapshot import CHECK, Replica, Resource, Snapshot
@@ -254,7 +253,7 @@ class _Scenario:
     def _elect_as_agents_would(self, root: Element) -> None:
         """Give a score to the healthy replicas of agents that give one only when the primary is gone."""
         for resource in self._snapshot.resources.values():
-            if not resource.has_primary or not agents.for_resource(resource).candidate_needs_score:
+            if not restrictions.elects_after_loss(resource, self._cib):
                 continue
             for replica in resource.replicas:
                 if replica.ready and replica.role == UNPROMOTED and replica.host != self._node.name:

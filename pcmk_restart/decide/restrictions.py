@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from .. import agents
 from ..agents import attributes
+from ..agents.base import Setup
 from ..cib import SCORE, Cib
 from ..classify import settings
 from ..formats import ids, values
@@ -141,6 +142,11 @@ def concerning(
         for restriction in restrictions
         if not restriction.resources or restriction.resources & related
     ]
+
+
+def elects_after_loss(resource: Resource, cib: Cib) -> bool:
+    """Return whether the resource's agent scores its healthy replicas only once the primary is gone."""
+    return resource.has_primary and agents.for_resource(resource).elects_after_loss(Setup(resource, cib))
 
 
 def give_promotion_score(resource: Resource, replica: Replica, root: Element) -> None:
