@@ -12,23 +12,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..classify.states import State
-from ..decide import definition_change, hold, plan
+from ..decide import hold, plan
 from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
 from ..decide.restart import RollingRestart
-from ..decide.step import Phase, Step
+from ..decide.step import Step
 from ..formats import ids
-from ..model.progress import Mechanism, Progress
+from ..model.progress import Progress
 from ..model.request import Request
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Verdict, Wait, failed, overridable
-from ..reasons import Outcome, Reason
+from ..model.verdicts import End, Verdict, Wait
+from ..reasons import Outcome
 from ..results import Report, Result
-from . import endings, redefinition, reprobe, rescue, step_report, tasks
+from . import endings, reprobe, step_report, tasks
 from .checks import Checks
 from .executor import Replan, StepExecutor
+from .fallback import Fallback
 from .journal import Journal, RestartJournal
 from .lease import Lease
 from .loop import Task
@@ -56,6 +56,7 @@ class Driver:
         self.checks = Checks(session, self.request, result)
         kind = RestartJournal if procedure.restarts else Journal
         self.journal = kind(self.lease, procedure, self.request, progress)
+        self._fallback = Fallback(procedure, self.checks, self.journal, self._roll_outdated)
         self._step: Step | None = None
         self._covers: set[str] | None = None  # all that the whole run disturbs, once it has been played
 
@@ -122,7 +123,7 @@ class Driver:
                 assert self._step
                 end = yield from self._take(self._step)
             elif end.outcome is Outcome.FAILED:
-                end = yield from self._after_failure_between_steps(before, end)
+                end = yield from self._fallback.between_steps(before, end)
         self.session.dry_runs.forget(self.request.resource)
         yield from self.checks.put_back()
         return end if end.is_bad else (yield from self._succeeded(end))
@@ -160,9 +161,9 @@ class Driver:
         self._step = step
         if not step.writes:
             return lease.turn(step.disturbed)
-        return (
-            self._play_whole_run() or lease.cancelled or lease.claim({*(self._covers or ()), *step.disturbed})
-        )
+        if verdict := self._play_whole_run() or lease.cancelled:
+            return verdict
+        return lease.claim({*(self._covers or ()), *step.disturbed})
 
     def _play_whole_run(self) -> Verdict:
         """Return what would stop a later step. Once nothing would, this is not asked again."""
@@ -195,9 +196,8 @@ class Driver:
             return None
         if step.writes and not executor.has_written:
             self.journal.withdraw()
-        else:
-            end = yield from self._after_failure(executor, end)
-        return end
+            return end
+        return (yield from self._fallback.after_step(executor, end))
 
     def _succeeded(self, end: End) -> Task[End]:
         if problem := (yield from self.journal.close()):
@@ -207,71 +207,13 @@ class Driver:
             return replace(end, message=f"{told} Nothing shows whether it has read its files.")
         return end
 
-    def _after_failure(self, executor: StepExecutor, end: End) -> Task[End]:
-        """Undo what a failed step has done, as far as that brings the service back. Return the ending."""
-        step, before = executor.step, executor.before
-        end = yield from self.journal.failed(step, self.checks.unhealthy, end)
-        if (
-            step.replicas and not before.resources[self.request.resource].single
-        ):  # its peers cannot wait for the way back
-            end = yield from rescue.bring_back(self.lease, before, end)
-        if end.outcome is Outcome.FAILED and (undo := executor.stage.undo(executor.context)):
-            end = yield from self._undo(undo, end)
-        if self.procedure.restarts and step.mechanism is not Mechanism.SWITCHOVER:
-            has_stopped = executor.stage.phase > Phase.STOP
-            end = yield from self._go_back_if_due(before, step.hosts, end, has_stopped=has_stopped)
-        return (yield from rescue.bring_back(self.lease, before, end))
-
-    def _after_failure_between_steps(self, before: Snapshot, end: End) -> Task[End]:
-        """A dead run's step may have ended only now, or a replica that had passed may have died."""
-        snapshot, progress = self.session.snapshot, self.journal.progress
-        if not (self.procedure.restarts and self.lease.mine and self.request.resource in snapshot.resources):
-            return end
-        hosts = sorted(progress.interrupted - progress.done)
-        if any(row.is_done and row.state is State.BROKEN for row in self.situation.table):
-            hosts = sorted(progress.wanted | progress.done)
-        end = yield from rescue.bring_back(self.lease, before, end)
-        return (yield from self._go_back_if_due(snapshot, hosts, end, has_stopped=True))
-
-    def _undo(self, step: Step, end: End) -> Task[End]:
-        problem = yield from StepExecutor(self.procedure, self.checks, self.journal, step).run()
-        if isinstance(problem, End):
-            return replace(end, message=f"{end.message} The way back failed too: {problem.message}")
-        return replace(end, message=f"{end.message} This run {step.undoes}.")
-
-    def _go_back_if_due(
-        self, before: Snapshot, hosts: Sequence[str], end: End, *, has_stopped: bool
-    ) -> Task[End]:
-        """If a replica on these hosts has failed on a new definition, bring the old definition back."""
-        session, name = self.session, self.request.resource
-        if not definition_change.is_to_blame(
-            before, session.snapshot, name, hosts, end, has_stopped=has_stopped
-        ):
-            return end
-        # A replica that has passed, and still serves, keeps serving until its turn.
-        serving = {row.replica.host for row in self.situation.table if row.replica.ready}
-        failed_on = [host for host in hosts if host not in serving or self._is_in_step(host)]
-        self.journal.going_back(failed_on)
-        if problem := (yield from redefinition.Redefinition(self.lease, self.result).go_back(failed_on)):
-            message = f"{end.message} Going back to the old definition failed: {problem.message}"
-            return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
-        # Where the caller could bring the new definition to a replica, it takes it away again.
-        request = replace(
-            self.request, options=replace(self.request.options, strategy="rolling"), outdated=True
+    def _roll_outdated(self) -> Task[End]:
+        """Where this run could bring a definition to a replica, have it bring the one that is back now."""
+        options = replace(self.request.options, strategy="rolling")
+        request = replace(self.request, options=options, outdated=True)
+        progress = Progress.only_outdated(self.session.snapshot, request)
+        again = Driver(
+            self.session, RollingRestart(), request, Result(request.resource), progress, lease=self.lease
         )
-        progress = Progress.only_outdated(session.snapshot, request)
-        again = Driver(session, RollingRestart(), request, Result(name), progress, lease=self.lease)
         again.checks.skip_config_checks()
-        back = yield from again.run()
-        state = f"but restarting on it failed: {back.message}" if back.reason else "and runs again."
-        return failed(
-            Reason.DEFINITION_FAILED,
-            f"{end.message} The old definition is back, {state}",
-            overridable(Reason.DEFINITION_FAILED, "try the new one again"),
-        )
-
-    def _is_in_step(self, host: str) -> bool:
-        """Whether the replica there was being restarted, or verified for the first time."""
-        progress = self.journal.progress
-        is_taken = host in progress.interrupted or (self._step is not None and host in self._step.hosts)
-        return is_taken and host not in progress.done
+        return again.run()

@@ -22,8 +22,7 @@ from ..model.verdicts import Suggestion
 from ..results import Result
 from ..system.network import Knock
 from .loop import Task
-from .port_discovery import PortDiscovery, ServicePort
-from .port_discovery import is_address as is_address
+from .port_discovery import PortDiscovery, ServicePort, is_address
 from .session import Session
 
 _STRAGGLING = 30.0  # seconds for a service's other ports to open, once one has

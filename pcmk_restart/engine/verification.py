@@ -15,9 +15,10 @@ from ..model.snapshot import Replica, Resource
 from ..model.verdicts import End, Verdict, Wait, failed
 from ..reasons import Outcome, Reason
 from ..results import Result
-from . import agent_queries, evidence, liveness, ports
+from . import agent_queries, evidence, liveness
 from .health import Health
 from .loop import Task
+from .port_discovery import is_address
 from .ports import Ports
 from .post_start import PostStart
 from .session import Session
@@ -88,7 +89,7 @@ class Verification:
     def _await_service(
         self, question: Question, resource: Resource, replicas: list[Replica]
     ) -> Task[Verdict]:
-        patience = _ADDRESS_PATIENCE if ports.is_address(resource) else None
+        patience = _ADDRESS_PATIENCE if is_address(resource) else None
         for replica in replicas:
             verdict = yield from self._serves(resource, replica, patience)
             now = self._session.machine.monotonic()

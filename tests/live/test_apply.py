@@ -223,7 +223,7 @@ def test_a_moved_tag_restarts_the_replica(cluster):
 def test_an_init_command_does_not_erase_what_a_killed_run_left_unproven(cluster):
     (path,) = deployed(cluster, "web-clone")
     service = {"name": "web", "resource": "web-clone", "config": path, "init": "true", "timeout": 5}
-    manifest(cluster, {**service, "health": 'touch /tmp/asked; [ "$PCMK_RESTART_NODE" != node-0 ]'})
+    manifest(cluster, {**service, "health": '[ "$PCMK_RESTART_NODE" != node-0 ] || ! touch /tmp/asked'})
     cluster.configure("web-clone", None, "v2")
     killed = apply(cluster)
     cluster.until(cluster.path("node-0", "/tmp/asked").exists, 60, "the health command")

@@ -246,7 +246,7 @@ def test_the_health_command_holds_up_the_next_replica_and_can_fail_one(cluster):
     check += 'test -e "/tmp/well-$PCMK_RESTART_NODE" || { echo still syncing; exit 1; }'
     asked = cluster.path("node-0", "/tmp/asked")
     run = Run(cluster, "restart", "web-clone", "--health-cmd", check, "--timeout", "8")
-    cluster.until(lambda: asked.exists() and asked.read_text().count("\n") > 2, 30, "three checks")
+    cluster.until(lambda: asked.exists() and asked.read_text().count("node-0") > 3, 30, "four checks")
 
     assert run.starts("web-clone") == {"node-0": 1}
     cluster.path("node-0", "/tmp/well-node-0").touch()
@@ -254,7 +254,7 @@ def test_the_health_command_holds_up_the_next_replica_and_can_fail_one(cluster):
     assert run.ends(1).verdict == ("failed", "unhealthy")
     assert "still syncing" in run.result["message"]
     assert run.starts("web-clone") == {"node-0": 1, "node-1": 1}
-    assert set(asked.read_text().splitlines()) == {"web-clone node-0 Started", "web-clone node-1 Started"}
+    assert set(asked.read_text().splitlines()) == {f"web-clone {node} Started" for node in cluster.nodes}
 
 
 def test_a_step_that_takes_too_long_times_out_and_the_replica_still_returns(cluster):

@@ -64,7 +64,7 @@ def test_resources_with_one_instance_restart_once(cluster):
     member = Run(cluster, "restart", "app-ip").ends()
 
     assert [len(member.starts(name)) for name in ("app-fs", "app-ip", "app-server")] == [0, 1, 1]
-    assert "app-ip and what follows it" in member.stderr
+    assert "app-ip comes with the members after it" in member.stderr
 
 
 @pytest.mark.parametrize("name", [pytest.param("kv-bundle", marks=pytest.mark.every_release), "store-clone"])
