@@ -29,6 +29,10 @@ def test_an_idle_replica_with_a_lower_number_is_no_obstacle(tools, tmp_path):
     assert (filed.starts("kv-bundle"), filed.most_down("kv-bundle")) == ({"ctl1": 1, "ctl3": 1}, 1)
 
 
+def test_a_replica_that_starts_and_still_lags_is_not_said_never_to_start(tools):
+    assert saved("etcd-peer-is-learner", "restart", "etcd-clone").result["reason"] != "would-not-return"
+
+
 def test_a_drain_advises_only_its_own_options(tools):
     message = saved("advice-names-missing-option", "drain", "pg-a").result["message"]
 

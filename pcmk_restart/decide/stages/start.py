@@ -53,8 +53,9 @@ class Start(Stage):
 
 
 def have_started(context: StepContext) -> bool:
+    """Whether the step's replicas all run, even if they have yet to catch up or to be promoted."""
     arrived = context.arrived
-    are_up = all(replica.ready or replica.role in (UNPROMOTED, "Promoting") for replica in arrived)
+    are_up = all(r.ready or r.lag or r.role in (UNPROMOTED, "Promoting") for r in arrived)
     return are_up and len(arrived) >= len(context.step.replicas)
 
 
