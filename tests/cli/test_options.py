@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +90,13 @@ def test_a_reason_that_cannot_be_overridden_is_bad_usage_that_lists_those_that_c
 
     assert ran.verdict == (2, "bad-usage")
     assert all(code in ran.err for code in OVERRIDABLE_CODES)
+
+
+def test_the_manual_gives_the_risk_of_each_reason_that_can_be_overridden():
+    page = (Path(__file__).parents[2] / "docs/codes.md").read_text()
+    table = page.partition("### What --force overrides")[2].partition("\n#")[0]
+
+    assert [code for code in OVERRIDABLE_CODES if f"`{code}`" not in table] == []
 
 
 def test_an_override_covers_its_own_reason_and_force_all_that_can_be_overridden():
