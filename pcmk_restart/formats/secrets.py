@@ -34,7 +34,9 @@ _HARMLESS = re.compile(
 
 def is_secret_parameter(name: str, value: str, private: Collection[str]) -> bool:
     """Whether its name, its value or its agent says so. `private` has the names that the agent marks."""
-    return name in private or bool(_SECRET_NAME.search(name) or _SECRET_INSIDE.search(value))
+    if name in private or value == IN_CIBSECRET:
+        return True
+    return bool(_SECRET_NAME.search(name) or _SECRET_INSIDE.search(value))
 
 
 def split_options(command_line: str) -> list[str]:

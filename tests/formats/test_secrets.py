@@ -92,6 +92,12 @@ def test_a_secret_parameter_is_masked_whole_and_left_out(name, value):
     assert ("zq" in stored, [gap.name for gap in undo.gaps(back)]) == (False, [name])
 
 
+def test_a_value_that_an_init_command_has_handed_to_cibsecret_is_a_secret():
+    old, new = with_parameter("code", "zq1"), with_parameter("code", "lrm://")
+
+    assert "zq" not in way_back(new, old)[0] + "".join(definition.diff(old, new))
+
+
 def test_only_what_changed_is_stored_and_it_comes_back_in_its_place():
     old = definition.changed(BUNDLE, BundleSpec(image="quay.io/keystone:1"), {("mq", "config"): "/etc/a"})
     mounts = Mount("/a", "/b"), Mount(None, "/var/lib/lab", absent=True)
