@@ -77,7 +77,9 @@ def rolled_back(session: Session, name: str, spec: BundleSpec | None, given: Giv
     given_values = definition.fields(filled).items() ^ definition.fields(earlier).items()
     asked_for = {label for label, value in definition.fields(earlier).items() if undo.has_gap(value)}
     if any(label not in asked_for for label, _ in given_values):
-        raise InputError(Reason.BAD_USAGE, "--rollback takes no other change than the secrets it asks for.")
+        raise InputError(
+            Reason.BAD_USAGE, "A rollback takes no other change than the secrets that it asks for."
+        )
     if gaps := undo.gaps(filled):
         end = redefinition.needs_secret(name, gaps)
         raise Refusal(Reason.NEEDS_SECRET, " ".join((end.message, *map(str, end.advice))))
@@ -89,7 +91,11 @@ def _primitive(resource: Resource, named: str) -> str:
         return base_name(named)
     if len(resource.members) == 1:
         return resource.members[0]
-    advice = f"Name one of {', '.join(resource.members)}." if resource.members else "Use --container-options."
+    advice = (
+        f"Name one of {', '.join(resource.members)}."
+        if resource.members
+        else "Change the bundle's container options instead."
+    )
     raise InputError(Reason.BAD_USAGE, f"{named} has no parameters of its own. {advice}")
 
 
