@@ -21,6 +21,7 @@
         command: drain
         node: "{{ patch_node }}"
         override: "{{ patch_override | default(omit) }}"
+        allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
         executable: "{{ patch_program }}"
       check_mode: true
       changed_when: false
@@ -78,6 +79,7 @@
         node: "{{ patch_node }}"
         comment: "{{ patch_why }}"
         override: "{{ patch_override | default(omit) }}"
+        allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
         timeout: "{{ patch_timeout | default(omit) }}"
         executable: "{{ patch_program }}"
 
@@ -117,6 +119,7 @@
         node: "{{ patch_node }}"
         comment: "{{ patch_why }}"
         override: "{{ patch_override | default(omit) }}"
+        allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
         timeout: "{{ patch_timeout | default(omit) }}"
         executable: "{{ patch_program }}"
       when: patch_name not in patch_before.cluster.nodes | selectattr('state', 'eq', 'standby') | map(attribute='name')

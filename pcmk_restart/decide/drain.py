@@ -54,7 +54,7 @@ class Drain(Procedure):
         return evacuation.step(snapshot, self.outlook, self._bound(snapshot))
 
     def objection(self, situation: Situation, dry_run: DryRun) -> Verdict:
-        return self._refusal(situation)
+        return self._refusal(situation) or self._down_for_good(dry_run)
 
     def notes(self, situation: Situation, dry_run: DryRun) -> list[str]:
         snapshot = situation.snapshot
@@ -96,6 +96,20 @@ class Drain(Procedure):
     def _refusal(self, situation: Situation) -> End | None:
         objections = self._objections(situation.snapshot)
         return next((end for end in objections if not safety.is_overridden(situation.request, end)), None)
+
+    def _down_for_good(self, dry_run: DryRun) -> End | None:
+        """Return a refusal if what stops with the node would not start again when that is undrained."""
+        bound = dry_run.step.stays_down
+        returned = self.outlook.returned(dry_run.last) if bound and dry_run.last else None
+        lost = [name for name in bound if returned and not returned.snapshot.resources[name].hosts]
+        if not lost:
+            return None
+        return refused(
+            Reason.WOULD_NOT_RETURN,
+            f"{', '.join(lost)} can run only on {self.node}, and would stay down even after undrain, since "
+            "what it must run with would not move back.",
+            f"See: {shlex.join(['crm_resource', '--constraints', '--resource', lost[0]])}",
+        )
 
     def _overridden(self, situation: Situation) -> list[End]:
         return [

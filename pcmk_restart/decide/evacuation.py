@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from ..formats import ids
-from ..model import edits
 from ..model.edits import Call, Edit
 from ..model.progress import Mechanism
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import Verdict, Wait
-from . import gate, moves, safety, stages, standby
+from . import failback, gate, moves, safety, stages, standby
 from .outlook import Outlook
 from .stages.move import MoveAway, MoveBack
 from .stages.release import Release
 from .step import Question, Step, StepContext, Topic
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
-
-_NEVER = "2999-01-01 00:00:00Z"
 
 
 def step(snapshot: Snapshot, outlook: Outlook, stays_down: Sequence[str]) -> Step:
@@ -58,19 +51,15 @@ def _moves_of(names: list[str], switchovers: list[Edit], snapshot: Snapshot, out
         return list(by_name.values())
     targets = {name: in_standby.snapshot.resources[name].hosts for name in names}
     preferences = [Edit(ids.PIN, name, hosts, prefers=True) for name, hosts in targets.items() if hosts]
-    trial = outlook.after(
-        "preferences", snapshot, lambda root: _add(root, snapshot, switchovers + preferences)
-    )
+    trial = outlook.constrained(snapshot, (*switchovers, *preferences))
+    if trial is None or failback.with_stopped_replicas(
+        snapshot, trial
+    ):  # a preference can drag replicas along
+        return list(by_name.values())
     for preference in preferences:
-        if trial and trial.snapshot.resources[preference.target].hosts == preference.nodes:
+        if trial.snapshot.resources[preference.target].hosts == preference.nodes:
             by_name[preference.target] = preference
     return list(by_name.values())
-
-
-def _add(root: Element, snapshot: Snapshot, constraints: Iterable[Edit]) -> None:
-    assert snapshot.cib
-    fragments = [edits.constraint(snapshot.cib, "trial", edit, _NEVER) for edit in constraints]
-    edits.merged(fragments, next(root.iterchildren("configuration")))
 
 
 class _Evacuate(MoveAway):

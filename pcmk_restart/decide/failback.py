@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from ..formats import ids, values
 from ..model import edits
+from ..model.edits import Edit
 from ..model.snapshot import Resource, Snapshot
 from ..simulate import transition
 from ..simulate.cib_copy import Settled
-from . import causes
+from ..simulate.transition import Action
+from . import causes, moves
 from .outlook import Outlook, bring_back
 from .restrictions import Kind, Restriction
 
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 _BY_MOVE_COMMAND = "cli-prefer-"  # how the id begins of what crm_resource --move leaves
 _STICKINESS = "100"
+ORDER_ADVICE = (
+    "What is ordered after a clone restarts when an instance of that clone starts. To prevent it, set "
+    "interleave=true on a dependent clone, or make the order optional."
+)
 
 
 def moved(before: Snapshot, after: Snapshot) -> list[str]:
@@ -33,18 +39,50 @@ def moved(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def restarted(before: Snapshot, returned: Settled) -> list[str]:
-    """Return the services that Pacemaker restarts where they are, though nothing moves.
+def with_stopped_replicas(before: Snapshot, settled: Settled) -> list[Resource]:
+    """Return the resources with several replicas, of which Pacemaker stops one on the way to `settled`."""
+    return [
+        resource
+        for resource in before.resources.values()
+        if not resource.single and transition.hosts(settled.actions, resource.id, "stop")
+    ]
 
-    What restarts in the wake of a move is a part of that move's interruption.
+
+def holds(drained: Snapshot, outlook: Outlook) -> tuple[Edit, ...]:
+    """Return the edits that keep everything where it is while the node's own replicas start.
+
+    There are none if nothing would move, or if something would restart under them, or when they are lifted.
     """
-    effects = transition.effects(returned.transitions)
-    services = {
-        resource.id for resource in before.resources.values() if resource.serving and not resource.is_fencing
-    }
-    names = dict.fromkeys(e.resource for e in effects if e.effect == "restart" and e.resource in services)
-    has_moves = bool(moved(before, returned.snapshot))
-    return [name for name in names if not (has_moves and before.resources[name].single)]
+    returned = outlook.returned(drained)
+    if returned is None:
+        return ()
+    # A clone's running instance may go to the returning node, and a new one start where it was.
+    restless = with_stopped_replicas(drained, returned)
+    if not restless and not moved(drained, returned.snapshot):
+        return ()
+    bans = _bans(drained, outlook.node)
+    pins = [Edit(ids.PIN, r.id, (host,), prefers=True) for r in restless for host in r.hosts]
+    for attempt in dict.fromkeys(((*bans, *pins), bans)):
+        held = outlook.returned(drained, attempt)
+        if held is None or any(a.operation in ("stop", "demote") for a in _on_services(drained, held)):
+            continue
+        released = outlook.released(held.snapshot)
+        if released and all(drained.resources[name].single for name in _restarts(drained, released)):
+            return attempt
+    return ()
+
+
+def restarted(drained: Snapshot, outlook: Outlook) -> list[str]:
+    """Return the services that undraining the node restarts where they are, and that no hold can spare.
+
+    A single instance that restarts in the wake of a move is a part of that move's interruption.
+    """
+    returned = outlook.returned(drained)
+    if returned is None or holds(drained, outlook):
+        return []
+    names = _restarts(drained, returned)
+    has_moves = bool(moved(drained, returned.snapshot))
+    return [name for name in names if not (has_moves and drained.resources[name].single)]
 
 
 def described(snapshot: Snapshot, names: Sequence[str]) -> str:
@@ -64,12 +102,39 @@ def notes(drained: Snapshot, outlook: Outlook) -> list[str]:
         found.append(
             f"{when} moves {described(drained, names)} back, {how}. {_remedy(drained, outlook, names)}"
         )
-    if names := restarted(drained, returned):
+    if names := restarted(drained, outlook):
         found.append(
             f"{when} restarts {', '.join(names)} on the other nodes, so undrain needs --allow-collateral. "
-            "A clone that is ordered after another is spared that if it has interleave=true."
+            + ORDER_ADVICE
         )
     return found
+
+
+def _bans(drained: Snapshot, node: str) -> tuple[Edit, ...]:
+    """Return the edits that keep every primary and every single instance off the node, as the standby did."""
+    elsewhere = tuple(host.name for host in drained.hosts if host.name != node)
+    found = []
+    for resource in drained.resources.values():
+        if resource.has_primary and resource.primaries:
+            found.append(moves.switchover(resource, [node]))
+        elif moves.is_movable(drained, resource):
+            found.append(Edit(ids.PIN, resource.id, elsewhere))
+    return tuple(found)
+
+
+def _restarts(drained: Snapshot, settled: Settled) -> list[str]:
+    """Return the services that stop and start again on the same node."""
+    services = {action.resource for action in _on_services(drained, settled)}
+    effects = transition.effects(settled.transitions)
+    return list(
+        dict.fromkeys(e.resource for e in effects if e.effect == "restart" and e.resource in services)
+    )
+
+
+def _on_services(drained: Snapshot, settled: Settled) -> list[Action]:
+    """Return the actions on what serves clients now."""
+    services = {r.id for r in drained.resources.values() if r.serving and not r.is_fencing}
+    return [action for action in settled.actions if action.resource in services]
 
 
 def _place(resource: Resource) -> set[str | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from .. import wait
+from ..model.progress import Mechanism
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import Advice, End, Verdict, Wait, failed, refused
 from ..reasons import Reason
@@ -34,7 +35,7 @@ def not_back(context: StepContext, names: Iterable[str]) -> Verdict:
             return failure
         # What the operator has switched off is not awaited. A blocker on another host explains nothing.
         if not any(blocker.host in (None, *context.step.hosts) for blocker in now.blockers):
-            return Wait(f"waiting for {name}, which depends on it", idle=True)
+            return Wait(f"waiting for {name} to serve again", idle=True)
     return None
 
 
@@ -67,4 +68,6 @@ def doing(context: StepContext) -> str:
     hosts, name = ", ".join(context.step.hosts), context.request.resource
     if context.step.is_for_node:
         return f"Draining {hosts}" if context.step.vacated else f"Undraining {hosts}"
+    if context.step.mechanism is Mechanism.SWITCHOVER:
+        return f"Moving the primary of {name} off {hosts}"
     return f"Restarting {name} on {hosts}"

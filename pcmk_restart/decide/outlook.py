@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING
 
+from ..formats import ids
+from ..model import edits
+from ..model.edits import Edit
 from ..model.snapshot import Resource, Snapshot
 from ..simulate import cib_copy
 from ..simulate.cib_copy import Scheduler, Settled
@@ -14,6 +17,8 @@ from .restrictions import Kind, Restriction
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
+_NEVER = "2999-01-01 00:00:00Z"
+
 
 class Outlook:
     """Every method returns None where there is no scheduler to ask."""
@@ -21,15 +26,34 @@ class Outlook:
     def __init__(self, scheduler: Scheduler, node: str) -> None:
         self.scheduler = scheduler
         self.node = node
-        self._known: dict[tuple[str, int], Settled | None] = {}
+        self._known: dict[tuple[Hashable, int], Settled | None] = {}
 
     def in_standby(self, snapshot: Snapshot) -> Settled | None:
         """Return the cluster after a bare standby of the node."""
-        return self.after("standby", snapshot, self._stand_by)
+        return self._after("standby", snapshot, self._stand_by)
 
-    def returned(self, snapshot: Snapshot) -> Settled | None:
-        """Return the cluster once the node has joined, and its standby has ended."""
-        return self.after("returned", snapshot, lambda root: bring_back(root, snapshot, self.node))
+    def constrained(self, snapshot: Snapshot, constraints: tuple[Edit, ...]) -> Settled | None:
+        """Return the cluster under these constraints of ours."""
+        return self._after(constraints, snapshot, lambda root: _add(root, snapshot, constraints))
+
+    def returned(self, snapshot: Snapshot, constraints: tuple[Edit, ...] = ()) -> Settled | None:
+        """Return the cluster once the node has joined and its standby has ended, under these constraints."""
+
+        def edit(root: Element) -> None:
+            _add(root, snapshot, constraints)
+            bring_back(root, snapshot, self.node)
+
+        return self._after(("returned", constraints), snapshot, edit)
+
+    def released(self, constrained: Snapshot) -> Settled | None:
+        """Return one of those clusters once the constraints that were added to it are lifted."""
+
+        def edit(root: Element) -> None:
+            for constraint in root.xpath("configuration/constraints/*"):
+                if ids.is_ours(constraint.get("id")):
+                    constraint.getparent().remove(constraint)
+
+        return self._after("released", constrained, edit)
 
     def healthy_without(self, snapshot: Snapshot) -> Settled | None:
         """Return the cluster with every fault mended, and only this node in standby."""
@@ -38,7 +62,7 @@ class Outlook:
             _lift(root, restrictions.faults(snapshot))
             self._stand_by(root)
 
-        return self.after("healthy without", snapshot, edit)
+        return self._after("healthy without", snapshot, edit)
 
     def healthy_with(self, snapshot: Snapshot) -> Settled | None:
         """Return the cluster with every fault mended. Another node's standby is the operator's, and stays."""
@@ -47,9 +71,9 @@ class Outlook:
             faults = restrictions.faults(snapshot)
             _lift(root, (f for f in faults if f.kind is not Kind.STANDBY or f.node == self.node))
 
-        return self.after("healthy with", snapshot, edit)
+        return self._after("healthy with", snapshot, edit)
 
-    def after(self, name: str, snapshot: Snapshot, edit: Callable[[Element], None]) -> Settled | None:
+    def _after(self, name: Hashable, snapshot: Snapshot, edit: Callable[[Element], None]) -> Settled | None:
         """Return the cluster at rest after an edit of its CIB. The answer is remembered under `name`."""
         if not snapshot.cib:
             return None
@@ -75,6 +99,12 @@ def serves(resource: Resource | None) -> bool:
     return (
         resource is not None and resource.serving > 0 and bool(resource.primaries or not resource.promotions)
     )
+
+
+def _add(root: Element, snapshot: Snapshot, constraints: Iterable[Edit]) -> None:
+    assert snapshot.cib
+    fragments = [edits.constraint(snapshot.cib, "trial", edit, _NEVER) for edit in constraints]
+    edits.merged(fragments, next(root.iterchildren("configuration")))
 
 
 def _lift(root: Element, faults: Iterable[Restriction]) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from .. import wait
 from ..classify import blockers, states
 from ..classify.states import Row, State
-from ..formats import ids, values
+from ..formats import values
 from ..model.edits import Call, Edit
 from ..model.progress import Mechanism
 from ..model.request import Request
@@ -21,7 +21,7 @@ from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import End, Suggestion, Verdict, Wait, failed, refused
 from ..reasons import Outcome, Reason
 from ..simulate import transition
-from . import failback, gate, moves, stages, standby
+from . import failback, gate, stages, standby
 from .dry_run import DryRun
 from .outlook import Outlook, bring_back
 from .procedure import Procedure, Situation
@@ -59,23 +59,23 @@ class Undrain(Procedure):
         returned = self.outlook.returned(snapshot)
         after = returned.snapshot if returned else snapshot
         arriving = _CheckArriving(tuple(r.id for r in after.resources.values() if self.node in r.hosts))
-        if not failback.moved(snapshot, after):
-            way: tuple[Stage, ...] = (arriving, stages.CHECK, _Resume(), _AllServes())
-            return Step(Mechanism.RESUME, way, (), hosts, taken=everything)
-        way = (arriving, _Resume(), _CheckFailback(), _Failback(), _AllServes())
-        return Step(Mechanism.RESUME, way, (), hosts, pins=_holds(snapshot, self.node), taken=everything)
+        holds = failback.holds(snapshot, self.outlook)
+        if holds:
+            way: tuple[Stage, ...] = (arriving, _Resume(), _CheckFailback(), _Failback(), _AllServes())
+        else:
+            way = (arriving, stages.CHECK, _Resume(), _Failback(), _AllServes())
+        return Step(Mechanism.RESUME, way, (), hosts, pins=holds, taken=everything)
 
     def objection(self, situation: Situation, dry_run: DryRun) -> Verdict:
         """The budget judges the clones. This is for a single instance that would restart where it is."""
-        returned = self.outlook.returned(situation.snapshot)
-        names = failback.restarted(situation.snapshot, returned) if returned else []
+        names = failback.restarted(situation.snapshot, self.outlook)
         singles = [name for name in names if situation.snapshot.resources[name].single]
         if not singles or situation.request.options.allow_collateral:
             return None
         return refused(
             Reason.COLLATERAL,
-            f"Undraining {self.node} would restart {', '.join(singles)} on the other nodes, "
-            "because of a mandatory order.",
+            f"Undraining {self.node} would restart {', '.join(singles)} on the other nodes.",
+            failback.ORDER_ADVICE,
             Suggestion("accept this", "allow_collateral"),
         )
 
@@ -84,6 +84,13 @@ class Undrain(Procedure):
 
     def conclusion(self, situation: Situation) -> Wait | End:
         message = f"{self.node} is back, and all serves."
+        stopped = [
+            r.id for r in situation.snapshot.resources.values() if r.state == "stopped" and not r.is_fencing
+        ]
+        if stopped:
+            message = (
+                f"{self.node} is back. All serves but {', '.join(stopped)}, which Pacemaker does not place."
+            )
         if Mechanism.RESUME not in situation.progress.made:
             return End(Outcome.UNCHANGED, None, message)
         if names := failback.moved(self.first, situation.snapshot):
@@ -98,18 +105,6 @@ class Undrain(Procedure):
 
     def trouble(self, context: StepContext) -> Verdict:
         return blockers.of_cluster(context.now)
-
-
-def _holds(snapshot: Snapshot, node: str) -> tuple[Edit, ...]:
-    """Return the edits that keep every primary and every single instance off the node, as the standby did."""
-    elsewhere = tuple(host.name for host in snapshot.hosts if host.name != node)
-    found = []
-    for resource in snapshot.resources.values():
-        if resource.has_primary and resource.primaries:
-            found.append(moves.switchover(resource, [node]))
-        elif moves.is_movable(snapshot, resource):
-            found.append(Edit(ids.PIN, resource.id, elsewhere))
-    return tuple(found)
 
 
 @dataclass(frozen=True)
@@ -136,7 +131,7 @@ class _BeforeFailbackIsVerified(_AfterResume):
     def undo(self, context: StepContext) -> Step | None:
         """Without the standby, Pacemaker would move services to a node that has just failed them."""
         node = context.step.hosts[0]
-        if not context.step.pins or not context.now.nodes[node].available:
+        if not _moving_back(context) or not context.now.nodes[node].available:
             return None
         undoes = f"put {node} back in standby, so that no service moves there"
         return Step(Mechanism.UNDO, (_StandByAgain(),), (), context.step.hosts, undoes=undoes)
@@ -198,18 +193,14 @@ class _Failback(_BeforeFailbackIsVerified):
     phase = Phase.VERIFY
 
     def announcement(self, context: StepContext) -> str | None:
-        return "letting services move back"
+        return "letting Pacemaker move services back" if _moving_back(context) else None
 
     def verdict(self, context: StepContext) -> Verdict:
-        held = [
-            name
-            for name in dict.fromkeys(pin.target for pin in context.step.pins)
-            if name in context.now.resources
-        ]
-        for name in held:
+        moving = _moving_back(context)
+        for name in moving:
             if failure := wait.failed_action(context.now, context.before, name):
                 return failure
-        return _once_settled(context, _lacking_here) or gate.not_back(context, held)
+        return _once_settled(context, _lacking_here) or gate.not_back(context, moving)
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         hosts = context.step.hosts
@@ -247,6 +238,13 @@ class _StandByAgain(standby.Standby):
         unsettled = {action.resource for action in context.planned()}
         unsettled.update(filter(context.now.in_flight, context.now.resources))
         return super().verdict(context) or (Wait(f"waiting for {min(unsettled)}") if unsettled else None)
+
+
+def _moving_back(context: StepContext) -> list[str]:
+    """Return the single instances and the primaries that the dry run has seen move."""
+    moving = {effect.resource for effect in context.step.collateral if effect.effect in ("move", "demote")}
+    resources = filter(None, map(context.now.resources.get, sorted(moving)))
+    return [r.id for r in resources if (r.single or r.has_primary) and not r.is_fencing]
 
 
 def _left_out(context: StepContext) -> list[str]:

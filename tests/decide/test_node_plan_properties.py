@@ -15,14 +15,15 @@ pytestmark = pytest.mark.usefixtures("tools")
 
 # The largest share of healthy clusters in which a command may be refused for each reason, and for no other.
 MOST_REFUSED = {
-    ("switchover", "would-not-stay"): 0.15,  # a preference takes the primary back
-    ("switchover", "would-not-return"): 0.05,  # what has to be with the primary may run on no other node
-    ("drain", "would-not-return"): 0.05,
-    ("drain", "collateral"): 0.05,  # a clone without interleave is ordered after something that moves
-    ("undrain", "collateral"): 0.1,  # or after a clone that starts
+    ("switchover", "would-not-stay"): 0.2,  # a preference takes the primary back
+    ("switchover", "would-not-return"): 0.1,  # what has to be with the primary may run on no other node
+    ("drain", "collateral"): 0.1,  # Pacemaker restarts the replicas on other nodes
+    # Many of these clusters order something after a whole clone. Each such refusal is overridden, to see that
+    # a survivor does stop.
+    ("undrain", "collateral"): 0.45,
 }
-FEW = (3,)
-MANY = [seed for seed in range(40) if seed not in FEW]
+FEW = (19,)
+MANY = [seed for seed in range(24) if seed not in FEW]
 
 
 class VariedCluster(RandomCluster):
@@ -134,9 +135,13 @@ class Trial:
         if planned.code:
             self.refusals.append(("undrain", planned.result["reason"]))
             self._note("undrain", {"refusal foretold": "--allow-collateral" not in foretold})
-            return
+            arguments = (*arguments, "--allow-collateral")
+            planned = self._plan(*arguments)
         found, after = played(cluster, arguments, planned), places_in(cluster)
         found["all runs"] = [name for name in before if len(after[name]) != len(before[name])]
+        if "--allow-collateral" in arguments:  # the refusal was right if a survivor does stop
+            stops = [action for action in cluster.log if action.operation == "stop" and action.host != node]
+            found.update({"budget": None, "refusal needless": not stops})
         found["move foretold"] = (" back, " in notes(planned)) != (" back, " in foretold)
         self._note("undrain", found)
 

@@ -357,3 +357,11 @@ def test_a_live_migration_is_called_one_and_a_rolling_restart_interrupts_nobody(
     )
 
     assert ("single by live migration" in drain, "interruption" in drain + restart) == (True, False)
+
+
+def test_undrain_keeps_a_running_replica_from_going_to_the_returning_node(tmp_path):
+    cluster = pair(tmp_path, "web-clone", location("web-clone", "node-0", 5000), stickiness=1)
+
+    assert [cluster.run(command, "node-0").verdict for command in ("drain", "undrain")] == [(0, None)] * 2
+
+    assert (cluster.starts("web-clone"), cluster.leftovers()) == ({"node-0": 1}, [])
