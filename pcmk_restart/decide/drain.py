@@ -11,7 +11,7 @@ from ..classify import blockers
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Resource, Snapshot
-from ..model.verdicts import End, Verdict, Wait, failed, overridable, refused
+from ..model.verdicts import End, Stuck, Verdict, Wait, failed, overridable, refused
 from ..reasons import Outcome, Reason
 from . import causes, evacuation, failback, quorum, safety, standby
 from .dry_run import DryRun
@@ -152,16 +152,19 @@ class Drain(Procedure):
         return [name for name in stopped if healthy and not healthy.snapshot.resources[name].hosts]
 
     def _node_bound(self, snapshot: Snapshot, names: list[str]) -> End:
-        elsewhere = [name for name in names if set(snapshot.resources[name].hosts) - {self.node}]
-        here = [name for name in names if name not in elsewhere] or names
-        message = f"{', '.join(here)} can run only on {self.node}, and would be down until it is undrained."
-        if others := [name for name in names if name not in here]:
-            message += f" So would {', '.join(others)}."
-        return refused(
+        refusal = refused(
             Reason.NODE_BOUND,
-            message,
-            f"See why with `{shlex.join(['crm_resource', '--constraints', '--resource', here[0]])}`.",
+            f"Without {self.node}, no node could run {', '.join(names)} until it is undrained.",
             overridable(Reason.NODE_BOUND, "accept that"),
+        )
+        in_standby = self.outlook.in_standby(snapshot)
+        assert in_standby
+
+        def all_run(after: Snapshot) -> bool:
+            return all(after.resources[name].hosts for name in names)
+
+        return replace(
+            refusal, stuck=Stuck(tuple(names), all_run, snapshot, in_standby.snapshot, (self.node,))
         )
 
     def _service_down(self, snapshot: Snapshot, names: list[str]) -> End:

@@ -27,19 +27,31 @@ def step(snapshot: Snapshot, outlook: Outlook, stays_down: Sequence[str]) -> Ste
         if resource.has_primary and any(replica.host == node for replica in resource.primaries)
     ]
     singles = [resource.id for resource in leaving if moves.is_movable(snapshot, resource)]
+    # What leaves makes room, and Pacemaker would fill that with what runs elsewhere.
+    kept_off = [
+        ban
+        for ban in failback.bans_from(snapshot, node)
+        if not _leads_on(snapshot.resources[ban.target], node)
+    ]
     return Step(
         Mechanism.STANDBY,
         (stages.CHECK, _Evacuate(), _StandBy(), _Release()),
         replicas=(),
         hosts=(node,),
-        moves=(*switchovers, *_moves_of(singles, switchovers, snapshot, outlook)),
+        moves=(*switchovers, *_moves_of(singles, [*switchovers, *kept_off], snapshot, outlook)),
+        pins=tuple(kept_off),
         stays_down=tuple(stays_down),
         taken={resource.id: frozenset([node]) for resource in here},
     )
 
 
-def _moves_of(names: list[str], switchovers: list[Edit], snapshot: Snapshot, outlook: Outlook) -> list[Edit]:
-    """Return an edit for each resource that takes it to where a standby would.
+def _leads_on(resource: Resource, node: str) -> bool:
+    """Return whether its primary, or its only instance, is on the node."""
+    return any(replica.host == node for replica in resource.primaries or resource.replicas)
+
+
+def _moves_of(names: list[str], others: list[Edit], snapshot: Snapshot, outlook: Outlook) -> list[Edit]:
+    """Return an edit for each resource that, beside the other edits, takes it to where a standby would.
 
     That is a preference for the new node wherever one is enough. Pacemaker then brings the resource back by
     itself if it cannot start there, at once and even if we have been killed. What sticks harder is banned.
@@ -51,7 +63,7 @@ def _moves_of(names: list[str], switchovers: list[Edit], snapshot: Snapshot, out
         return list(by_name.values())
     targets = {name: in_standby.snapshot.resources[name].hosts for name in names}
     preferences = [Edit(ids.PIN, name, hosts, prefers=True) for name, hosts in targets.items() if hosts]
-    trial = outlook.constrained(snapshot, (*switchovers, *preferences))
+    trial = outlook.constrained(snapshot, (*others, *preferences))
     if trial is None or failback.with_stopped_replicas(
         snapshot, trial
     ):  # a preference can drag replicas along

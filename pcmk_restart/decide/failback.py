@@ -60,7 +60,7 @@ def holds(drained: Snapshot, outlook: Outlook) -> tuple[Edit, ...]:
     restless = with_stopped_replicas(drained, returned)
     if not restless and not moved(drained, returned.snapshot):
         return ()
-    bans = _bans(drained, outlook.node)
+    bans = bans_from(drained, outlook.node)
     pins = [Edit(ids.PIN, r.id, (host,), prefers=True) for r in restless for host in r.hosts]
     for attempt in dict.fromkeys(((*bans, *pins), bans)):
         held = outlook.returned(drained, attempt)
@@ -104,31 +104,31 @@ def notes(drained: Snapshot, outlook: Outlook) -> list[str]:
         )
     if names := restarted(drained, outlook):
         found.append(
-            f"{when} restarts {', '.join(names)} on the other nodes, so undrain needs --allow-collateral. "
-            + ORDER_ADVICE
+            f"{when} restarts {', '.join(names)} on the other nodes. {ORDER_ADVICE} "
+            f"To accept it, run: pcmk-restart undrain {outlook.node} --allow-collateral"
         )
     return found
 
 
-def _bans(drained: Snapshot, node: str) -> tuple[Edit, ...]:
-    """Return the edits that keep every primary and every single instance off the node, as the standby did."""
-    elsewhere = tuple(host.name for host in drained.hosts if host.name != node)
+def bans_from(snapshot: Snapshot, node: str) -> tuple[Edit, ...]:
+    """Return the edits that keep every primary and every single instance off the node, as a standby does."""
+    elsewhere = tuple(host.name for host in snapshot.hosts if host.name != node)
     found = []
-    for resource in drained.resources.values():
+    for resource in snapshot.resources.values():
         if resource.has_primary and resource.primaries:
             found.append(moves.switchover(resource, [node]))
-        elif moves.is_movable(drained, resource):
+        elif moves.is_movable(snapshot, resource):
             found.append(Edit(ids.PIN, resource.id, elsewhere))
     return tuple(found)
 
 
 def _restarts(drained: Snapshot, settled: Settled) -> list[str]:
-    """Return the services that stop and start again on the same node."""
-    services = {action.resource for action in _on_services(drained, settled)}
+    """Return the services that stop and start again on the same node, or stop on several at once."""
+    actions = _on_services(drained, settled)
     effects = transition.effects(settled.transitions)
-    return list(
-        dict.fromkeys(e.resource for e in effects if e.effect == "restart" and e.resource in services)
-    )
+    in_place = {effect.resource for effect in effects if effect.effect == "restart"}
+    names = dict.fromkeys(action.resource for action in actions)
+    return [name for name in names if name in in_place or len(transition.hosts(actions, name, "stop")) > 1]
 
 
 def _on_services(drained: Snapshot, settled: Settled) -> list[Action]:

@@ -365,3 +365,22 @@ def test_undrain_keeps_a_running_replica_from_going_to_the_returning_node(tmp_pa
     assert [cluster.run(command, "node-0").verdict for command in ("drain", "undrain")] == [(0, None)] * 2
 
     assert (cluster.starts("web-clone"), cluster.leftovers()) == ({"node-0": 1}, [])
+
+
+def test_nothing_moves_onto_the_node_that_is_being_drained(tmp_path):
+    apart = '<rsc_colocation id="apart" rsc="other" with-rsc="single" score="-5000"/>'
+    cluster = pair(tmp_path, "single", shape("single", "other"), apart)
+
+    assert cluster.run("drain", *cluster.roles("single")).verdict == (0, None)
+
+    assert cluster.starts("other") == {}
+
+
+def test_what_a_drain_would_push_out_of_another_node_is_named_with_the_cause(tmp_path):
+    apart = '<rsc_colocation id="apart" rsc="other" with-rsc="single" score="-INFINITY"/>'
+    cluster = pair(tmp_path, "single", shape("single", "other"), apart)
+
+    ran = cluster.run("drain", *cluster.roles("single"))
+
+    assert ran.verdict == (3, "node-bound")
+    assert all(words in ran.result["message"] for words in ("no node could run other", "constraint apart"))
