@@ -169,3 +169,11 @@ def test_apply_suggests_a_key_of_the_manifest_or_its_own_flag():
         "override": "To go on, use --override cannot-ask.",
     }
     assert advice("apply", "force") == advice("apply", "strategy") == ""
+
+
+def test_a_command_to_type_does_not_run_into_the_next_sentence():
+    end = refused(Reason.STOPPED, "Refused.", "Run: pcmk-restart undrain a", "Then: pcmk-restart restart b")
+
+    message = Reporter(lambda event: None, "tag", "", {}).message(end)
+
+    assert message == "Refused. Run: pcmk-restart undrain a. Then: pcmk-restart restart b"
