@@ -17,10 +17,11 @@ pytestmark = pytest.mark.usefixtures("tools")
 MOST_REFUSED = {
     ("switchover", "would-not-stay"): 0.2,  # a preference takes the primary back
     ("switchover", "would-not-return"): 0.1,  # what has to be with the primary may run on no other node
+    ("drain", "would-not-return"): 0.05,  # such a resource would stay down even after undrain
     ("drain", "collateral"): 0.1,  # Pacemaker restarts the replicas on other nodes
     # Many of these clusters order something after a whole clone. Each such refusal is overridden, to see that
     # a survivor does stop.
-    ("undrain", "collateral"): 0.45,
+    ("undrain", "collateral"): 0.4,
 }
 FEW = (19,)
 MANY = [seed for seed in range(24) if seed not in FEW]
