@@ -77,14 +77,49 @@ def plan(scheduler: Scheduler, snapshot: Snapshot, name: str, instances: Collect
     return held
 
 
+def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
+    """Return what is left to write for the services inside the bundles to be in maintenance.
+
+    This comes before the hold. Under that a guest is in maintenance, and Pacemaker cancels its monitors even
+    when its host is lost. It would then wait for the answer, and fail nothing over for minutes.
+    """
+    cib, name, end = snapshot.cib, held.resource, date_in(edits.LIFE)
+    assert cib
+    services = (member for bundle in _bundles(snapshot, held) for member in bundle.members)
+    sets = {service: _part(name, f"pause-{ids.checksum(service)}") for service in services}
+    missing = [
+        _referring(cib, service, own, _part(name, "paused"), end)
+        for service, own in sets.items()
+        if own not in cib.facts.by_id
+    ]
+    return (
+        Change(put=(_setting(name, "paused", "maintenance", ids.OUR_TRUE), *missing)) if missing else Change()
+    )
+
+
+def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
+    """Whether a healthy service inside one of the bundles still has a recurring monitor."""
+    assert snapshot.cib
+    monitors = "lrm_rsc_op[@interval!='0' and @op-status='0' and not(contains(@id,'_last_failure_'))]"
+    for bundle in _bundles(snapshot, held):
+        for instance in impact.services(snapshot, bundle.id, impact.protected(snapshot, bundle.id)):
+            if snapshot.cib.root.xpath(f"{instance.xpath}/{monitors}"):
+                return True
+    return False
+
+
 def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     """Return the write that puts the whole hold in force."""
     cib, name, end = snapshot.cib, held.resource, date_in(edits.LIFE)
     assert cib
-    unmanaged = [_unmanaged(cib, name, target, end) for target in _targets(cib, (name, *held.neighbours))]
+    targets = _targets(cib, (name, *held.neighbours))
+    unmanaged = [
+        _referring(cib, target, ids.of(ids.HOLD, name, target), _part(name, "unmanaged"), end)
+        for target in targets
+    ]
     bystanders = (other for other in snapshot.resources.values() if other.id not in (name, *held.neighbours))
     fragments = [
-        _setting(name),
+        _setting(name, "unmanaged", "is-managed", ids.OUR_FALSE),
         *unmanaged,
         *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
         # If an init command lowers `replicas`, the surplus containers would be killed under their service.
@@ -193,6 +228,12 @@ def _moved(snapshot: Snapshot, planned: Actions) -> set[str]:
     return {action.resource for action in taken_down} & set(snapshot.cib.resources)
 
 
+def _bundles(snapshot: Snapshot, held: Plan) -> list[Resource]:
+    """Return the bundles among the held resources, unless the operator has switched them off."""
+    resources = (snapshot.resources.get(name) for name in (held.resource, *held.neighbours))
+    return [resource for resource in resources if resource and resource.is_bundle and not resource.blockers]
+
+
 def _part(name: str, part: str) -> str:
     return f"{ids.of(ids.HOLD, name)}.{part}"
 
@@ -216,26 +257,27 @@ def _targets(cib: Cib, names: Collection[str]) -> list[str]:
     return targets
 
 
-def _setting(name: str) -> Element:
-    """Return the one is-managed=false that all held resources refer to, in a template that nothing uses.
+def _setting(name: str, part: str, key: str, value: str) -> Element:
+    """Return a meta attribute for the held resources to refer to, in a template that nothing uses.
 
     crm_resource changes whichever pair in a resource has the name, and would do so in our set after that has
     expired, to no effect. It does not find a reference.
     """
     template = edits.unused_template(_part(name, "template"))
     holder = child(template, "meta_attributes", _part(name, "settings"))
-    child(holder, "nvpair", _part(name, "unmanaged"), name="is-managed", value=ids.OUR_FALSE)
+    child(holder, "nvpair", _part(name, part), name=key, value=value)
     return template.getroottree().getroot()
 
 
-def _unmanaged(cib: Cib, name: str, target: str, end: str) -> Element:
-    own, element = ids.of(ids.HOLD, name, target), cib.element(target)
+def _referring(cib: Cib, target: str, own: str, setting: str, end: str) -> Element:
+    """Return the dated set `own`, by which a resource has one of our settings."""
+    element = cib.element(target)
     owner = edits.path_to(element)
     if element.find("meta_attributes") is None:  # pcs writes to the first set, so that must not expire
         child(owner, "meta_attributes", target + ids.SPARE_SET)
     holder = child(owner, "meta_attributes", own, score="INFINITY")
     edits.dated_rule(holder, own, end, score="0")
-    etree.SubElement(holder, "nvpair", {"id-ref": _part(name, "unmanaged")})
+    etree.SubElement(holder, "nvpair", {"id-ref": setting})
     return owner.getroottree().getroot()
 
 

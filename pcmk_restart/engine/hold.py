@@ -30,6 +30,7 @@ class Hold:
         self.before: Snapshot = self._session.snapshot  # the last in which the replicas can be seen
         self.resource_before: Element = self._session.pacemaker.verbatim(self._name)
         self.record = definition_change.before_probes(self.before, self._name, record)
+        self._has_begun = False  # its first write has been sent
         self._has_landed = False
         self._asked_at: dict[Instance, float] = {}
 
@@ -49,10 +50,11 @@ class Hold:
         snapshot, name = self._session.snapshot, self._name
         if lost := self._lease.lost():
             return lost
-        if nodes := sorted(_members(self.before) ^ _members(snapshot)):
+        nodes = sorted(_members(self.before) ^ _members(snapshot))
+        if nodes and not snapshot.unsettled:  # in an election, nodes that have not left can look offline
             message = f"{', '.join(nodes)} left or joined the cluster while {name} was unmanaged."
             return refused(Reason.NODE_UNAVAILABLE, message, "Run this again once the cluster has settled.")
-        if self._has_landed and not self._lease.renews_hold:
+        if self._has_begun and not self._lease.renews_hold:
             message = f"This run was held up for so long that its hold on {name} expired."
             return failed(Reason.HOLD_LOST, message, "Run this again.")
         return None
@@ -84,8 +86,13 @@ class Hold:
             return failed(Reason.HOLD_LOST, f"Someone removed the hold on {name}.", "Run this again.")
         if verdict := await_turn(self._session, self._plan):  # another hold has won the race
             return verdict
-        self._lease.renews_hold = True
-        in_force = hold.begin(snapshot, self._plan, self._session.loop.writer.date_in)
+        self._has_begun = self._lease.renews_hold = True
+        date_in = self._session.loop.writer.date_in
+        if pause := hold.pause_monitors(snapshot, self._plan, date_in):
+            return writing(pause)
+        if hold.has_monitors(snapshot, self._plan):
+            return Wait("Pacemaker is stopping the monitors in the containers")
+        in_force = hold.begin(snapshot, self._plan, date_in)
         return writing(in_force + definition_change.store(snapshot, name, self.record))
 
     def _refresh(self, instances: list[Instance]) -> Verdict:

@@ -19,6 +19,7 @@ SPARE_SET = "-meta_attributes-0000"
 # pcs and crm_resource reuse whichever pair already has the name, ours included. They never write upper
 # case, so a value spelt otherwise shows that the operator has made the setting theirs.
 OUR_FALSE = "FALSE"
+OUR_TRUE = "TRUE"
 
 _CHECKSUM_LENGTH = 8
 

@@ -27,7 +27,7 @@ _TOKEN = "token"
 OVERRIDE_KINDS = (_TOKEN,)
 
 # The values by which their meta attributes are told from the operator's: maintenance, and target-role.
-SETTING_VALUES = ("TRUE", "STOPPED")
+SETTING_VALUES = (ids.OUR_TRUE, "STOPPED")
 
 _SALT_LENGTH = 16
 

@@ -208,7 +208,13 @@ def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas
         assert filed.run("recover", on="node-1").code == 0
 
         filed.settle()
-        assert filed.starts(name) == ({} if filed.configuration() == before else EACH_ONCE)
+        # If the ban expires before the lease, its replica starts on its old parameters once more.
+        allowed = (
+            [{}]
+            if filed.configuration() == before
+            else [EACH_ONCE, *({**EACH_ONCE, node: 2} for node in NODES if "edition=2" in change)]
+        )
+        assert filed.starts(name) in allowed
         assert (filed.most_down(name) <= 1, outdated(filed, name), filed.leftovers()) == (True, set(), [])
 
 
@@ -424,7 +430,7 @@ def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed
 
 def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stopped(filed):
     """Pacemaker probes a connection on a node that has rejoined only once the container has started."""
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=6)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=7)
     state = dict(filed.root.find("status/node_state[@uname='node-1']").attrib)
     filed.lose("node-1")
     with filed.editing(configuration=False) as root:
@@ -437,7 +443,7 @@ def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stoppe
 
 
 def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecting(filed):
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=6)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=7)
     assert filed.ours("hold")
     assert filed.ours("mount")
     rejoin(filed, "node-1", "mq-bundle-podman-1")

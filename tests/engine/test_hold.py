@@ -108,6 +108,24 @@ def test_an_address_fails_over_when_its_node_dies_with_the_run(filed):
     assert (filed.starts("proxy-bundle"), outdated(filed, "proxy-bundle")) == ({}, {"node-1", "node-2"})
 
 
+def test_no_guest_has_a_monitor_left_when_it_goes_into_maintenance(filed):
+    """If its host were lost then, Pacemaker would wait minutes for that monitor to be cancelled."""
+    monitors = "status/node_state[starts-with(@uname,'mq-bundle-')]//lrm_rsc_op[@interval!='0']"
+    seen = []
+
+    def look(_):
+        if filed.root.xpath("//bundle/meta_attributes[rule]"):
+            seen.append(filed.root.xpath(monitors))
+            caller.is_dead = True
+
+    assert filed.add("mq-bundle").root.xpath(monitors)
+    caller = filed.spawn("update", "mq-bundle", *MOUNT, on_write=look)
+
+    assert (caller.ends(), seen) == (None, [[]])
+    wait(filed, 24)
+    assert (len(filed.root.xpath(monitors)), filed.starts("mq-bundle")) == (3, {})
+
+
 @pytest.mark.parametrize("pause", [0, pytest.param(30, marks=long)], ids=["in-force", "expired"])
 def test_recover_finishes_the_change_and_leaves_nothing(filed, pause):
     killed_once_written(filed.add("proxy-bundle"), "proxy-bundle")
