@@ -205,6 +205,8 @@ def _listed(queues: Sequence[Queue]) -> str:
 
 
 def _with_count(queue: Queue) -> str:
-    if queue.messages <= 0:
+    if queue.messages < 0:
+        return f"{queue}, which does not say how many messages it holds"
+    if not queue.messages:
         return str(queue)
     return f"{queue} with {queue.messages} message{'s' if queue.messages > 1 else ''}"

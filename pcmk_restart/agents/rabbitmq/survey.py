@@ -13,7 +13,8 @@ from ..base import Inquiry, No, Unanswered
 from .erlang import evaluate
 
 # A member is in sync when it holds all that the others had committed just before it was asked.
-# Counting messages calls the queue itself, so it is done only where the count matters.
+# Counting messages calls the queue itself, so it is done only where the count matters. A queue that
+# hangs would never answer.
 _SURVEY = """
 CountAll = %s,
 Hex = fun(B) -> [io_lib:format("~2.16.0b", [C]) || <<C>> <= B] end,
@@ -44,13 +45,17 @@ Count = fun(Q, Kind, V, N) -> case Kind of
   stream -> Most([offset], List(fun() -> rabbit_stream_queue:status(V, N) end)) + 1;
   _ -> Ready = case catch rabbit_amqqueue:stat(Q) of {ok, R, _} -> [[{messages, R}]]; _ -> [] end,
        Most([messages], [List(fun() -> rabbit_amqqueue:info(Q, [messages]) end) | Ready]) end end,
+CountInTime = fun(Q, Kind, V, N) ->
+  {Pid, Ref} = spawn_monitor(fun() -> exit({counted, Count(Q, Kind, V, N)}) end),
+  receive {'DOWN', Ref, _, _, {counted, Messages}} -> Messages after 5000 -> exit(Pid, kill), -1 end end,
 Line = fun(Kind, V, N, Messages, All, Good) ->
   io_lib:format("queue ~s ~s ~s ~b :~s :~s~n", [Kind, Hex(V), Hex(N), Messages, Names(All), Names(Good)]) end,
 Describe = fun(Q) ->
   {resource, V, queue, N} = amqqueue:get_name(Q),
   {Kind, All, Good} = Copies(Q, V, N),
   Lasts = amqqueue:is_durable(Q) andalso amqqueue:get_exclusive_owner(Q) == none andalso All /= [],
-  Messages = case Lasts andalso (CountAll orelse Kind == classic) of true -> Count(Q, Kind, V, N); _ -> 0 end,
+  Messages = case Lasts andalso (CountAll orelse Kind == classic) of
+    true -> CountInTime(Q, Kind, V, N); false -> 0 end,
   case {Kind, Messages} of {classic, 0} -> []; _ -> Line(Kind, V, N, Messages, All, Good) end end,
 SideBySide = fun Batch([]) -> []; Batch(Qs) ->
   {Now, Later} = lists:split(min(50, length(Qs)), Qs),
