@@ -375,6 +375,17 @@ def test_the_refusal_to_wipe_a_queue_names_it_and_the_remedy():
     assert "quorum queue" in answer.advice[0]
 
 
+def test_a_queue_on_a_member_whose_turn_comes_later_is_noticed_before_the_first_step():
+    case = Case(BROKER, BROKER.on(["a"]), "a", {}, later=BROKER.on(["c"]))
+    inquiry = agents.for_resource(BROKER).is_safe_to_stop(case)
+    next(inquiry)
+
+    with pytest.raises(StopIteration) as end:
+        inquiry.send(Reply(0, survey(("classic", "orders", "c", "c", 1))))
+
+    assert end.value.value.reason is Reason.WOULD_LOSE_DATA
+
+
 @pytest.mark.parametrize(("messages", "may_stop"), [(0, True), (1, False)])
 def test_all_brokers_stop_together_only_if_no_durable_queue_holds_messages(messages, may_stop):
     answer, (command,) = asked(

@@ -137,7 +137,7 @@ def pgsql_stock_clone(name: str, nodes: Sequence[str]) -> Resource:
         )
         + f"touch {data}/pg_ident.conf; chown -R postgres: {data}"
     )
-    streaming = f"//nvpair[@name='{service}-status'][@value='HS:sync' or @value='HS:potential']"
+    streaming = f"//nvpair[@name='{service}-status'][@value='HS:sync' or @value='HS:async']"
     ready = f'test "$(cibadmin --query --xpath "{streaming}" | grep -c "<nvpair")" = {len(nodes) - 1}'
     create = f"create table {PROBE} (value text primary key)"
     finish = f"psql --host {POSTGRES_ADDRESS} --username postgres -Xqc '{create}'"
