@@ -141,5 +141,7 @@ class Checks:
     def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
         yield from self._ports.note(resource, question.hosts)
         assert self._step
+        if self._step.vacated and (problem := (yield from self._ports.store(resource, question.hosts))):
+            return problem
         stops_there = self._step.taken.get(resource.id, ())
         return (yield from self._post_start.record(resource, [h for h in question.hosts if h in stops_there]))

@@ -65,9 +65,11 @@ def state_of(resource: Resource, stopping: Collection[str], unverified: Collecti
     serving = [host for host in ready if host not in stopping and host not in unverified]
     if serving:
         yield f"{resource.id} serves on {', '.join(serving)}."
-    elif not ready:
+    elif not ready and not any(replica.busy for replica in resource.replicas):
         yield f"{resource.id} serves nowhere."
-    if serving and resource.has_primary and all(r.host in stopping for r in resource.primaries):
+    is_promoting = any(replica.role == "Promoting" for replica in resource.replicas)
+    has_primary = is_promoting or any(replica.host not in stopping for replica in resource.primaries)
+    if serving and resource.has_primary and not has_primary:
         yield "It has no primary."
     if doubted := [host for host in ready if host in unverified and host not in stopping]:
         yield f"{resource.id} was not seen to serve on {', '.join(doubted)}, though Pacemaker shows it there."
@@ -77,7 +79,9 @@ def state_of(resource: Resource, stopping: Collection[str], unverified: Collecti
 
 
 def _where_down(resource: Resource) -> Iterator[str]:
-    down = [replica for replica in resource.replicas if not replica.ready]
+    if busy := sorted({replica.host for replica in resource.replicas if replica.busy and replica.host}):
+        yield f"Pacemaker is at work on {resource.id} on {', '.join(busy)}."
+    down = [replica for replica in resource.replicas if not replica.ready and not replica.busy]
     ready = {replica.host for replica in resource.replicas if replica.ready}
     if sites := sorted({replica.site for replica in down if replica.site and replica.site not in ready}):
         yield f"It is down on {', '.join(sites)}."

@@ -12,13 +12,15 @@ that keeps connecting without logging in.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import agents
 from ..agents.base import YES, Answer, CannotAsk, No
+from ..model import edits, records
+from ..model.records import Note
 from ..model.request import Request
 from ..model.snapshot import CHECK, Replica, Resource
-from ..model.verdicts import Suggestion
+from ..model.verdicts import End, Suggestion
 from ..results import Result
 from ..system.network import Knock
 from .loop import Task
@@ -74,22 +76,35 @@ class Ports:
             if key in self._noted:
                 continue
             self._noted.add(key)
-            if missed := self._missed(resource, replica):
+            is_rejected = any(failure.operation == CHECK for failure in replica.failures)
+            if is_rejected and (missed := self._stored(resource, replica)):
                 self._discovery.add(resource, missed)
                 self._expected[key] = _Expected(self._possible(resource, replica, missed), replica.host)
             elif replica.ready:
                 self._expected[key] = _Expected((yield from self._answering(resource, replica)), replica.host)
 
+    def store(self, resource: Resource, hosts: Collection[str]) -> Task[End | None]:
+        """Keep the noted ports of replicas that a drain stops, since another run will see them return."""
+        numbers = {host: sorted(self.expected(resource.id, host)) for host in hosts if not resource.single}
+        return self._write(resource, numbers)
+
     def ask(self, resource: Resource, replica: Replica) -> Task[Answer]:
         """Return whether the replica answers as it did before. If it was not seen then, as a peer does."""
         if not self._applies(resource):
             return _NO_EVIDENCE
-        key = _key(resource, replica.host or "")
-        if key not in self._expected:
-            peer = next((r for r in resource.replicas if r.ready and r.host != replica.host), None)
+        host = replica.host or ""
+        key, is_returning = _key(resource, host), self._request.resource == records.NODES
+        stored = self._stored(resource, replica) if is_returning else set()
+        if key not in self._expected and stored:
+            self._expected[key] = _Expected(self._possible(resource, replica, stored), host)
+        elif key not in self._expected:
+            peer = next((r for r in resource.replicas if r.ready and r.host != host), None)
             answering = (yield from self._answering(resource, peer)) if peer else frozenset()
             self._expected[key] = _Expected(_on_the_host(answering), None)
-        return (yield from self._compare(resource, replica, self._expected[key]))
+        answer = yield from self._compare(resource, replica, self._expected[key])
+        if stored and answer == YES and (problem := (yield from self._write(resource, {host: []}))):
+            self._session.reporter.note(self._result, problem.message)
+        return answer
 
     def ask_like(self, resource: Resource, replica: Replica, hosts: Collection[str]) -> Task[Answer]:
         """Return whether the replica answers on a port that answers on these hosts, whose traffic it gets."""
@@ -125,10 +140,17 @@ class Ports:
         has_other_check = bool(options.health or agents.for_resource(resource).runs)
         return not has_other_check and options.min_healthy != 0 and not resource.is_fencing
 
-    def _missed(self, resource: Resource, replica: Replica) -> set[int]:
-        """Return the ports that a replica did not answer on when our checks rejected its present start."""
-        if not any(failure.operation == CHECK for failure in replica.failures):
-            return set()
+    def _write(self, resource: Resource, numbers: Mapping[str, list[int]]) -> Task[End | None]:
+        def noted(note: Note, host: str) -> Note:
+            return replace(note, ports=numbers[host])
+
+        session = self._session
+        return session.loop.store(
+            resource.id, lambda: edits.notes(session.snapshot, resource.id, numbers, noted)
+        )
+
+    def _stored(self, resource: Resource, replica: Replica) -> set[int]:
+        """Return the ports that a replica had before a drain, or before a start that our checks rejected."""
         stored = self._session.snapshot.note(resource.id, replica.host or "").ports
         return {number for number in stored if isinstance(number, int) and 0 < number < 1 << 16}
 

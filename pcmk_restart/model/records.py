@@ -62,7 +62,7 @@ class Note:
     cycle: str = ""  # changes when we see a promotable clone stopped, since a promote hides its start
     starts: dict[str, str] = field(default_factory=dict)  # the start that each digest in `config` describes
     owed: str = ""  # what its agent must do after its next start
-    ports: list[int] = field(default_factory=list)  # those on which the rejected start did not answer
+    ports: list[int] = field(default_factory=list)  # those that answered before a drain or a rejected start
 
 
 @dataclass(frozen=True)

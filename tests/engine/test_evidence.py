@@ -114,6 +114,16 @@ def test_traffic_does_not_move_to_a_replica_that_refuses_connections(proxied, mo
     assert (proxied.run("restart", NAME, "--local").verdict, proxied.log) == ((3, "peer-not-ready"), [])
 
 
+def test_undrain_waits_for_the_ports_that_answered_before_the_drain(filed, monkeypatch):
+    Proxy(filed.add(NAME), monkeypatch, lambda age: [80] if age > 15 else [])
+    assert filed.run("drain", "node-0").code == 0
+
+    assert filed.run("undrain", "node-0").verdict == (0, None)
+
+    assert filed.time > filed.actions(NAME, "start")[-1].time + 15
+    assert '"ports":[80]' not in "".join(filed.root.xpath("//nvpair/@value"))
+
+
 def kill(filed, host):
     """Have the next monitor of a container find it dead."""
     with filed.editing(configuration=False) as root:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from pcmk_restart.engine import endings
+from pcmk_restart.model.snapshot import Replica, Resource
 from tests.engine.test_checks import RABBIT, Broker, noting
 from tests.engine.test_rolls import colocation
 from tests.file_cluster import NODES, FileCluster, empty, shape
@@ -116,6 +118,14 @@ def test_a_failure_ends_with_what_was_restarted_what_serves_and_what_is_down(fil
     message = filed.run("restart", "web-clone").result["message"]
 
     assert "Restarted: node-0. web-clone serves on node-0, node-2. It is down on node-1." in message
+
+
+def test_a_replica_that_is_being_promoted_is_not_said_to_be_down():
+    replicas = Replica("a", "Promoting", False, ("db",), busy=True), Replica("b", "Stopped", False, ("db",))
+
+    said = " ".join(endings.state_of(Resource("db", "clone", "promotable", replicas), (), ()))
+
+    assert said == "Pacemaker is at work on db on a. It is down on b."
 
 
 def test_peers_that_have_stopped_too_are_not_said_to_serve(filed):
