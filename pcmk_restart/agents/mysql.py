@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..formats import values
 from ..model.snapshot import Replica
-from ..model.verdicts import Suggestion
+from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
 from .base import YES, Agent, Answer, Case, Disruption, Guard, Inquiry, No, Unanswered
@@ -32,6 +32,21 @@ class MySql(Agent):
         "there to every node, with REPLICATION CLIENT (on MariaDB 10.5 and later: BINLOG MONITOR and "
         "SLAVE MONITOR)."
     )
+
+    def guard_against(self, disruption: Disruption) -> Guard | None:
+        resource = disruption.resource
+        is_one_stopped = any(not replica.host and not replica.ready for replica in resource.replicas)
+        if not (disruption.primary and disruption.is_handover and is_one_stopped):
+            return None
+        return Guard(
+            Reason.WOULD_LOSE_DATA,
+            f"A replica of {resource.id} is stopped. After a switchover the mysql agent would start it at "
+            "the new primary's position, without the rows that were written while it was down.",
+            (
+                "Bring that replica back first.",
+                overridable(Reason.WOULD_LOSE_DATA, "switch over, and copy that replica's data anew by hand"),
+            ),
+        )
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
         password = yield from base.secret(case, "replication_passwd")
