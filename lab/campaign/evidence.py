@@ -84,6 +84,7 @@ class Evidence:
     struck: float = 0.0
     reconnected: float = 0.0  # for a victim that was cut off
     healed: float = 0.0  # when the victim was cured of its ailment, or was powered on again
+    had_no_spare: bool = False  # when the victim lost power, every other node was in standby
     rested: float = 0.0  # when all served again before `recover`, which no earlier order outlasts
     change: Change | None = None
     aftermath: Aftermath | None = None  # once the round is over

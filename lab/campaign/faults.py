@@ -54,6 +54,7 @@ class Injector:
         self.struck = 0.0
         self.reconnected = 0.0  # for a victim that was cut off
         self.healed = 0.0  # for an ailment or a power cut
+        self.had_no_spare = False  # at a power cut, every other node was in standby
         self._refreshed = 0.0
 
     def target(self) -> str:
@@ -121,8 +122,12 @@ class Injector:
         self.victim = node
         self.cluster.kill_node(node)
         self._await_loss(node)
+        active = self.cluster.status().root.find(
+            "nodes/node[@type='member'][@online='true'][@standby='false']"
+        )
+        self.had_no_spare = active is None
         with contextlib.suppress(LabError):  # the judge finds how long it has taken
-            until(has_failed_over, 60, every=0.5)
+            until(lambda: self.had_no_spare or has_failed_over(), 60, every=0.5)
         self.healed = time.time()
         self.cluster.boot_node(node)
 

@@ -42,7 +42,7 @@ def _unmanaged(e: Evidence) -> Iterator[str]:
 
 def _outage(e: Evidence) -> Iterator[str]:
     """While the victim was out of action, the other nodes had to carry the service with nobody's help."""
-    if e.fault not in LONGEST_OUTAGE or not e.healed:
+    if e.fault not in LONGEST_OUTAGE or not e.healed or e.had_no_spare:
         return
     if (outage := e.longest_outage(e.struck, e.healed)) > LONGEST_OUTAGE[e.fault]:
         yield f"nothing served for {outage:.0f} s"

@@ -89,6 +89,7 @@ class Round:
             struck=self.injector.struck,
             reconnected=self.injector.reconnected,
             healed=self.injector.healed,
+            had_no_spare=self.injector.had_no_spare,
             rested=self.rested,
             change=self.script.change,
             aftermath=aftermath,

@@ -26,7 +26,7 @@ def untruths(e: Evidence, run: Run) -> Iterator[str]:
     serving = _named(rf"{name} serves on", run)
     denied = _named("It is down on", run)
     if serving or re.search(rf"{name} serves nowhere\.", run.output):
-        left_open = _named(rf"(?:{name} was not seen to serve|is stopping {name}) on", run)
+        left_open = _named(rf"(?:{name} was not seen to serve|is (?:stopping|at work on) {name}) on", run)
         denied |= always - serving - left_open
     for host in sorted(filter(was_knowably_down, serving)):
         yield f"that it served on {host}, where it was down"

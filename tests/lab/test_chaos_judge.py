@@ -367,6 +367,7 @@ def saying(output, entries, **more):
         ("app serves on a. app was not seen to serve on b, though Pacemaker shows it there.", True),
         ("app serves on a. It has no primary. Pacemaker is stopping app on b. It is down on c.", True),
         ("app serves on a, b. It has no primary. It is down on b, c.", False),
+        ("app serves on a. Pacemaker is at work on app on b. It is down on c.", True),
         ("my-app serves nowhere.", True),
         ("app serves on a, b, c.", False),
         ("app serves on a.", False),
@@ -422,6 +423,14 @@ def test_a_primary_must_fail_over_in_time_when_the_runs_node_loses_power(promote
 def test_only_a_node_that_was_lost_may_be_fenced(fault, expected):
     hit = {"fault": fault, "victim": "c", "struck": 15, "views": views()}
     assert kinds(evidence(power_cut(25, "c") + start(50, "c"), run(3), **hit)) == expected
+
+
+@pytest.mark.parametrize(("had_no_spare", "expected"), [(True, []), (False, ["outage"])])
+def test_no_failover_is_due_to_a_node_that_the_operator_has_put_in_standby(had_no_spare, expected):
+    journal = Journal(start(0, "a") + power_cut(15, "a") + start(80, "a"))
+    fault = {"fault": "power-off", "victim": "a", "struck": 15, "healed": 70, "views": views()}
+    played = Evidence(journal, ["app"], (), [command("drain b", KILLED, 15)], 100, True, **fault)
+    assert kinds(replace(played, had_no_spare=had_no_spare)) == expected
 
 
 def test_what_stays_unmanaged_is_a_violation_even_before_recover():
