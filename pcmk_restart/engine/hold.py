@@ -61,7 +61,7 @@ class Hold:
 
     def end(self, failed_hosts: tuple[str, ...] = ()) -> Task[End | None]:
         """Let Pacemaker probe the replicas, and lift the hold."""
-        return reprobe.Reprobe(self._lease, failed_hosts, self.before).run()
+        return reprobe.Reprobe(self._lease, failed_hosts, self.before if self._has_landed else None).run()
 
     def _erase(self) -> Verdict:
         """Return None once the hold is in force and the history is gone."""

@@ -40,6 +40,7 @@ class Reprobe:
         self._name = lease.resource
         self._failed_hosts = failed_hosts
         self._before = before or self._session.snapshot
+        self._was_in_force = before is not None or hold.is_on_resource(self._session.snapshot, self._name)
         self._refreshed: dict[Instance, str | None] = {}  # the operation that each probe is to replace
         self._refreshed_at = 0.0
         self._probes_due_in: int | None = None  # the state of the CIB in which Pacemaker had some to run
@@ -77,7 +78,8 @@ class Reprobe:
             return self._hide(restarts) or self._lift(restarts)
         if hold.is_left(snapshot, name):
             return writing(hold.lift(name))
-        return _ended_too_soon(name) if restarts or self._has_restarted() else None
+        is_harmed = self._was_in_force and (restarts or self._has_restarted())
+        return _ended_too_soon(name) if is_harmed else None
 
     def _finish_undated(self) -> Verdict:
         """Write what an earlier release had left unwritten under its hold, which does not expire."""

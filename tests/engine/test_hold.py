@@ -126,6 +126,23 @@ def test_no_guest_has_a_monitor_left_when_it_goes_into_maintenance(filed):
     assert (len(filed.root.xpath(monitors)), filed.starts("mq-bundle")) == (3, {})
 
 
+@long
+def test_a_node_that_is_lost_while_monitors_are_paused_is_not_taken_for_a_lost_hold(filed):
+    def lose_a_node():
+        filed.after_transition = lambda: None
+        filed.lose("node-2")
+
+    filed.add("mq-bundle").after_transition = lose_a_node
+
+    ran = filed.run("update", "mq-bundle", *MOUNT)
+
+    assert (ran.verdict, filed.ours("hold"), filed.starts("mq-bundle")) == (
+        (3, "would-exceed-unavailable"),
+        [],
+        {},
+    )
+
+
 @pytest.mark.parametrize("pause", [0, pytest.param(30, marks=long)], ids=["in-force", "expired"])
 def test_recover_finishes_the_change_and_leaves_nothing(filed, pause):
     killed_once_written(filed.add("proxy-bundle"), "proxy-bundle")
