@@ -96,9 +96,21 @@ class Fallback:
             message = f"{end.message} Going back to the old definition failed: {problem.message}"
             return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
         back = yield from self._roll_outdated()
-        state = f"but restarting on it failed: {back.message}" if back.reason else "and runs again."
+        retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
+        if back.reason is None:
+            return failed(
+                Reason.DEFINITION_FAILED, f"{end.message} The old definition is back, and runs again.", retry
+            )
+        message = f"{end.message} The old definition is back, but restarting on it failed: {back.message}"
+        name = self._request.resource
+        rows = self._table if name in self._session.snapshot.resources else ()
+        if not (
+            left := sorted(row.replica.host or "" for row in rows if row.in_scope and row.replica.outdated)
+        ):
+            return failed(Reason.DEFINITION_FAILED, message, *back.advice, retry)
+        self._journal.going_back(failed_on)  # so the journal stays
         return failed(
             Reason.DEFINITION_FAILED,
-            f"{end.message} The old definition is back, {state}",
-            overridable(Reason.DEFINITION_FAILED, "try the new one again"),
+            f"{message} The new definition still runs on {', '.join(left)}.",
+            f"Fix the cause, then: pcmk-restart recover {name}",
         )

@@ -64,7 +64,7 @@ class Journal:
         return end
 
     def going_back(self, hosts: Sequence[str]) -> None:
-        """The old definition is about to be put back for the replicas on these hosts."""
+        """What is left to do is to bring the old definition back, first to the replicas on these hosts."""
 
     def close(self) -> Task[End | None]:
         """The run has succeeded. Return an End if that cannot be stored."""
@@ -156,7 +156,10 @@ class RestartJournal(Journal):
 
     def going_back(self, hosts: Sequence[str]) -> None:
         failures = self._session.snapshot.resources[self._request.resource].failures
-        self._progress = replace(self.progress, known=self.progress.known.union(f.key for f in failures))
+        known = self.progress.known.union(failure.key for failure in failures)
+        self._progress = replace(
+            self.progress, known=known, done=frozenset()
+        )  # what was done is to be undone
         self._store(list(hosts))
 
     def close(self) -> Task[End | None]:

@@ -226,6 +226,20 @@ def test_an_update_whose_first_replica_has_died_by_the_end_goes_back(filed, tmp_
     ]
 
 
+def test_a_way_back_that_a_broken_node_holds_up_is_finished_by_recover(filed):
+    filed.add("web-clone").fail("web", "start", "node-2")
+
+    ran = filed.run("update", "web-clone", "edition=2")
+
+    assert (ran.verdict, filed.most_down("web-clone")) == ((1, "definition-failed"), 1)
+    assert "The new definition still runs on node-0, node-1." in ran.result["message"]
+    filed.faults.clear()
+    assert (filed.run("recover").code, filed.most_down("web-clone"), filed.leftovers()) == (0, 1, [])
+    assert {
+        a.host: a.parameters.get("edition") for a in filed.actions("web-clone", "start")
+    } == dict.fromkeys(NODES)
+
+
 def test_a_start_counts_only_once_its_first_monitor_has_answered(filed):
     def leave_the_monitor_pending():
         if filed.starts("web-clone"):
