@@ -30,7 +30,7 @@ class Outlook:
 
     def in_standby(self, snapshot: Snapshot) -> Settled | None:
         """Return the cluster after a bare standby of the node."""
-        return self._after("standby", snapshot, self._stand_by)
+        return self._after("standby", snapshot, lambda root: self._stand_by(root, snapshot))
 
     def constrained(self, snapshot: Snapshot, constraints: tuple[Edit, ...]) -> Settled | None:
         """Return the cluster under these constraints of ours."""
@@ -60,7 +60,7 @@ class Outlook:
 
         def edit(root: Element) -> None:
             _lift(root, restrictions.faults(snapshot))
-            self._stand_by(root)
+            self._stand_by(root, snapshot)
 
         return self._after("healthy without", snapshot, edit)
 
@@ -84,8 +84,16 @@ class Outlook:
             self._known[key] = cib_copy.settle(self.scheduler, root, snapshot, snapshot)
         return self._known[key]
 
-    def _stand_by(self, root: Element) -> None:
+    def _stand_by(self, root: Element, snapshot: Snapshot) -> None:
+        """Set the standby, and score the successors of a primary here whose agent has not scored them yet."""
+        assert snapshot.cib
         cib_copy.set_attributes(root, self.node, {"standby": "on"})
+        for resource in snapshot.resources.values():
+            is_here = any(primary.host == self.node for primary in resource.primaries)
+            if is_here and restrictions.elects_after_loss(resource, snapshot.cib):
+                for replica in resource.replicas:
+                    if replica.ready and replica not in resource.primaries:
+                        restrictions.give_promotion_score(resource, replica, root)
 
 
 def bring_back(root: Element, snapshot: Snapshot, node: str) -> None:

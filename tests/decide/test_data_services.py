@@ -235,6 +235,14 @@ def test_the_mariadb_agents_primary_can_be_moved_though_no_replica_has_a_score(s
     assert (ran.code, ran.result["steps"][-1]["switchover"]) == (0, True)
 
 
+def test_an_address_that_follows_the_mariadb_agents_primary_does_not_hold_up_a_drain(saved):
+    cib = as_agent(saved(HANA), "heartbeat", "mariadb").remove(attribute("hdb-b", "master-db"))
+
+    ran = planned(cib.set("//rsc_colocation", {"score": "INFINITY"}), "drain", "hdb-a")
+
+    assert (ran.verdict, ("vip", "move") in effects(ran)[0]) == ((0, None), True)
+
+
 # Node attributes
 
 
