@@ -237,7 +237,7 @@ def test_a_start_that_leaves_only_a_fail_count_ends_the_run_with_that_cause(file
     run = filed.run("restart", "web-clone")
 
     assert (run.code, filed.starts("web-clone")) == (1, {"node-0": 1})
-    assert "a fail count bars it from node-0" in run.result["message"]
+    assert "has a fail count on node-0" in run.result["message"]
 
 
 def test_a_node_that_is_lost_in_mid_step_ends_the_run(filed):
