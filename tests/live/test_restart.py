@@ -17,6 +17,7 @@ from tests.live.support import (
     primary,
     set_meta,
     set_node,
+    status,
     sticky,
 )
 
@@ -90,8 +91,11 @@ def test_the_primary_goes_last_after_one_switchover(cluster, name):
 def test_with_no_peer_to_promote_the_primary_restarts_only_in_place(cluster, name):
     cluster.add(name)
     old = primary(cluster, name)
-    for node in set(cluster.nodes) - {old}:
-        cluster.fault(name, node, score=-1)
+    for replica in status(cluster, name)["replicas"]:
+        if replica["node"] != old:
+            # Which of host and guest counts in a bundle depends on Pacemaker's version.
+            for node in {replica["node"], (replica["container"] or replica["node"]).replace("-podman", "")}:
+                cluster.ask("crm_resource", "--ban", "--master", "--resource", name, "--node", node)
     cluster.settle()
 
     refused = Run(cluster, "restart", name).ends(3)
@@ -128,7 +132,7 @@ def test_a_primary_that_comes_back_unpromoted_is_waited_for(cluster):
     for node in set(cluster.nodes) - {old}:
         cluster.fault("store-clone", node, score=-1)
     cluster.fault("store-clone", old, start=2)
-    run = Run(cluster, "restart", "store-clone", "--node", old, "--primary", "in-place")
+    run = Run(cluster, "restart", "store-clone", "--node", old, "--primary=in-place", "--max-unavailable=3")
     run.reaches("store-clone", "start")
     cluster.fault("store-clone", old, score=-1)
     run.reaches("store-clone", "start", "end")
@@ -136,6 +140,7 @@ def test_a_primary_that_comes_back_unpromoted_is_waited_for(cluster):
 
     assert run.process.poll() is None
     cluster.fault("store-clone", other_than(cluster, old), score=20)
+    cluster.fault("store-clone", old, score=1)  # with a negative score it would count as down
     run.ends()
     assert run.reaches("store-clone", "promote", "end").time < run.ended
 
