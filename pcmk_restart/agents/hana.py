@@ -45,16 +45,10 @@ class Hana(Agent):
             return None
         what = f"The primary of {disruption.resource.id} would stop on {primary.host}"
         only_secondary = Suggestion("restart only the secondary", "primary", "skip")
-        if not disruption.is_handover:
-            return Guard(
-                Reason.NEEDS_VENDOR_PROCEDURE,
-                f"{what} with no takeover, and the agent may not start it as the primary again.",
-                (only_secondary, _by_hand(disruption, "stop and start HANA with sapcontrol")),
-            )
         if not values.boolean(disruption.setup.parameters(primary.host).get("AUTOMATED_REGISTER")):
             return Guard(
                 Reason.PRIMARY_WOULD_NOT_REJOIN,
-                f"{what}. AUTOMATED_REGISTER is not true, so after the takeover it would stay down until "
+                f"{what}. AUTOMATED_REGISTER is not true, so after a takeover it would stay down until "
                 "it is registered as the secondary with `hdbnsutil -sr_register`.",
                 (
                     only_secondary,
@@ -64,6 +58,12 @@ class Hana(Agent):
                         "and start the old primary",
                     ),
                 ),
+            )
+        if not disruption.is_handover:
+            return Guard(
+                Reason.NEEDS_VENDOR_PROCEDURE,
+                f"{what} with no takeover, and the agent may not start it as the primary again.",
+                (only_secondary, _by_hand(disruption, "stop and start HANA with sapcontrol")),
             )
         return None
 
