@@ -281,7 +281,7 @@ def test_apply_warns_of_a_skipped_service_or_fails_if_strict(module, tools, tmp_
     options = {"manifest": str(tmp_path / "manifest.yaml"), "step": 0, "strict": strict}
     result = module(dry=True, command="apply", **options, **saved("cluster-maintenance"))
     assert (result["failed"], result["changed"], result["reason"]) == (strict, False, "maintenance")
-    assert ("stays owed" in str(result.get("warnings"))) != strict
+    assert ("left for a later run" in str(result.get("warnings"))) != strict
 
 
 def test_services_in_the_task_are_validated_like_a_manifest(module):

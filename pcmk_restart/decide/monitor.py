@@ -75,11 +75,13 @@ def lifted(snapshot: Snapshot, resource: str) -> Change:
 
 
 def is_first_run_pending(now: Snapshot, before: Snapshot, resource: Resource, replica: Replica) -> bool:
-    """Whether a recurring monitor that Pacemaker has begun on the replica since `before` is yet to answer."""
-    nodes, names = (
-        {replica.host, replica.guest},
-        {name for part in resource.parts for name in (part.id, part.name)},
-    )
+    """Whether a recurring monitor that Pacemaker has begun on the replica since `before` is yet to answer.
+
+    A container's monitor does not count: it knows nothing of the service, and `forced` makes it run again.
+    """
+    nodes = {replica.host, replica.guest}
+    services = (part for part in resource.parts if not CONTAINER.fullmatch(part.id))
+    names = {name for part in services for name in (part.id, part.name)}
 
     def pending(snapshot: Snapshot) -> set[str | None]:
         assert snapshot.cib

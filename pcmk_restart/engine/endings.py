@@ -67,15 +67,19 @@ def state_of(resource: Resource, stopping: Collection[str], unverified: Collecti
         yield f"{resource.id} serves on {', '.join(serving)}."
     elif not ready and not any(replica.busy for replica in resource.replicas):
         yield f"{resource.id} serves nowhere."
-    is_promoting = any(replica.role == "Promoting" for replica in resource.replicas)
-    has_primary = is_promoting or any(replica.host not in stopping for replica in resource.primaries)
-    if serving and resource.has_primary and not has_primary:
+    if serving and _lacks_its_primary(resource, stopping):
         yield "It has no primary."
     if doubted := [host for host in ready if host in unverified and host not in stopping]:
         yield f"{resource.id} was not seen to serve on {', '.join(doubted)}, though Pacemaker shows it there."
     if leaving := [host for host in ready if host in stopping]:
         yield f"Pacemaker is stopping {resource.id} on {', '.join(leaving)}."
     yield from _where_down(resource)
+
+
+def _lacks_its_primary(resource: Resource, stopping: Collection[str]) -> bool:
+    is_promoting = any(replica.role == "Promoting" for replica in resource.replicas)
+    has_one = is_promoting or any(replica.host not in stopping for replica in resource.primaries)
+    return resource.has_primary and not has_one
 
 
 def _where_down(resource: Resource) -> Iterator[str]:

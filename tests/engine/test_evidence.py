@@ -253,3 +253,18 @@ def test_a_start_counts_only_once_its_first_monitor_has_answered(filed):
     ran = filed.run("restart", "web-clone", "--local", "--timeout", "20")
 
     assert (ran.code, "waiting for its first monitor" in ran.result["message"]) == (4, True)
+
+
+def test_a_fresh_monitor_under_way_is_not_taken_for_the_first_which_would_begin_the_checks_anew(filed):
+    def leave_the_monitor_pending():
+        if filed.ours("monitor"):
+            filed.frozen_until = filed.time + 1000
+            with filed.editing(configuration=False) as root:
+                (entry,) = root.xpath("//node_state[@uname='node-1']//*[contains(@id,'_monitor_60000')]")
+                entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+
+    filed.add(NAME).after_transition = leave_the_monitor_pending
+
+    ran = filed.run("restart", NAME, "--node", "node-1", "--timeout", "20")
+
+    assert (ran.code, "waiting for Pacemaker's monitor" in ran.result["message"]) == (4, True), ran.out

@@ -276,10 +276,11 @@ def test_the_records_of_a_deleted_resource_go(filed):
     assert not [name for name in filed.ours("note", "history") if "store" in name]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "path", sorted(FIXTURES.glob("release-137ddcb-*.cib.xml")), ids=lambda path: path.name[16:-8]
 )
-def test_what_the_last_release_left_is_recovered_and_one_roll_clears_its_tokens(tools, tmp_path, path):
+def test_what_release_137ddcb_left_is_recovered_and_one_roll_clears_its_tokens(tools, tmp_path, path):
     filed = FileCluster(tmp_path)
     shutil.copy(path, filed.path)
     filed.time = filed.born = 2e9  # all its dates are past

@@ -68,7 +68,7 @@ def test_a_bundle_is_not_taken_for_one_whose_name_it_begins(tmp_path):
 @pytest.mark.parametrize(("typed", "meant", "steps"), [("kv", "kv-bundle", 3), ("web", "web-clone", 4)])
 def test_an_inner_primitive_means_all_its_replicas_and_says_so(typed, meant, steps):
     assert len(plan(HEALTHY, typed)["steps"]) == steps
-    assert f"{typed} means {meant}" in run(*HEALTHY, "restart", typed).err
+    assert f"{typed} is a part of {meant}, which is taken as a whole" in run(*HEALTHY, "restart", typed).err
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,8 @@ def test_a_replica_and_a_node_that_disagree_are_bad_usage():
 
 
 def test_a_member_of_a_group_means_itself_and_what_follows():
-    assert "app-ip means app-ip and what follows it in app-group" in run(*HEALTHY, "restart", "app-ip").err
+    said = run(*HEALTHY, "restart", "app-ip").err
+    assert "app-ip comes with the members after it in the group app-group" in said
 
 
 def test_status_takes_the_same_names_and_lists_each_resource_once():
