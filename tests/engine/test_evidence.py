@@ -267,4 +267,4 @@ def test_a_fresh_monitor_under_way_is_not_taken_for_the_first_which_would_begin_
 
     ran = filed.run("restart", NAME, "--node", "node-1", "--timeout", "20")
 
-    assert (ran.code, "waiting for Pacemaker's monitor" in ran.result["message"]) == (4, True), ran.out
+    assert (ran.verdict, "first monitor" in ran.out + ran.err) == ((0, None), False)
