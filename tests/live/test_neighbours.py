@@ -126,7 +126,7 @@ def test_a_replica_is_back_in_the_usual_time_whatever_the_clock_of_the_callers_n
     killed.process.send_signal(signal.SIGKILL)
 
     assert victim != node
-    assert 35 < killed.reaches("web-clone", "start", "end", victim).time - stopped < 55
+    assert 14 < killed.reaches("web-clone", "start", "end", victim).time - stopped < 30
 
 
 def test_at_stickiness_0_nothing_unrelated_moves(cluster):
