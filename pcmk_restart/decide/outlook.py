@@ -70,6 +70,7 @@ class Outlook:
         def edit(root: Element) -> None:
             faults = restrictions.faults(snapshot)
             _lift(root, (f for f in faults if f.kind is not Kind.STANDBY or f.node == self.node))
+            _score_leaderless(root, snapshot)
 
         return self._after("healthy with", snapshot, edit)
 
@@ -107,6 +108,15 @@ def serves(resource: Resource | None) -> bool:
     return (
         resource is not None and resource.serving > 0 and bool(resource.primaries or not resource.promotions)
     )
+
+
+def _score_leaderless(root: Element, snapshot: Snapshot) -> None:
+    """Let each resource that lacks its primary get one. With some agents, a missing score is no fault."""
+    for resource in snapshot.resources.values():
+        if resource.has_primary and not resource.primaries:
+            for replica in resource.replicas:
+                if replica.host:
+                    restrictions.give_promotion_score(resource, replica, root)
 
 
 def _add(root: Element, snapshot: Snapshot, constraints: Iterable[Edit]) -> None:

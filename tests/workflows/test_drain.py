@@ -384,3 +384,20 @@ def test_what_a_drain_would_push_out_of_another_node_is_named_with_the_cause(tmp
 
     assert ran.verdict == (3, "node-bound")
     assert all(words in ran.result["message"] for words in ("no node could run other", "constraint apart"))
+
+
+def test_a_primary_is_missed_even_if_its_agent_scores_no_replica(tmp_path):
+    cluster = pair(tmp_path, "store-clone")
+    cluster.scores = dict.fromkeys(PAIR)
+    with cluster.editing() as root:
+        root.find("configuration//primitive[@id='store']").attrib.update(
+            {"provider": "heartbeat", "type": "mariadb"}
+        )
+        for history in root.iterfind("status//lrm_resource[@id='store']"):
+            history.attrib.update({"provider": "heartbeat", "type": "mariadb"})
+        for score in root.findall("status//nvpair[@name='master-store']"):
+            score.getparent().remove(score)
+    cluster.settle()
+    assert cluster.roles("store-clone") == dict.fromkeys(PAIR, "Unpromoted")
+
+    assert cluster.run("drain", "node-0").verdict == (3, "service-down")
