@@ -44,7 +44,7 @@ class Result:
     changed: bool = False
     notes: list[str] = field(default_factory=list)
     service: str | None = None  # its name in the manifest
-    because: list[str] = field(default_factory=list)  # why a restart was owed: config, definition or image
+    because: list[str] = field(default_factory=list)  # why it was to restart: config, definition or image
     diff: list[str] = field(default_factory=list)  # of the bundle's definition
 
     @property

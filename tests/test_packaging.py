@@ -56,7 +56,8 @@ def test_the_sdist_holds_the_source_with_its_tests_and_no_strays(built):
     with tarfile.open(built.sdist) as sdist:
         members = {member.name.partition("/")[2]: member for member in sdist}
     folders = {name for name in built.files if "/" in name and not name.startswith(".")}
-    assert set(members) == folders | {".gitignore", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
+    at_the_top = {".gitignore", "CHANGELOG.md", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
+    assert set(members) == folders | at_the_top
     assert members["lab/lab"].mode & 0o111
 
 

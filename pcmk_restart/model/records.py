@@ -57,7 +57,7 @@ class Note:
     """About one resource on one node."""
 
     config: dict[str, str] = field(default_factory=dict)  # digests, by the set of paths that was hashed
-    hooks: list[str] = field(default_factory=list)  # digests of the hooks that are owed
+    hooks: list[str] = field(default_factory=list)  # digests of the hooks that are yet to run
     rejected: str = ""  # the start that Pacemaker accepted and our checks did not
     cycle: str = ""  # changes when we see a promotable clone stopped, since a promote hides its start
     starts: dict[str, str] = field(default_factory=dict)  # the start that each digest in `config` describes
