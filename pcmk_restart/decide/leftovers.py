@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..formats import ids, legacy
+from ..formats import definition, ids, legacy
 from ..model import edits, records
 from ..model.snapshot import Snapshot
 from . import hold
@@ -65,8 +65,7 @@ def idle_overrides(snapshot: Snapshot, name: str) -> list[str]:
 def has_only_needless_overrides(snapshot: Snapshot, name: str) -> bool:
     """Whether it has overrides, and no replica needs them. One that cannot be seen may, as in a partition."""
     assert snapshot.cib
-    sets = snapshot.cib.element(name).iter("instance_attributes")
-    if not any(found.get("id", "").startswith((ids.of(ids.OLD), ids.of(ids.NEW))) for found in sets):
+    if not definition.has_override_sets(snapshot.cib.element(name)):
         return False
     replicas = snapshot.resources[name].replicas
     if any(replica.outdated for replica in replicas):

@@ -47,7 +47,7 @@ def with_overrides(
         if not differences:
             continue
         names = {name for difference in differences for name in difference.kept}
-        definition.base_set(primitive)  # tools write to the first set, which must not be one of ours
+        definition.ensure_first_set(primitive)
         ranks_low = not in_place and not _has_other_source(cib, primitive, names)
         if ranks_low:
             for name in sorted(names):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 ENGINES = ("podman", "docker", "rkt")
 RESOURCES = ("primitive", "group", "clone", "master", "bundle")
+_SPARE_SET = "-instance_attributes-0000"  # ends the id of the set that `ensure_first_set` adds
 _PARAMETER = "parameter"  # the first word of a parameter's label
 _COMMAND_LINES = {f"{engine} {name}" for engine in ENGINES for name in secrets.COMMAND_LINES}  # labels
 
@@ -47,7 +48,14 @@ def of(resource: Element) -> Element:
         owner[:] = [child for child in owner if not _is_apart(child) and not _is(child, ids.OLD, ids.NEW)]
         for pair in sorted(new_values, key=_origin):
             _put_back(owner, pair)
+        owner[:] = [child for child in owner if not _is_unused_spare(child)]
     return result
+
+
+def has_override_sets(resource: Element) -> bool:
+    """Whether any set is left that was added for per-node overrides, which `of` would take out."""
+    sets = resource.iter("instance_attributes")
+    return any(_is(found, ids.OLD, ids.NEW) or _is_unused_spare(found) for found in sets)
 
 
 def grafted(definition: Element, resource: Element) -> Element:
@@ -114,6 +122,12 @@ def base_set(primitive: Element) -> Element:
     made = etree.Element("instance_attributes", id=f"{primitive.get('id')}-instance_attributes")
     primitive.insert(0, made)
     return made
+
+
+def ensure_first_set(primitive: Element) -> None:
+    """Give tools a set to write to that is not one of ours. `of` drops it again if it has stayed empty."""
+    if not primitive.xpath("instance_attributes[@id and not(rule)]"):
+        primitive.insert(0, etree.Element("instance_attributes", id=f"{primitive.get('id')}{_SPARE_SET}"))
 
 
 def set_aside(pair: Element, set_id: str) -> Element:
@@ -218,6 +232,10 @@ def _is(element: Element, *kinds: str) -> bool:
 def _is_apart(element: Element) -> bool:
     """Whether it is no part of the definition, and stays as it is when that changes."""
     return element.tag == "meta_attributes" or legacy.is_token(element)
+
+
+def _is_unused_spare(element: Element) -> bool:
+    return (element.get("id") or "").endswith(_SPARE_SET) and len(element) == 0
 
 
 def _has_id(root: Element, wanted: str) -> bool:

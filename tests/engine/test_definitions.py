@@ -115,6 +115,24 @@ def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_n
     assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
 
 
+@pytest.mark.parametrize("way", ["fails", pytest.param("rollback", marks=long)])
+def test_going_back_from_a_first_parameter_leaves_no_empty_set(filed, way):
+    with filed.add("single", settle=False).editing() as root:
+        etree.strip_elements(root.find(".//primitive"), "instance_attributes")
+    before = filed.add().configuration()
+
+    if way == "fails":
+        filed.fail("single", "start", "node-0", lambda parameters: "edition" in parameters)
+        assert filed.run("update", "single", "edition=2").verdict == (1, "definition-failed")
+    else:
+        assert [filed.run("update", "single", change).code for change in ("edition=2", "--rollback")] == [
+            0,
+            0,
+        ]
+
+    assert filed.configuration() == before
+
+
 def test_if_a_later_replica_fails_those_before_it_go_back_too(filed):
     before = with_edition(filed, "web-clone").configuration()
     filed.fail("web", "start", "node-1", lambda parameters: parameters["edition"] == "2")
