@@ -74,7 +74,10 @@ def test_a_value_that_fails_is_taken_back(cluster, name):
 
     cluster.settle()
     assert run.verdict == ("failed", "definition-failed")
-    assert editions(cluster, name, run.began) == [("node-0", "bad"), ("node-0", "1")]
+    first, *failovers, last = editions(cluster, name, run.began)
+    assert (first, last) == (("node-0", "bad"), ("node-0", "1"))
+    # No pin forbids a failover, so Pacemaker may try the only instance on the other nodes too.
+    assert set(failovers) <= ({("node-1", "bad"), ("node-2", "bad")} if name == "single" else set())
     assert (definitions(cluster), cluster.roles(name)) == (before, roles)
 
 
