@@ -41,9 +41,10 @@ def not_back(context: StepContext, names: Iterable[str]) -> Verdict:
 
 def lapsed(now: Snapshot, judged: Snapshot, names: Collection[str]) -> End | None:
     """Return a failure if one of these has lost a replica since a run was judged to have succeeded."""
-    name = min({*names} & {*worse_off(now, judged)}, default=None)
-    if name is None:
+    lost = {*names} & {*worse_off(now, judged)}
+    if not lost:
         return None
+    name = min(lost, key=lambda name: (now.resources[name].is_fencing, name))  # a service matters more
     message = f"The work was done, but then {name} lost a replica."
     return failed(Reason.REPLICA_LOST, message, f"See: pcmk-restart status {name}")
 

@@ -4,7 +4,7 @@ import pytest
 from lxml import etree
 
 from pcmk_restart.cib import parse
-from pcmk_restart.decide import conclusion
+from pcmk_restart.decide import conclusion, gate
 from pcmk_restart.decide.procedure import Situation
 from pcmk_restart.formats import ids
 from pcmk_restart.model.progress import Mechanism, Progress
@@ -63,3 +63,14 @@ def test_of_a_group_only_the_members_that_were_restarted_must_have_the_new_defin
     progress = Progress({}, frozenset(), frozenset("a"), frozenset("a"))
 
     assert _conclusion(snapshot, Request("app", member="middle", outdated=True), progress).reason == reason
+
+
+def test_where_a_service_and_a_fence_device_are_lost_together_the_service_is_named():
+    def cluster(replica):
+        agents = {"fence": "stonith:fence_xvm", "web": "ocf:heartbeat:nginx"}
+        resources = {name: Resource(name, "primitive", None, (replica,), agents[name]) for name in agents}
+        return Snapshot(resources, {}, "a", True)
+
+    now, before = cluster(Replica(None, "Stopped", False, ())), cluster(Replica("a", "Started", True, ()))
+
+    assert "web lost a replica" in gate.lapsed(now, before, ["fence", "web"]).message
