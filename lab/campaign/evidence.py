@@ -90,14 +90,22 @@ class Evidence:
     aftermath: Aftermath | None = None  # once the round is over
 
     def orders(self) -> list[Order]:
-        """A drain's standby counts too, from the last moment at which crm_mon did not yet show it."""
-        drained = {run.words[1] for run in self.runs if run.command == "drain"}
-        standbys = [
-            Order(before.time, host)
-            for before, view in zip(self.views, self.views[1:])
-            for host in drained & (view.standby - before.standby)
-        ]
+        """Return the bans of all runs and the standbys of the drains, oldest first."""
+        standbys = filter(None, (self._standby_of(run) for run in self.runs if run.command == "drain"))
         return sorted([*standbys, *(order for run in self.runs for order in run.orders)])
+
+    def _standby_of(self, drain: Run) -> Order | None:
+        """Return its standby, dated at the last moment of the drain at which crm_mon did not yet show it.
+
+        While a node leaves or joins, its crm_mon may show no standby although there is one.
+        """
+        host, unseen = drain.words[1], None
+        for view in self.views:
+            if host not in view.standby and view.time <= drain.ended:
+                unseen = view.time
+            elif host in view.standby and view.time >= drain.began:
+                return None if unseen is None else Order(unseen, host)
+        return None
 
     def running(self, when: float) -> set[str]:
         """Return the hosts on which a client would have been served."""

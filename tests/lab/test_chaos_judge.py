@@ -334,6 +334,20 @@ def test_a_standby_is_an_order(drained, expected):
     assert kinds(evidence(entries, command("drain b", 1), **fault)) == expected
 
 
+@pytest.mark.parametrize("first_seen", [12, 30], ids=["seen-before", "seen-only-afterwards"])
+def test_a_standby_that_crm_mon_loses_sight_of_is_not_ordered_again(first_seen):
+    def is_shown(view):
+        return view.time >= 30 or first_seen <= view.time < 14
+
+    shown = [view._replace(standby=frozenset("b" if is_shown(view) else "")) for view in views((14, "a"))]
+    fault = {"victim": "c", "struck": 13, "views": shown}
+    entries = stop(12, "b") + death(13, "c") + start(40, "c") + start(45, "b")
+    played = evidence(entries, command("drain b", KILLED, 13), **fault)
+
+    assert [order.time <= 13 for order in played.orders()] == [True]
+    assert kinds(played) == []
+
+
 @pytest.mark.parametrize(
     ("kind", "score", "spared", "hosts"),
     [
