@@ -43,7 +43,8 @@ def _success(situation: Situation, skipped: list[Replica]) -> Wait | End:
             if situation.request.outdated
             else "has restarted since this request"
         )
-        return End(Outcome.UNCHANGED, None, f"{name} {state}, and is ready.")
+        where = f" on {', '.join(situation.request.hosts)}" if situation.request.hosts else ""
+        return End(Outcome.UNCHANGED, None, f"{name}{where} {state}, and is ready.")
     if made == {Mechanism.RELOAD}:
         return End(Outcome.RESTARTED, None, f"{name} has reloaded and is ready.")
     rest = f" The primary on {skipped[0].host} was left as it is." if skipped else ""

@@ -101,12 +101,13 @@ class Deployment:
     def converge(self) -> Task[End]:
         """Restart or reload the replica if it is stale, record its configuration, and return the ending."""
         if self._driver is None:
-            if problem := (yield from redefinition.passed(self.session, self.name, [self.node])):
-                self.session.reporter.note(self.result, problem.message)
+            yield from self._passed((self.node,))
             return self._nothing_to_do()
         was_recorded = self.config is not None and self.config.key in self.note.config
         end = yield from self._driver.complete()
         if end.reason not in (None, Reason.NOT_HERE):
+            if self.result.changed:  # no replica has passed, but none may need its overrides any more
+                yield from self._passed(())
             return end
         yield from self._record(hooks_due=end.reason is None and (was_recorded or bool(self.result.because)))
         return end if self.result.steps else self._without_steps(end)
@@ -121,6 +122,10 @@ class Deployment:
         if self._has_pending_hooks:
             return End(Outcome.PLANNED, None, "Would run its hooks.")
         return self._nothing_to_do()
+
+    def _passed(self, hosts: tuple[str, ...]) -> Task[None]:
+        if problem := (yield from redefinition.passed(self.session, self.name, hosts)):
+            self.session.reporter.note(self.result, problem.message)
 
     def strike_hook(self, digest: str) -> Task[None]:
         """Record that a hook has run."""

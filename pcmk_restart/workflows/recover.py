@@ -97,8 +97,12 @@ class _Recovery:
         end = yield from self._finish(end)
         resource = self.session.snapshot.resources.get(self.name)
         if outdated := [r.host or "" for r in (resource.replicas if resource else ()) if r.outdated]:
-            advice = f"Run apply there, or: pcmk-restart restart {self.name} --outdated"
-            text = f"The old definition still runs on {', '.join(outdated)}. {advice}"
+            hosts, roll = ", ".join(outdated), f"pcmk-restart restart {self.name} --outdated"
+            change = self.session.snapshot.definition_change(self.name)
+            if change.failed and change.failed == change.before:  # apply refuses that definition
+                text = f"The definition that was taken back still runs on {hosts}. Run: {roll}"
+            else:
+                text = f"The old definition still runs on {hosts}. Run apply there, or: {roll}"
             self.session.reporter.note(self.result, text)
         return end
 

@@ -719,3 +719,24 @@ def test_an_init_command_that_lowers_the_replicas_is_undone(filed):
 
     assert (ran.verdict, filed.configuration(), filed.leftovers()) == ((3, "cannot-absorb"), before, [])
     assert not [each for each in filed.log if each.operation == "stop"]
+
+
+@long
+def test_apply_leaves_no_override_when_the_replica_fails_on_the_old_value_too(filed):
+    with_edition(filed, "single").fail("single", "start", "node-0")
+
+    assert filed.run("apply", manifest(filed, resource="single", parameters={"edition": 2})).code == 1
+
+    assert (value(filed), filed.ours("old", "new")) == (["1"], [])
+
+
+@long
+def test_recover_does_not_advise_apply_for_replicas_that_run_a_rejected_definition(filed):
+    path = manifest(with_edition(filed, "web-clone"), resource="web-clone", parameters={"edition": 2})
+    filed.fail("web", "start", "node-1", lambda parameters: parameters["edition"] == "2")
+    assert [filed.run("apply", path, on=node).code for node in NODES[:2]] == [0, 1]
+    filed.run("restart", "web-clone", "--node", "node-2", killed_after=1)
+
+    (note,) = [note for note in filed.run("recover").result["notes"] if "--outdated" in note]
+
+    assert ("node-0" in note, "taken back" in note, "apply" in note) == (True, True, False)
