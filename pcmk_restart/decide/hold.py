@@ -87,14 +87,8 @@ def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     assert cib
     services = (member for bundle in _bundles(snapshot, held) for member in bundle.members)
     sets = {service: _part(name, f"pause-{ids.checksum(service)}") for service in services}
-    missing = [
-        _referring(cib, service, own, _part(name, "paused"), end)
-        for service, own in sets.items()
-        if own not in cib.facts.by_id
-    ]
-    return (
-        Change(put=(_setting(name, "paused", "maintenance", ids.OUR_TRUE), *missing)) if missing else Change()
-    )
+    missing = {service: own for service, own in sets.items() if own not in cib.facts.by_id}
+    return Change(put=tuple(_in_maintenance(cib, service, own, end) for service, own in missing.items()))
 
 
 def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
@@ -271,14 +265,26 @@ def _setting(name: str, part: str, key: str, value: str) -> Element:
 
 def _referring(cib: Cib, target: str, own: str, setting: str, end: str) -> Element:
     """Return the dated set `own`, by which a resource has one of our settings."""
+    holder = _dated_set(cib, target, own, end)
+    etree.SubElement(holder, "nvpair", {"id-ref": setting})
+    return holder.getroottree().getroot()
+
+
+def _in_maintenance(cib: Cib, service: str, own: str, end: str) -> Element:
+    """The pair is spelled out, since Pacemaker 3.0.0 resolves no reference inside a bundle's primitive."""
+    holder = _dated_set(cib, service, own, end)
+    child(holder, "nvpair", f"{own}-maintenance", name="maintenance", value=ids.OUR_TRUE)
+    return holder.getroottree().getroot()
+
+
+def _dated_set(cib: Cib, target: str, own: str, end: str) -> Element:
     element = cib.element(target)
     owner = edits.path_to(element)
     if element.find("meta_attributes") is None:  # pcs writes to the first set, so that must not expire
         child(owner, "meta_attributes", target + ids.SPARE_SET)
     holder = child(owner, "meta_attributes", own, score="INFINITY")
     edits.dated_rule(holder, own, end, score="0")
-    etree.SubElement(holder, "nvpair", {"id-ref": setting})
-    return owner.getroottree().getroot()
+    return holder
 
 
 def _probe_ban(cib: Cib, name: str, end: str) -> Element:
