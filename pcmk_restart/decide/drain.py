@@ -15,23 +15,16 @@ from ..model.verdicts import End, Stuck, Verdict, Wait, failed, overridable, ref
 from ..reasons import Outcome, Reason
 from . import causes, evacuation, failback, quorum, safety, standby
 from .dry_run import DryRun
-from .outlook import Outlook, serves
-from .procedure import Procedure, Situation, lost_target, pacemaker_at_work
+from .node_procedure import NodeProcedure
+from .outlook import serves
+from .procedure import Situation, lost_target, pacemaker_at_work
 from .step import Phase, Question, Stage, Step, StepContext, Topic
 
 
 @dataclass(frozen=True)
-class Drain(Procedure):
-    outlook: Outlook
+class Drain(NodeProcedure):
     votes: Callable[[Snapshot], quorum.Votes]
     live: bool
-
-    @property
-    def node(self) -> str:
-        return self.outlook.node
-
-    def blocker(self, snapshot: Snapshot, request: Request) -> Verdict:
-        return blockers.of_cluster(snapshot)
 
     def delay(self, situation: Situation) -> Verdict:
         """Wait for Pacemaker's work on what runs on the node, and on whatever does not serve yet."""

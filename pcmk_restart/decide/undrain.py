@@ -23,8 +23,9 @@ from ..reasons import Outcome, Reason
 from ..simulate import transition
 from . import failback, gate, stages, standby
 from .dry_run import DryRun
-from .outlook import Outlook, bring_back
-from .procedure import Procedure, Situation
+from .node_procedure import NodeProcedure
+from .outlook import bring_back
+from .procedure import Situation
 from .stages.check import disturbed_places
 from .step import Phase, Question, Stage, Step, StepContext, Topic
 
@@ -33,16 +34,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Undrain(Procedure):
-    outlook: Outlook
+class Undrain(NodeProcedure):
     first: Snapshot  # the cluster when this was asked for
-
-    @property
-    def node(self) -> str:
-        return self.outlook.node
-
-    def blocker(self, snapshot: Snapshot, request: Request) -> Verdict:
-        return blockers.of_cluster(snapshot)
 
     def delay(self, situation: Situation) -> Verdict:
         return None
