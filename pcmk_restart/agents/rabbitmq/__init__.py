@@ -41,11 +41,9 @@ class RabbitMq(Agent):
         return majority_guard(disruption, "RabbitMQ")
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
-        seen = yield from survey.take(case.local)
+        seen = yield from _survey_once_joined(case)
         if isinstance(seen, No):
             return seen
-        if apart := _apart(case, seen, case.replicas):
-            return apart
         for replica in case.replicas:
             member = _member(case, seen, replica)
             if behind := [queue for queue in seen.queues if member in queue.behind]:
@@ -84,11 +82,9 @@ class RabbitMq(Agent):
         return Memberships.unpack(case.owed).updated(member, seen.of_kind(Kind.QUORUM, Kind.STREAM)).pack()
 
     def after_start(self, case: Case) -> Inquiry[Answer]:
-        seen = yield from survey.take(case.local)
+        seen = yield from _survey_once_joined(case)
         if isinstance(seen, No):
             return seen
-        if apart := _apart(case, seen, case.replicas):
-            return apart
         member, memberships = _member(case, seen, case.replicas[0]), Memberships.unpack(case.owed)
         own = [queue for queue in seen.of_kind(Kind.QUORUM, Kind.STREAM) if memberships.includes(queue)]
         own += seen.of_kind(Kind.COORDINATOR)
@@ -168,6 +164,14 @@ def _more_members(case: Case, seen: Survey, queue: Queue) -> str:
     if queue.kind is Kind.STREAM:
         return f"Give it more replicas first, as with: rabbitmq-streams add_replica NAME {spare}"
     return f"Wait until it has a copy on {spare}."
+
+
+def _survey_once_joined(case: Case) -> Inquiry[Survey | No]:
+    """Return the survey, unless it cannot be taken or the replicas are not in one cluster with the rest."""
+    seen = yield from survey.take(case.local)
+    if isinstance(seen, No):
+        return seen
+    return _apart(case, seen, case.replicas) or seen
 
 
 def _apart(case: Case, seen: Survey, replicas: Sequence[Replica]) -> No | None:
