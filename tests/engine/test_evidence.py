@@ -240,13 +240,18 @@ def test_a_way_back_that_a_broken_node_holds_up_is_finished_by_recover(filed):
     } == dict.fromkeys(NODES)
 
 
+def leave_pending(filed, path):
+    """Show this action as under way, and keep Pacemaker from finishing it."""
+    filed.frozen_until = filed.time + 1000
+    with filed.editing(configuration=False) as root:
+        (entry,) = root.xpath(path)
+        entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+
+
 def test_a_start_counts_only_once_its_first_monitor_has_answered(filed):
     def leave_the_monitor_pending():
         if filed.starts("web-clone"):
-            filed.frozen_until = filed.time + 1000
-            with filed.editing(configuration=False) as root:
-                (entry,) = root.xpath("//node_state[@uname='node-0']//lrm_rsc_op[@interval!='0']")
-                entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+            leave_pending(filed, "//node_state[@uname='node-0']//lrm_rsc_op[@interval!='0']")
 
     filed.add("web-clone").after_transition = leave_the_monitor_pending
 
@@ -258,10 +263,7 @@ def test_a_start_counts_only_once_its_first_monitor_has_answered(filed):
 def test_a_fresh_monitor_under_way_is_not_taken_for_the_first_which_would_begin_the_checks_anew(filed):
     def leave_the_monitor_pending():
         if filed.ours("monitor"):
-            filed.frozen_until = filed.time + 1000
-            with filed.editing(configuration=False) as root:
-                (entry,) = root.xpath("//node_state[@uname='node-1']//*[contains(@id,'_monitor_60000')]")
-                entry.attrib.update({"op-status": "-1", "rc-code": "193", "call-id": "-1"})
+            leave_pending(filed, "//node_state[@uname='node-1']//*[contains(@id,'_monitor_60000')]")
 
     filed.add(NAME).after_transition = leave_the_monitor_pending
 
