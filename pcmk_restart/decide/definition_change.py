@@ -12,6 +12,7 @@ from ..formats import definition, ids, legacy, undo
 from ..model import edits, records
 from ..model.edits import Change
 from ..model.records import DefinitionChange
+from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End
 from ..reasons import Outcome, Reason
@@ -112,6 +113,18 @@ def reverting(snapshot: Snapshot, name: str, good: Element, private: Collection[
         failed=definition.digest(now),
         way_back={**_patches(known, now, private), **_patches(Past(undo=known.undo), good, private)},
     )
+
+
+def taking_back(snapshot: Snapshot, request: Request) -> Request:
+    """Return the request that takes the present definition back from every replica that has it.
+
+    It reaches beyond this request's hosts, since an earlier run may have brought that definition to others.
+    """
+    hosts = request.hosts
+    if hosts:
+        replicas = snapshot.resources[request.resource].replicas
+        hosts = tuple(sorted({*hosts, *(each.host for each in replicas if each.host and not each.outdated)}))
+    return replace(request, hosts=hosts, outdated=True, options=replace(request.options, strategy="rolling"))
 
 
 def before_probes(snapshot: Snapshot, name: str, record: DefinitionChange) -> DefinitionChange:

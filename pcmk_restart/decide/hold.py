@@ -87,8 +87,12 @@ def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     assert cib
     services = (member for bundle in _bundles(snapshot, held) for member in bundle.members)
     sets = {service: _part(name, f"pause-{ids.checksum(service)}") for service in services}
-    missing = {service: own for service, own in sets.items() if own not in cib.facts.by_id}
-    return Change(put=tuple(_in_maintenance(cib, service, own, end) for service, own in missing.items()))
+    pauses = (
+        _inside_bundle(cib, service, own, end, "maintenance", ids.OUR_TRUE)
+        for service, own in sets.items()
+        if own not in cib.facts.by_id
+    )
+    return Change(put=tuple(pauses))
 
 
 def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
@@ -106,15 +110,10 @@ def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     """Return the write that puts the whole hold in force."""
     cib, name, end = snapshot.cib, held.resource, date_in(edits.LIFE)
     assert cib
-    targets = _targets(cib, (name, *held.neighbours))
-    unmanaged = [
-        _referring(cib, target, ids.of(ids.HOLD, name, target), _part(name, "unmanaged"), end)
-        for target in targets
-    ]
     bystanders = (other for other in snapshot.resources.values() if other.id not in (name, *held.neighbours))
     fragments = [
-        _setting(name, "unmanaged", "is-managed", ids.OUR_FALSE),
-        *unmanaged,
+        _shared_pair(name),
+        *(_unmanaged(cib, name, target, end) for target in _targets(cib, (name, *held.neighbours))),
         *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
         # If an init command lowers `replicas`, the surplus containers would be killed under their service.
         _property(_part(name, "orphans"), "stop-orphan-resources", end),
@@ -251,29 +250,32 @@ def _targets(cib: Cib, names: Collection[str]) -> list[str]:
     return targets
 
 
-def _setting(name: str, part: str, key: str, value: str) -> Element:
-    """Return a meta attribute for the held resources to refer to, in a template that nothing uses.
+def _shared_pair(name: str) -> Element:
+    """Return the pair that unmanages, for the held resources to refer to, in a template that nothing uses.
 
     crm_resource changes whichever pair in a resource has the name, and would do so in our set after that has
     expired, to no effect. It does not find a reference.
     """
     template = edits.unused_template(_part(name, "template"))
     holder = child(template, "meta_attributes", _part(name, "settings"))
-    child(holder, "nvpair", _part(name, part), name=key, value=value)
+    child(holder, "nvpair", _part(name, "unmanaged"), name="is-managed", value=ids.OUR_FALSE)
     return template.getroottree().getroot()
 
 
-def _referring(cib: Cib, target: str, own: str, setting: str, end: str) -> Element:
-    """Return the dated set `own`, by which a resource has one of our settings."""
+def _unmanaged(cib: Cib, name: str, target: str, end: str) -> Element:
+    """Return the dated set that unmanages `target` under the hold on `name`."""
+    own = ids.of(ids.HOLD, name, target)
+    if cib.element(target).xpath("parent::bundle"):
+        return _inside_bundle(cib, target, own, end, "is-managed", ids.OUR_FALSE)
     holder = _dated_set(cib, target, own, end)
-    etree.SubElement(holder, "nvpair", {"id-ref": setting})
+    etree.SubElement(holder, "nvpair", {"id-ref": _part(name, "unmanaged")})
     return holder.getroottree().getroot()
 
 
-def _in_maintenance(cib: Cib, service: str, own: str, end: str) -> Element:
+def _inside_bundle(cib: Cib, service: str, own: str, end: str, key: str, value: str) -> Element:
     """The pair is spelled out, since Pacemaker 3.0.0 resolves no reference inside a bundle's primitive."""
     holder = _dated_set(cib, service, own, end)
-    child(holder, "nvpair", f"{own}-maintenance", name="maintenance", value=ids.OUR_TRUE)
+    child(holder, "nvpair", f"{own}-{key}", name=key, value=value)
     return holder.getroottree().getroot()
 
 

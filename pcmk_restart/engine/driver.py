@@ -207,10 +207,8 @@ class Driver:
             return replace(end, message=f"{told} Nothing shows whether it has read its files.")
         return end
 
-    def _roll_outdated(self) -> Task[End]:
-        """Where this run could bring a definition to a replica, have it bring the one that is back now."""
-        options = replace(self.request.options, strategy="rolling")
-        request = replace(self.request, options=options, outdated=True)
+    def _roll_outdated(self, request: Request) -> Task[End]:
+        """Bring the definition that is back now to the request's replicas, under the lease that we have."""
         progress = Progress.only_outdated(self.session.snapshot, request)
         again = Driver(
             self.session, RollingRestart(), request, Result(request.resource), progress, lease=self.lease

@@ -2,7 +2,7 @@
 
 1. Peers that Pacemaker has stopped for one node's fatal failure are brought back.
 2. The stage's own way back is taken, such as to the old node or the old primary.
-3. If a new definition is to blame, the old one is put back, and rolled.
+3. If a new definition is to blame, the old one is put back, and rolled to all that had the new one.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from ..decide import definition_change
 from ..decide.procedure import Procedure
 from ..decide.step import Phase, Step
 from ..model.progress import Mechanism
+from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, failed, overridable
 from ..reasons import Outcome, Reason
@@ -28,7 +29,11 @@ from .loop import Task
 
 class Fallback:
     def __init__(
-        self, procedure: Procedure, checks: Checks, journal: Journal, roll_outdated: Callable[[], Task[End]]
+        self,
+        procedure: Procedure,
+        checks: Checks,
+        journal: Journal,
+        roll_outdated: Callable[[Request], Task[End]],
     ) -> None:
         """`roll_outdated` restarts the replicas that do not run the present definition."""
         self._procedure, self._checks, self._journal = procedure, checks, journal
@@ -90,25 +95,25 @@ class Fallback:
         return [host for host in hosts if host not in serving or host in unverified]
 
     def _restore_definition(self, failed_on: Sequence[str], end: End) -> Task[End]:
-        self._journal.going_back(failed_on)
+        request = definition_change.taking_back(self._session.snapshot, self._request)
+        self._journal.going_back(request, failed_on)
         change = redefinition.Redefinition(self._lease, self._checks.result)
         if problem := (yield from change.go_back(failed_on)):
             message = f"{end.message} Going back to the old definition failed: {problem.message}"
             return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
-        back = yield from self._roll_outdated()
+        back = yield from self._roll_outdated(request)
         retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
         if back.reason is None:
             return failed(
                 Reason.DEFINITION_FAILED, f"{end.message} The old definition is back, and runs again.", retry
             )
         message = f"{end.message} The old definition is back, but restarting on it failed: {back.message}"
-        name = self._request.resource
-        rows = self._table if name in self._session.snapshot.resources else ()
-        if not (
-            left := sorted(row.replica.host or "" for row in rows if row.in_scope and row.replica.outdated)
-        ):
+        name = request.resource
+        resource = self._session.snapshot.resources.get(name)
+        left = sorted(r.host or "" for r in resource.on(request.hosts) if r.outdated) if resource else []
+        if not left:
             return failed(Reason.DEFINITION_FAILED, message, *back.advice, retry)
-        self._journal.going_back(failed_on)  # so the journal stays
+        self._journal.going_back(request, failed_on)  # so the journal stays
         return failed(
             Reason.DEFINITION_FAILED,
             f"{message} The new definition still runs on {', '.join(left)}.",

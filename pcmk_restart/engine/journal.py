@@ -63,8 +63,8 @@ class Journal:
         yield from ()
         return end
 
-    def going_back(self, hosts: Sequence[str]) -> None:
-        """What is left to do is to bring the old definition back, first to the replicas on these hosts."""
+    def going_back(self, request: Request, hosts: Sequence[str]) -> None:
+        """What is left to do is `request`: to bring the old definition back, first to these hosts."""
 
     def close(self) -> Task[End | None]:
         """The run has succeeded. Return an End if that cannot be stored."""
@@ -154,12 +154,14 @@ class RestartJournal(Journal):
             return replace(end, message=f"{end.message} {unrecorded}")
         return end
 
-    def going_back(self, hosts: Sequence[str]) -> None:
-        failures = self._session.snapshot.resources[self._request.resource].failures
-        known = self.progress.known.union(failure.key for failure in failures)
-        self._progress = replace(
-            self.progress, known=known, done=frozenset()
-        )  # what was done is to be undone
+    def going_back(self, request: Request, hosts: Sequence[str]) -> None:
+        resource = self._session.snapshot.resources[request.resource]
+        # A replica that was not asked for restarts only if it is outdated.
+        asked_for = resource.on(self._request.hosts)
+        progress = self.progress.accepting(request, (r for r in resource.replicas if r not in asked_for))
+        known = progress.known.union(failure.key for failure in resource.failures)
+        self._request = request
+        self._progress = replace(progress, known=known, done=frozenset())  # what was done is to be undone
         self._store(list(hosts))
 
     def close(self) -> Task[End | None]:

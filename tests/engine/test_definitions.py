@@ -730,12 +730,65 @@ def test_apply_leaves_no_override_when_the_replica_fails_on_the_old_value_too(fi
     assert (value(filed), filed.ours("old", "new")) == (["1"], [])
 
 
+CHANGES = {
+    "parameter": ("web-clone", "web", {"parameters": {"edition": 2}}),
+    "options": ("mq-bundle", "mq", {"bundle": {"options": "-e EDITION=2"}}),
+}
+
+
+def applied_on_the_first_node(filed, what):
+    """Return the manifest of a change that node-0 has, and on which node-1 will fail."""
+    name, unit, change = CHANGES[what]
+    path = manifest(filed, resource=name, **change)
+    assert filed.run("apply", path).code == 0
+    filed.fail(
+        unit,
+        "start",
+        "node-1",
+        lambda _: (
+            value(filed)[:1] == ["2"] or filed.root.xpath("//podman[@options=$new]", new="-e EDITION=2")
+        ),
+    )
+    return path
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("what", CHANGES)
+def test_apply_takes_a_rejected_definition_back_from_the_nodes_that_had_it(filed, what):
+    name = CHANGES[what][0]
+    before = with_edition(filed, name).configuration()
+    path = applied_on_the_first_node(filed, what)
+
+    ran = filed.run("apply", path, on="node-1")
+
+    assert (ran.verdict, outdated(filed, name)) == ((1, "definition-failed"), set())
+    assert (filed.starts(name)["node-0"], "node-2" in filed.starts(name)) == (2, False)
+    assert (filed.most_down(name), filed.configuration(), filed.leftovers()) == (1, before, [])
+
+
+def test_no_other_node_goes_back_until_the_failed_one_serves_and_then_recover_takes_it_back(filed):
+    before = with_edition(filed, "web-clone").configuration()
+    path = applied_on_the_first_node(filed, "parameter")
+    filed.fail("web", "start", "node-1")
+
+    ran = filed.run("apply", path, on="node-1")
+
+    assert "The new definition still runs on node-0" in ran.result["message"]
+    assert (ran.code, filed.starts("web-clone")["node-0"]) == (1, 1)
+
+    filed.faults.clear()
+    assert filed.run("recover", on="node-2").code == 0
+
+    assert (outdated(filed, "web-clone"), "node-2" in filed.starts("web-clone")) == (set(), False)
+    assert (filed.most_down("web-clone"), filed.configuration()) == (1, before)
+
+
 @long
 def test_recover_does_not_advise_apply_for_replicas_that_run_a_rejected_definition(filed):
-    path = manifest(with_edition(filed, "web-clone"), resource="web-clone", parameters={"edition": 2})
-    filed.fail("web", "start", "node-1", lambda parameters: parameters["edition"] == "2")
-    assert [filed.run("apply", path, on=node).code for node in NODES[:2]] == [0, 1]
-    filed.run("restart", "web-clone", "--node", "node-2", killed_after=1)
+    path = applied_on_the_first_node(with_edition(filed, "web-clone"), "parameter")
+    filed.fail("web", "start", "node-1")
+    assert filed.run("apply", path, on="node-1").code == 1
+    filed.run("cancel", "web-clone")
 
     (note,) = [note for note in filed.run("recover").result["notes"] if "--outdated" in note]
 

@@ -127,6 +127,15 @@ def test_no_guest_has_a_monitor_left_when_it_goes_into_maintenance(filed):
 
 
 @long
+def test_no_part_of_the_hold_inside_a_bundle_is_a_reference_which_pacemaker_3_would_not_resolve(filed):
+    filed.add("mq-bundle", settle=False).set("mq", "meta_attributes", **{"is-managed": "true"})
+    killed_once_written(filed.add(), "mq-bundle")
+
+    pairs = filed.root.xpath("//bundle/primitive/meta_attributes[rule]/nvpair")
+
+    assert {pair.get("name") for pair in pairs} == {"maintenance", "is-managed"}
+
+
 def test_a_node_that_is_lost_while_monitors_are_paused_is_not_taken_for_a_lost_hold(filed):
     def lose_a_node():
         filed.after_transition = lambda: None

@@ -117,6 +117,23 @@ def test_a_definition_that_fails_is_taken_back_and_remembered(cluster, name):
     assert apply(cluster, "--force", on="node-1").ends(1).starts(name) == {"node-1": 1}
 
 
+def test_a_definition_that_fails_on_a_later_node_is_taken_back_from_the_earlier_one(cluster):
+    cluster.add("mq-bundle")
+    cluster.enable_fencing()
+    before = configuration(cluster)
+    cluster.path("node-0", "/srv/only-here").mkdir()
+    mount = {"source": "/srv/only-here", "target": "/etc/tls"}
+    cluster.path("node-1", "/srv/only-here").symlink_to("/srv/only-here")  # a loop, which cannot be mounted
+    manifest(cluster, {"name": "it", "resource": "mq-bundle", "bundle": {"mounts": [mount]}})
+    first = apply(cluster).ends()
+
+    assert apply(cluster, on="node-1").ends(1).verdict == ("failed", "definition-failed")
+
+    assert (first.starts("mq-bundle"), first.most_down("mq-bundle")) == ({"node-0": 2, "node-1": 1}, 1)
+    assert not cluster.journal().select("mq-bundle", "start", node="node-0")[-1].mounts
+    assert (outdated(cluster, "mq-bundle"), configuration(cluster), leftovers(cluster)) == (set(), before, [])
+
+
 def test_a_bad_definition_applied_on_all_nodes_at_once_reaches_one_replica(cluster):
     cluster.add("proxy-bundle")
     bundle = {"options": "--no-such-option"}

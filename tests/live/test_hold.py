@@ -1,5 +1,6 @@
 """Nothing of a dead run keeps a service from failing over, and nobody has to type `recover` for that."""
 
+import hashlib
 import os
 import signal
 import time
@@ -8,7 +9,19 @@ import pytest
 
 from lab import Cluster
 from lab.observer import Observer
-from tests.live.support import EACH_ONCE, Run, apply, leftovers, manifest, other_than, primary, status, sticky
+from tests.live.support import (
+    EACH_ONCE,
+    Run,
+    apply,
+    epoch,
+    leftovers,
+    manifest,
+    other_than,
+    primary,
+    set_meta,
+    status,
+    sticky,
+)
 from tests.live.test_definition import outdated
 
 MOUNT = ("--mount", "/etc/ssl:/etc/tls:ro", "--min-healthy", "0")
@@ -169,6 +182,42 @@ def test_what_the_operator_sets_after_an_interrupted_update_reaches_every_replic
     starts = cluster.journal().select("web-clone", "start", phase="begin", since=restarted_at)
     assert [start.edition for start in starts] == ["3"] * 3
     assert not outdated(cluster, "web-clone")
+
+
+def test_a_service_with_its_own_is_managed_is_held_inside_its_bundle(cluster):
+    cluster.add("kv-bundle")
+    set_meta(cluster, "kv", "is-managed", "true")
+    cluster.settle()
+
+    run = Run(cluster, "update", "kv-bundle", *MOUNT).ends()
+
+    assert (run.starts("kv-bundle"), run.most_down("kv-bundle"), leftovers(cluster)) == (EACH_ONCE, 1, [])
+
+
+def test_a_rotated_secret_is_neither_shown_nor_kept_and_that_of_cibsecret_is_not_overwritten(cluster):
+    cluster.add("web-clone")
+    cluster.enable_fencing()
+    old, new = "edition=db://app:0ld-word@host", "edition=db://app:n3w-word@host"
+    cluster.run("node-0", "pcs", "resource", "update", "web", old)
+    cluster.settle()
+
+    run = Run(cluster, "update", "web-clone", new).ends()
+
+    assert (run.starts("web-clone"), "-word" in run.stdout + run.stderr) == (EACH_ONCE, False)
+    assert "0ld-word" not in cluster.ask("cibadmin", "--query")
+    assert Run(cluster, "update", "web-clone", "--rollback").ends(3).verdict == ("refused", "needs-secret")
+
+    for node in cluster.nodes:  # what cibsecret would copy there, if the nodes had SSH
+        (folder := cluster.path(node, "/var/lib/pacemaker/lrm/secrets/web")).mkdir(parents=True)
+        (folder / "edition").write_text("3\n")
+        (folder / "edition.sign").write_text(hashlib.md5(b"3").hexdigest())
+    cluster.run("node-0", "pcs", "resource", "update", "web", "edition=lrm://")
+    cluster.settle()
+    before = epoch(cluster)
+
+    refused = Run(cluster, "update", "web-clone", new).ends(3)
+
+    assert ("cibsecret set web edition" in refused.result["message"], epoch(cluster)) == (True, before)
 
 
 def test_galera_that_is_placed_as_tripleo_places_it_gets_a_mount_under_its_client(cluster):
