@@ -30,12 +30,18 @@ def restart_by_hand(cluster: Cluster, service: str) -> None:
     assert subject.not_restarted(cluster, before) == []
 
 
+def restart_by_pcs(cluster: Cluster, bundle: str) -> None:
+    """The two steps of `pcs resource restart`, which on Pacemaker 3.0.0 takes every bundle for stopped."""
+    for step in ("disable", "enable"):
+        cluster.run("node-0", "pcs", "resource", step, bundle, "--wait=600", timeout=630)
+
+
 def test_haproxy_fails_requests_under_pcs_and_none_by_hand(cluster: Cluster) -> None:
     add(cluster, "haproxy-bundle")
     restart_by_hand(cluster, "haproxy")
 
     with HttpClient(cluster) as client:
-        cluster.run("node-0", "pcs", "resource", "restart", "haproxy-bundle")
+        restart_by_pcs(cluster, "haproxy-bundle")
     assert client.report.failed and client.report.losses
 
 
@@ -56,7 +62,7 @@ def test_rabbitmq_loses_messages_under_pcs_and_none_by_hand(cluster: Cluster) ->
     restart_by_hand(cluster, "rabbitmq")
 
     with AmqpClient(cluster) as client:
-        cluster.run("node-0", "pcs", "resource", "restart", "rabbitmq-bundle", timeout=600)
+        restart_by_pcs(cluster, "rabbitmq-bundle")
     assert client.report.lost == client.report.acknowledged > 0
     assert client.report.members == 0
 
