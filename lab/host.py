@@ -22,6 +22,10 @@ class LabError(Exception):
     """The lab could not do what it was asked."""
 
 
+class MissingPackagesError(LabError):
+    """The lab does not have a service on this Debian release."""
+
+
 def call(*argv: str | Path, timeout: float = 60) -> str:
     """Run a command of the host that must succeed, and return its output."""
     words = [str(word) for word in argv]

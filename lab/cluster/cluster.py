@@ -251,7 +251,7 @@ class Cluster:
         if not missing or self._node(self.nodes[0]).heavy:
             return
         if not missing.issubset(rootfs.heavy_packages(self.release)):
-            raise LabError(f"{resource.name} does not run on {self.release}, which lacks its packages")
+            raise host.MissingPackagesError(f"the lab does not have {resource.name} on {self.release}")
         if self.cib().find("configuration/resources/*") is not None:
             raise LabError(f"{resource.name} reboots the nodes to get its packages: add it before the others")
         rootfs.heavy(self.release)

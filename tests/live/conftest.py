@@ -23,6 +23,26 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
                 item.add_marker(pytest.mark.long)
 
 
+def _skipping_without_packages() -> Generator[None, object, object]:
+    """Skip a test whose service is not in the lab on this release. The default release has them all."""
+    try:
+        return (yield)
+    except host.MissingPackagesError as error:
+        if os.environ.get("LAB_RELEASE", rootfs.DEFAULT_RELEASE) == rootfs.DEFAULT_RELEASE:
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup() -> Generator[None, object, object]:
+    return (yield from _skipping_without_packages())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, object, object]:
+    return (yield from _skipping_without_packages())
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Show what the cluster looked like when a test failed."""

@@ -4,19 +4,11 @@ import shlex
 
 import pytest
 
-from lab import rootfs
 from lab.clients import AmqpClient, MySqlClient, OvsdbClient, SqlClient, amqp
 from lab.clients.subjects import SUBJECTS
 from lab.cluster.databases import OVN_ADDRESS
 from lab.cluster.services import REDIS_LOGIN, in_container
 from tests.live.support import Run, leftovers, other_than, primary
-
-
-def add(cluster, name):
-    available = {*rootfs.packages(cluster.release), *rootfs.heavy_packages(cluster.release)}
-    if not available.issuperset(cluster.resource(name).packages):
-        pytest.skip(f"the lab does not have {name} on {cluster.release}")
-    cluster.add(name)
 
 
 def warnings(run):
@@ -37,7 +29,7 @@ def replicates(cluster, node):
 @pytest.mark.parametrize("agent", ["mysql", "mariadb"])
 def test_mysql_loses_no_row_in_a_restart_a_switchover_a_drain_and_an_update(cluster, agent):
     subject, name = SUBJECTS[agent], f"{agent}-clone"
-    add(cluster, name)
+    cluster.add(name)
     before, first = subject.processes(cluster), primary(cluster, name)
 
     with MySqlClient(cluster) as client:
@@ -61,7 +53,7 @@ def test_mysql_loses_no_row_in_a_restart_a_switchover_a_drain_and_an_update(clus
 
 
 def test_a_dead_mysql_replica_is_refused_and_one_that_lags_is_waited_for(cluster):
-    add(cluster, "mysql-clone")
+    cluster.add("mysql-clone")
     old = primary(cluster, "mysql-clone")
     replicas = [node for node in cluster.nodes if node != old]
 
@@ -94,7 +86,7 @@ def lag_of(cluster, node):
 
 
 def test_a_redis_replica_that_comes_back_refusing_connections_ends_the_run(cluster):
-    add(cluster, "redis-bundle")
+    cluster.add("redis-bundle")
     before = SUBJECTS["redis"].processes(cluster)
     for node in cluster.nodes:
         config = cluster.path(node, "/etc/redis-lab/redis.conf")
@@ -125,7 +117,7 @@ def declare(cluster, name, kind):
 
 
 def test_rabbitmq_keeps_a_queues_only_copy_a_streams_replicas_and_mirrors_with_manual_sync(cluster):
-    add(cluster, "rabbitmq-bundle")
+    cluster.add("rabbitmq-bundle")
     for name, kind in [("orders", "classic"), ("events", "stream")]:
         declare(cluster, name, kind)
         amqp.publish(cluster, name, 100)
@@ -156,7 +148,7 @@ def test_rabbitmq_keeps_a_queues_only_copy_a_streams_replicas_and_mirrors_with_m
 
 
 def test_ovn_is_rolled_and_a_backup_that_is_not_in_sync_is_not_promoted(cluster):
-    add(cluster, "ovn-clone")
+    cluster.add("ovn-clone")
     first = primary(cluster, "ovn-clone")
 
     with OvsdbClient(cluster) as client:
@@ -185,7 +177,7 @@ def test_ovn_is_rolled_and_a_backup_that_is_not_in_sync_is_not_promoted(cluster)
 
 
 def test_pgsqls_standbys_are_rolled_and_one_that_is_alone_counts_as_down(cluster):
-    add(cluster, "pgsql-stock-clone")
+    cluster.add("pgsql-stock-clone")
     name, leader = "pgsql-stock-clone", primary(cluster, "pgsql-stock-clone")
     alone, other = (node for node in cluster.nodes if node != leader)
 

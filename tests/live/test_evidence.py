@@ -2,7 +2,6 @@
 
 import pytest
 
-from lab import rootfs
 from lab.clients import HttpClient
 from lab.cluster.services import HAPROXY_CONFIG
 from tests.live.support import EACH_ONCE, Run, leftovers, other_than, ours, primary
@@ -12,10 +11,8 @@ LISTEN = "bind *:80"
 
 
 @pytest.fixture
-def haproxy(cluster, release):
+def haproxy(cluster):
     """The node that has the address."""
-    if not rootfs.heavy_packages(release):
-        pytest.skip(f"the lab does not have HAProxy on {release}")
     cluster.add(NAME)
     (home,) = cluster.roles("vip")
     return home

@@ -5,19 +5,11 @@ from http.client import HTTPConnection
 
 import pytest
 
-from lab import Cluster, LabError, rootfs
+from lab import Cluster, LabError
 from lab.benchmark.services import BY_HAND
 from lab.clients import AmqpClient, HttpClient, RedisClient, SqlClient
 from lab.clients.subjects import SUBJECTS
 from lab.cluster.services import REDIS_LOGIN
-
-
-def add(cluster: Cluster, resource: str) -> None:
-    if not rootfs.heavy_packages(cluster.release):
-        with pytest.raises(LabError, match="lacks its packages"):
-            cluster.add(resource)
-        pytest.skip(f"{cluster.release} has no {resource}")
-    cluster.add(resource)
 
 
 def restart_by_hand(cluster: Cluster, service: str) -> None:
@@ -37,7 +29,7 @@ def restart_by_pcs(cluster: Cluster, bundle: str) -> None:
 
 
 def test_haproxy_fails_requests_under_pcs_and_none_by_hand(cluster: Cluster) -> None:
-    add(cluster, "haproxy-bundle")
+    cluster.add("haproxy-bundle")
     restart_by_hand(cluster, "haproxy")
 
     with HttpClient(cluster) as client:
@@ -46,7 +38,7 @@ def test_haproxy_fails_requests_under_pcs_and_none_by_hand(cluster: Cluster) -> 
 
 
 def test_a_connection_open_while_the_address_moves_fails_and_is_nobodys_fault(cluster, monkeypatch):
-    add(cluster, "haproxy-bundle")
+    cluster.add("haproxy-bundle")
     connect = HTTPConnection.connect
     monkeypatch.setattr(HTTPConnection, "connect", lambda self: (connect(self), time.sleep(0.3)))
 
@@ -58,7 +50,7 @@ def test_a_connection_open_while_the_address_moves_fails_and_is_nobodys_fault(cl
 
 
 def test_rabbitmq_loses_messages_under_pcs_and_none_by_hand(cluster: Cluster) -> None:
-    add(cluster, "rabbitmq-bundle")
+    cluster.add("rabbitmq-bundle")
     restart_by_hand(cluster, "rabbitmq")
 
     with AmqpClient(cluster) as client:
@@ -68,7 +60,7 @@ def test_rabbitmq_loses_messages_under_pcs_and_none_by_hand(cluster: Cluster) ->
 
 
 def test_postgresql_loses_no_row_by_hand_and_a_missing_one_is_noticed(cluster: Cluster) -> None:
-    add(cluster, "pgsql-clone")
+    cluster.add("pgsql-clone")
     restart_by_hand(cluster, "postgres")
 
     (primary,) = cluster.roles("pgsql-vip")

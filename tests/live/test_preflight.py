@@ -26,7 +26,8 @@ def edit(cluster, node, path, old, new):
 
 
 def answer(cluster, node):
-    return cluster.run(node, "curl", "--silent", "--max-time", "3", "http://127.0.0.1").stdout
+    page = "import urllib.request as web; print(web.urlopen('http://127.0.0.1', timeout=3).read().decode())"
+    return cluster.run(node, "python3", "-c", page).stdout.strip()
 
 
 def test_haproxy_is_not_reloaded_or_restarted_on_a_file_that_it_rejects(cluster):

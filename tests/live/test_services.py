@@ -4,19 +4,12 @@ import shlex
 
 import pytest
 
-from lab import rootfs
 from lab.clients import AmqpClient, HttpClient, SqlClient
 from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG, in_container
 from lab.observer import Observer
 from tests.live.support import Run, leftovers, other_than, primary, status
 
 CHECK = f"haproxy -c -f {HAPROXY_CONFIG}"
-
-
-@pytest.fixture(autouse=True)
-def _has_the_packages(release):
-    if not rootfs.heavy_packages(release):
-        pytest.skip(f"the lab does not have these services on {release}")
 
 
 def containers(cluster):
@@ -96,11 +89,11 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
         line = in_container("rabbitmq-bundle", shlex.join(["rabbitmqctl", "--quiet", *arguments]))
         return cluster.run("node-2", "sh", "-c", line).stdout
 
-    control("set_policy", "mirrors", "^old", '{"ha-mode":"all","ha-sync-mode":"automatic"}')
-    control(
-        "eval",
-        'rabbit_amqqueue:declare({resource, <<"/">>, queue, <<"old">>}, true, false, [], none, <<"guest">>).',
-    )
+    has_mirrors = control("version").startswith("3.")
+    if has_mirrors:
+        control("set_policy", "mirrors", "^old", '{"ha-mode":"all","ha-sync-mode":"automatic"}')
+        queue = '{resource, <<"/">>, queue, <<"old">>}'
+        control("eval", f'rabbit_amqqueue:declare({queue}, true, false, [], none, <<"guest">>).')
 
     with AmqpClient(cluster) as client:
         killed = Run(cluster, "restart", "rabbitmq-bundle", "--node", "node-0", "--node", "node-1")
@@ -109,7 +102,8 @@ def test_rabbitmq_loses_no_message_and_no_member_even_if_the_run_is_killed(clust
         Run(cluster, "recover", on="node-2").ends(deadline=600)
 
     assert (client.report.losses, client.report.members, leftovers(cluster)) == ((), 3, [])
-    assert control("list_queues", "synchronised_slave_pids").count("<rabbit@") == 2
+    if has_mirrors:
+        assert control("list_queues", "synchronised_slave_pids").count("<rabbit@") == 2
 
 
 class Flood(AmqpClient):
