@@ -149,9 +149,16 @@ class Evidence:
         return when < self.healed and any(start.result == 6 and start.time <= when for start in starts)
 
     def is_empty(self, host: str, when: float) -> bool:
-        """Whether all has stopped there. Of a node that is cut off, nobody can know."""
-        last = {e.resource: e for e in self.journal.select(node=host) if e.time <= when}
-        ended = all(e.phase == "end" and e.action in ("stop", "exit", "power-off") for e in last.values())
+        """Whether all has stopped there, or lost its power. Of a node that is cut off, nobody can know."""
+        last: dict[str, Entry] = {}
+        for entry in self.journal.select(node=host):
+            if entry.time > when:
+                break
+            if entry.action == "power-off":
+                last.clear()
+            else:
+                last[entry.resource] = entry
+        ended = all(entry.phase == "end" and entry.action in ("stop", "exit") for entry in last.values())
         return ended or (host == self.victim and self.struck <= when < self.reconnected)
 
     def has_changed(self, host: str, when: float) -> bool:

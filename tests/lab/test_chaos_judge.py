@@ -320,6 +320,18 @@ def test_drain_leaves_an_empty_node_in_standby_and_undrain_a_whole_service(words
     assert kinds(evidence(AWAY, command(words, ended=ended, standby=frozenset(standby)))) == expected
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [([], [], []), (stop(12, "b"), [], []), ([], start(15, "b"), ["false-success"])],
+    ids=["while it served", "in mid-stop", "and has started since"],
+)
+def test_a_node_that_was_fenced_is_empty_until_something_starts_there(before, after, expected):
+    entries = before + power_cut(13, "b") + after + start(32, "b")
+    fault = {"fault": "cut-off", "victim": "b", "struck": 11, "reconnected": 14, "healed": 14}
+    drain = command("drain b", ended=18, standby=frozenset("b"))
+    assert kinds(evidence(entries, drain, views=views(), **fault)) == expected
+
+
 @pytest.mark.parametrize(("code", "expected"), [(0, []), (3, ["misbehaved"])])
 def test_of_two_drains_one_may_be_refused_but_not_both(code, expected):
     drains = command("drain b", code, ended=14), command("drain c", 3, node="b", ended=15)
