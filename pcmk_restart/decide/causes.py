@@ -161,8 +161,7 @@ def explained(refusal: End, causes: Sequence[Restriction]) -> End:
         return refusal
     remedies = dict.fromkeys(cause.remedy for cause in causes)
     options = [advice for advice in refusal.advice if isinstance(advice, Suggestion)]
-    message = f"{refusal.message} That is because {describe(causes)}."
-    return replace(refusal, message=message, advice=(*options, *remedies))
+    return replace(refusal.adding(f"That is because {describe(causes)}."), advice=(*options, *remedies))
 
 
 def _allow_in_our_bans(root: Element, before: Snapshot, hosts: Collection[str]) -> None:

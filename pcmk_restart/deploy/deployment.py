@@ -116,7 +116,7 @@ class Deployment:
         self.assess(redefining=bool(self.result.diff))
         end = self._driver.plan(snapshots) if self._driver and self.result.because else None
         if end and end.reason is not Reason.NOT_HERE:
-            return replace(end, message=f"{end.message} Changed: {', '.join(self.result.because)}.")
+            return end.adding(f"Changed: {', '.join(self.result.because)}.")
         if self.result.diff:
             return End(Outcome.PLANNED, None, "Would change its definition.")
         if self._has_pending_hooks:

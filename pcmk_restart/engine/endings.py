@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from ..decide import causes
 from ..errors import ClusterError
@@ -26,7 +25,7 @@ def conclude(session: Session, result: Result, end: End, *, in_haste: bool = Fal
         end = with_causes(session, end)
     is_plain_refusal = end.outcome is Outcome.REFUSED and not result.changed
     if end.is_bad and not is_plain_refusal and session.pacemaker.live:
-        end = replace(end, message=" ".join((end.message, *_facts(session, result, in_haste))))
+        end = end.adding(*_facts(session, result, in_haste))
     session.reporter.conclude(result, end)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 from ..decide import dry_run
 from ..decide.procedure import Procedure
@@ -180,4 +179,4 @@ class StepExecutor:
 
     def _with_log(self, end: End) -> End:
         lines = self._log.last_lines[-_LOG_LINES:] if self._log and end.outcome is Outcome.FAILED else []
-        return replace(end, message=f"{end.message} Its log ends: {' / '.join(lines)}") if lines else end
+        return end.adding(f"Its log ends: {' / '.join(lines)}") if lines else end

@@ -18,7 +18,7 @@ from ..decide.step import Phase, Step
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, failed, overridable
+from ..model.verdicts import End, failed, overridable, sentences
 from ..reasons import Outcome, Reason
 from . import redefinition, rescue
 from .checks import Checks
@@ -78,8 +78,8 @@ class Fallback:
     def _take(self, way_back: Step, end: End) -> Task[End]:
         problem = yield from StepExecutor(self._procedure, self._checks, self._journal, way_back).run()
         if isinstance(problem, End):
-            return replace(end, message=f"{end.message} The way back failed too: {problem.message}")
-        return replace(end, message=f"{end.message} This run {way_back.undoes}.")
+            return end.adding(f"The way back failed too: {problem.message}")
+        return end.adding(f"This run {way_back.undoes}.")
 
     def _is_to_blame(self, before: Snapshot, hosts: Sequence[str], end: End, has_stopped: bool) -> bool:
         """Whether a replica on these hosts has failed on a new definition."""
@@ -99,15 +99,16 @@ class Fallback:
         self._journal.going_back(request, failed_on)
         change = redefinition.Redefinition(self._lease, self._checks.result)
         if problem := (yield from change.go_back(failed_on)):
-            message = f"{end.message} Going back to the old definition failed: {problem.message}"
+            message = sentences(end.message, f"Going back to the old definition failed: {problem.message}")
             return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
         back = yield from self._roll_outdated(request)
         retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
         if back.reason is None:
-            return failed(
-                Reason.DEFINITION_FAILED, f"{end.message} The old definition is back, and runs again.", retry
-            )
-        message = f"{end.message} The old definition is back, but restarting on it failed: {back.message}"
+            message = sentences(end.message, "The old definition is back, and runs again.")
+            return failed(Reason.DEFINITION_FAILED, message, retry)
+        message = sentences(
+            end.message, f"The old definition is back, but restarting on it failed: {back.message}"
+        )
         name = request.resource
         resource = self._session.snapshot.resources.get(name)
         left = sorted(r.host or "" for r in resource.on(request.hosts) if r.outdated) if resource else []
@@ -116,6 +117,6 @@ class Fallback:
         self._journal.going_back(request, failed_on)  # so the journal stays
         return failed(
             Reason.DEFINITION_FAILED,
-            f"{message} The new definition still runs on {', '.join(left)}.",
+            sentences(message, f"The new definition still runs on {', '.join(left)}."),
             f"Fix the cause, then: pcmk-restart recover {name}",
         )

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ..decide import definition_change, hold, impact
 from ..formats import definition
 from ..model.edits import Change
-from ..model.verdicts import End, Verdict, failed
+from ..model.verdicts import End, Verdict, failed, sentences
 from ..reasons import Reason
 from . import definitions, redefinition, reprobe
 from .hold import Hold, await_turn
@@ -128,7 +128,7 @@ class HeldInit:
                 return end
             yield from redefinition.store(session, self._result, name, unchanged)
             problem = problem or reprobe.all_at_once(name, redefinition.IN_A_WINDOW)
-            return replace(problem, message=f"{problem.message} The old definition is back.")
+            return problem.adding("The old definition is back.")
         self._result.changed = True
         session.replaced[definition.digest(old)] = old
         record = definition_change.begun(
@@ -158,4 +158,4 @@ class HeldInit:
 
 
 def _cut_short(cause: End, how: str) -> End:
-    return failed(Reason.INIT_FAILED, f"{cause.message} The init command {how}.", *cause.advice)
+    return failed(Reason.INIT_FAILED, sentences(cause.message, f"The init command {how}."), *cause.advice)

@@ -148,10 +148,8 @@ class RestartJournal(Journal):
             if replica.host and replica.host in unhealthy
         }
         if problem := (yield from self._amend_notes(rejected)):
-            unrecorded = (
-                f"That could not be recorded, so later runs will count it as serving. {problem.message}"
-            )
-            return replace(end, message=f"{end.message} {unrecorded}")
+            unrecorded = "That could not be recorded, so later runs will count it as serving."
+            return end.adding(unrecorded, problem.message)
         return end
 
     def going_back(self, request: Request, hosts: Sequence[str]) -> None:

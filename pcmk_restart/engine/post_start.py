@@ -13,7 +13,7 @@ from ..agents.base import YES, CannotAsk, No, Yes, left_serving
 from ..model import edits
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource
-from ..model.verdicts import End
+from ..model.verdicts import End, sentences
 from ..results import Result
 from . import agent_queries, evidence
 from .loop import Task
@@ -65,7 +65,7 @@ class PostStart:
         for (name, host), earlier in self._replaced.items():
             if problem := (yield from self._store(name, host, earlier)):
                 self._session.reporter.note(
-                    self._result, f"{problem.message} Run: pcmk-restart recover {name}"
+                    self._result, sentences(problem.message, f"Run: pcmk-restart recover {name}")
                 )
         self.forget()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import syslog
 from collections.abc import Callable, Mapping
 
-from ..model.verdicts import Advice, End
+from ..model.verdicts import Advice, End, sentences
 from ..results import Event, Result
 
 
@@ -42,10 +42,7 @@ class Reporter:
 
     def message(self, end: End) -> str:
         """Return the cause, with the advice that this command can follow."""
-        parts = [part for part in (end.message, *map(self._in_words, end.advice)) if part]
-        # A command to type has no full stop of its own, and must not run into the next sentence.
-        closed = [part if part.endswith((".", "?")) else f"{part}." for part in parts[:-1]]
-        return " ".join([*closed, *parts[-1:]])
+        return sentences(end.message, *map(self._in_words, end.advice))
 
     def _in_words(self, advice: Advice) -> str:
         """Return the advice as a sentence, or nothing if it needs an option that this command lacks."""

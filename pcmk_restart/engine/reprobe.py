@@ -93,7 +93,7 @@ class Reprobe:
         if target is not None or not is_unchanged:
             for blocker in snapshot.resources[name].blockers:
                 if blocker.reason in (Reason.UNMANAGED, Reason.MAINTENANCE):  # it hides what would restart
-                    return failed(blocker.reason, blocker.message.rstrip(".") + ".")
+                    return failed(blocker.reason, blocker.message)
         if target is not None and is_unchanged and definition.differ(now, target):
             return writing(Change(replace=definitions.with_overrides(session, snapshot, name, target)))
         before_init = legacy.resource_before_init(snapshot.cib.element(name))

@@ -148,7 +148,7 @@ def _what_happened(failure: Fatal) -> str:
 def _confined(end: End, barred: Sequence[Fatal]) -> End:
     nodes = " and ".join(dict.fromkeys(failure.node for failure in barred))
     done = f"This run cleaned that up, and left a fail count that bars it from {nodes}."
-    return replace(end, message=f"{end.message} {_what_happened(barred[0])} {done}")
+    return end.adding(_what_happened(barred[0]), done)
 
 
 def _still_stopped(end: End, failures: Sequence[Fatal]) -> End:
@@ -157,5 +157,5 @@ def _still_stopped(end: End, failures: Sequence[Fatal]) -> End:
         f"To let the other nodes run it: crm_resource --ban --resource {resource} --node {node}; "
         f"crm_resource --cleanup --resource {resource}"
     )
-    message = f"{end.message} {_what_happened(failures[0])} This run could not confine that to {node}."
-    return replace(end, message=message, advice=(*end.advice, advice))
+    end = end.adding(_what_happened(failures[0]), f"This run could not confine that to {node}.")
+    return replace(end, advice=(*end.advice, advice))

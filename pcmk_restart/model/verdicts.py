@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Optional, Union
 
 from ..reasons import Outcome, Reason
@@ -55,6 +55,10 @@ class End:
             return False
         return self.outcome is Outcome.REFUSED or self.reason is Reason.NODE_UNAVAILABLE
 
+    def adding(self, *more: str) -> End:
+        """Return this ending with more sentences after its message."""
+        return replace(self, message=sentences(self.message, *more))
+
 
 @dataclass(frozen=True)
 class Wait:
@@ -70,6 +74,13 @@ class Wait:
 
 
 Verdict = Optional[Union[Wait, End]]
+
+
+def sentences(*parts: str) -> str:
+    """Join the parts. One that ends in a command to type gets a full stop, unless it is the last."""
+    said = [part for part in parts if part]
+    closed = [part if part.endswith((".", "?")) else f"{part}." for part in said[:-1]]
+    return " ".join([*closed, *said[-1:]])
 
 
 def refused(reason: Reason, message: str, *advice: Advice) -> End:

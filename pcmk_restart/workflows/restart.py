@@ -20,7 +20,7 @@ from ..model import names
 from ..model.progress import Progress
 from ..model.request import Request, Staleness
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import End
+from ..model.verdicts import End, sentences
 from ..options import Options, Reload
 from ..reasons import Outcome, Reason
 from ..results import Report, Result
@@ -159,7 +159,7 @@ def require_running_here(session: Session, asked: Request) -> None:
     if isinstance(blockers.of_resource(session.snapshot, asked), End):
         return
     if end := needs_restart(states.table(session.snapshot, asked), asked.resource):
-        raise Refusal(Reason.NOT_READY, " ".join((end.message, *map(str, end.advice))))
+        raise Refusal(Reason.NOT_READY, sentences(end.message, *map(str, end.advice)))
 
 
 def _driver(session: Session, asked: Request, result: Result) -> Driver | None:

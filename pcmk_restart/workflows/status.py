@@ -16,7 +16,7 @@ from ..formats.values import UNPROMOTED
 from ..model import names, records
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import End
+from ..model.verdicts import End, sentences
 from ..results import SCHEMA
 from ..system import images, processes
 from ..system.pacemaker import Pacemaker
@@ -151,8 +151,8 @@ def _blockers(snapshot: Snapshot, resource: Resource) -> list[dict[str, str]]:
     found = [(blocker.reason, blocker.message) for blocker in resource.blockers]
     refusal = blockers.of_resource(snapshot, Request(resource.id))
     if isinstance(refusal, End) and refusal.reason:
-        sentences = [advice for advice in refusal.advice if isinstance(advice, str)]
-        found.append((refusal.reason, " ".join((refusal.message, *sentences))))
+        in_words = [advice for advice in refusal.advice if isinstance(advice, str)]
+        found.append((refusal.reason, sentences(refusal.message, *in_words)))
     return [{"reason": reason.value, "message": message} for reason, message in dict.fromkeys(found)]
 
 

@@ -16,6 +16,7 @@ from ..formats.crm_mon import base_name
 from ..formats.definition import BundleSpec
 from ..model import names
 from ..model.snapshot import Resource
+from ..model.verdicts import sentences
 from ..reasons import Reason
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def rolled_back(session: Session, name: str, spec: BundleSpec | None, given: Giv
         )
     if gaps := undo.gaps(filled):
         end = redefinition.needs_secret(name, gaps)
-        raise Refusal(Reason.NEEDS_SECRET, " ".join((end.message, *map(str, end.advice))))
+        raise Refusal(Reason.NEEDS_SECRET, sentences(end.message, *map(str, end.advice)))
     return filled
 
 

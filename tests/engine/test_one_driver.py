@@ -145,6 +145,20 @@ def test_peers_that_have_stopped_too_are_not_said_to_serve(filed):
     assert (ran.code, "serves on" in ran.result["message"], "left alone" in ran.out) == (1, False, False)
 
 
+@pytest.mark.parametrize(("name", "value"), [("target-role", "Stopped"), ("is-managed", "false")])
+def test_a_command_to_type_does_not_run_into_the_next_sentence(filed, name, value):
+    def intervene():
+        if filed.starts("web-clone"):
+            filed.after_transition = lambda: None
+            filed.set("web-clone", "meta_attributes", **{name: value})
+
+    filed.add("web-clone").after_transition = intervene
+    ran = filed.run("restart", "web-clone")
+
+    assert ran.code == 3
+    assert f"--delete-parameter {name}. " in ran.result["message"]
+
+
 def test_a_stop_that_fails_in_a_drain_is_named_though_the_node_is_unclean_for_it(tools, tmp_path):
     filed = FileCluster(tmp_path, empty().replace('value="false"', 'value="true"'))
     filed.add('<primitive id="fence" class="stonith" type="fence_lab"/>', "web-clone")
