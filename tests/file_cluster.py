@@ -111,7 +111,8 @@ class FileCluster:
     def editing(self, *, configuration=True):
         root = self.root
         yield root
-        root.set("epoch", str(int(root.get("epoch")) + configuration))
+        counter = "epoch" if configuration else "num_updates"
+        root.set(counter, str(int(root.get(counter, 0)) + 1))
         self.path.write_bytes(etree.tostring(root))
 
     def add(self, *wanted, settle=True):
@@ -237,6 +238,8 @@ class FileCluster:
                 argv, Path(options["--xml-file"]), options["--save-graph"], options["--save-output"]
             )
         output, code = b"", 0
+        if tool == "cibadmin" and "--no-children" in options and "--node" not in options:
+            return _tool(argv, CIB_file=str(self.path))
         if tool == "cibadmin" and "--no-children" in options:
             stamp = time.ctime(self.time + self.skews.get(options["--node"], 0))
             output = f'<cib cib-last-written="{stamp}"/>'.encode()
@@ -561,7 +564,7 @@ class Caller(Machine):
         is_write = argv[1] in (
             "--modify",
             "--delete-all",
-            "--replace",
+            "--patch",
             "--cleanup",
             "--refresh",
             "--name=standby",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,12 +19,12 @@ from ..model.edits import Call
 from ..model.snapshot import Snapshot
 from ..reasons import Reason
 from .scheduler import Scheduler
-from .tools import NOT_FOUND, NOT_QUORATE, PATIENCE, Tools, parse_output
+from .tools import NOT_FOUND, NOT_QUORATE, OUTDATED, PATIENCE, Tools, parse_output
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-
+_PATCH_TRIES = 10  # any change of the status section makes a patch too old
 _CALLS = {
     "cleanup": ("crm_resource", "--cleanup", "--resource={}"),
     # Without --force, the whole bundle is probed.
@@ -92,8 +93,22 @@ class Pacemaker:
         self._change(timeout, "--delete-all", "--force", "--xpath", union)
 
     def replace(self, condition: str, resource: Element) -> bool:
-        path = f"{_where(condition)}/resources/*[@id='{resource.get('id')}']"
-        return self._change(PATIENCE, "--replace", "--xpath", path, "--xml-pipe", xml=resource)
+        """Replace a top-level resource of the last snapshot, atomically, if the condition on <cib> holds.
+
+        `cibadmin --replace --xpath` would put it at the end of <resources>. The scheduler places resources in
+        that order, and would move others that have no stickiness. A patch keeps the order, but can test only
+        the CIB's version. So it is made for a version at which the condition held.
+        """
+        old = self.verbatim(resource.attrib["id"])
+        if not self._is_quorate(PATIENCE):
+            return False
+        for _ in range(_PATCH_TRIES):
+            if (cib := self._header(_cib_where(condition))) is None:
+                return False
+            patch = etree.tostring(_patch(cib, old, resource))
+            if not self.tools.run("cibadmin", "--patch", "--xml-pipe", data=patch, ok=(OUTDATED,)).returncode:
+                return True
+        return False
 
     def call(self, call: Call) -> bool:
         """False without quorum: like a write, each of these can raise the CIB's version."""
@@ -106,11 +121,9 @@ class Pacemaker:
     def last_written(self, dc: str) -> str | None:
         """When the configuration last changed, by the DC's clock and in its time zone."""
         node = self._elected(dc)
-        with contextlib.suppress(ClusterError, etree.XMLSyntaxError):
-            done = self.tools.run(
-                "cibadmin", "--query", "--xpath=/cib", "--no-children", f"--node={node}", timeout=5
-            )
-            return etree.fromstring(done.stdout).get("cib-last-written")
+        with contextlib.suppress(ClusterError):
+            if (cib := self._header("/cib", f"--node={node}", timeout=5)) is not None:
+                return cib.get("cib-last-written")
         return None
 
     def is_idle(self, dc: str) -> bool:
@@ -143,6 +156,15 @@ class Pacemaker:
             return said.partition("Controller is:")[2].strip() or named
         return named
 
+    def _header(self, xpath: str, *options: str, timeout: float = PATIENCE) -> Element | None:
+        """Return <cib> with its attributes alone, or None if the XPath does not select it."""
+        query = ("cibadmin", "--query", f"--xpath={xpath}", "--no-children", *options)
+        done = self.tools.run(*query, ok=(NOT_FOUND,), timeout=timeout)
+        try:
+            return None if done.returncode else etree.fromstring(done.stdout)
+        except etree.XMLSyntaxError:
+            raise ClusterError(Reason.TOOL_FAILED, "The output of cibadmin is not XML.") from None
+
     def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
         if not self._is_quorate(timeout):
             return False
@@ -161,6 +183,26 @@ class Pacemaker:
         return True
 
 
-def _where(condition: str) -> str:
+def _cib_where(condition: str) -> str:
     # Without quorum a node still accepts writes, and its copy may then replace the cluster's when it rejoins.
-    return f"/cib[(@have-quorum='1' or @have-quorum='true') and {condition}]/configuration"
+    return f"/cib[(@have-quorum='1' or @have-quorum='true') and {condition}]"
+
+
+def _where(condition: str) -> str:
+    return f"{_cib_where(condition)}/configuration"
+
+
+def _patch(cib: Element, old: Element, new: Element) -> Element:
+    """Return the patch that puts one resource in the place of another, in this version of the CIB alone."""
+    source = {name: cib.get(name, "0") for name in ("admin_epoch", "epoch", "num_updates")}
+    target = {**source, "epoch": str(int(source["epoch"]) + 1), "num_updates": "0"}
+    diff = etree.Element("diff", format="2")
+    version = etree.SubElement(diff, "version")
+    etree.SubElement(version, "source", source)
+    etree.SubElement(version, "target", target)
+    section = "/cib/configuration/resources"
+    etree.SubElement(diff, "change", operation="delete", path=f"{section}/{old.tag}[@id='{old.get('id')}']")
+    position = sum(1 for _ in old.itersiblings(preceding=True))  # comments count
+    creation = etree.SubElement(diff, "change", operation="create", path=section, position=str(position))
+    creation.append(copy.deepcopy(new))
+    return diff

@@ -12,7 +12,7 @@ from pcmk_restart.system.scheduler import Scheduler
 from pcmk_restart.system.tools import Tools
 from tests.engine.test_kills import sweep
 from tests.engine.test_rolls import colocation
-from tests.file_cluster import EACH_ONCE, NODES
+from tests.file_cluster import EACH_ONCE, NODES, shape
 from tests.files import until_there_is
 
 long = pytest.mark.long
@@ -46,6 +46,21 @@ def manifest(filed, **service):
 def editing(filed, xml):
     """A command that changes the cluster, as an init command would."""
     return ["env", f"CIB_file={filed.path}", "cibadmin", "--modify", "--allow-create", "--xml-text", xml]
+
+
+@pytest.mark.parametrize(("kind", "change"), [("single", ["edition=2"]), ("volume", MOUNT)])
+def test_a_resource_keeps_its_place_in_the_cib_since_another_order_would_move_the_others(filed, kind, change):
+    """With no stickiness, Pacemaker deals the resources out to the nodes in the order of the CIB."""
+    plain = '<primitive id="{}" class="ocf" provider="lab" type="Service"/>'
+    filed.add(plain.format("a"), shape(kind, "changed"), plain.format("b"), plain.format("c"))
+    with filed.editing() as root:
+        root.find("configuration/resources").insert(0, etree.Comment("A comment has a position too."))
+
+    assert filed.run("update", "changed", *change).code == 0
+
+    filed.settle()
+    assert {action.resource for action in filed.log} == {"changed"}
+    assert filed.root.xpath("configuration/resources/*/@id") == ["a", "changed", "b", "c"]
 
 
 @pytest.mark.sampled

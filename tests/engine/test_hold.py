@@ -190,7 +190,7 @@ def test_the_definition_is_not_written_once_a_probe_has_recorded_the_old_one(fil
     returned = []
 
     def bring_history_back(node, argv, data, env):
-        if "--replace" in argv and not returned:
+        if "--patch" in argv and not returned:
             returned.append(len(filed.writes))
             with filed.editing(configuration=False) as root:
                 state = root.find("status/node_state[@uname='node-1']")
@@ -201,7 +201,23 @@ def test_the_definition_is_not_written_once_a_probe_has_recorded_the_old_one(fil
 
     assert filed.run("update", "proxy-bundle", *MOUNT).code == 0
     assert "--refresh" in filed.writes[returned[0] :]
-    assert filed.writes.count("--replace") == 2
+    assert filed.writes.count("--patch") == 2
+    assert (filed.starts("proxy-bundle"), filed.most_down("proxy-bundle")) == (EACH_ONCE, 1)
+
+
+def test_the_definition_is_written_though_the_status_section_keeps_changing(filed, monkeypatch):
+    answer = filed.add("proxy-bundle").answer
+
+    def change_the_status_first(node, argv, data, env):
+        if "--patch" in argv and filed.writes.count("--patch") < 12:
+            with filed.editing(configuration=False):
+                pass
+        return answer(node, argv, data, env)
+
+    monkeypatch.setattr(filed, "answer", change_the_status_first)
+
+    assert filed.run("update", "proxy-bundle", *MOUNT).code == 0
+    assert filed.writes.count("--patch") == 13
     assert (filed.starts("proxy-bundle"), filed.most_down("proxy-bundle")) == (EACH_ONCE, 1)
 
 

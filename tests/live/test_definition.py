@@ -131,7 +131,8 @@ def test_a_definition_that_fails_on_a_later_node_is_taken_back_from_the_earlier_
 
     assert (first.starts("mq-bundle"), first.most_down("mq-bundle")) == ({"node-0": 2, "node-1": 1}, 1)
     assert not cluster.journal().select("mq-bundle", "start", node="node-0")[-1].mounts
-    assert (outdated(cluster, "mq-bundle"), configuration(cluster), leftovers(cluster)) == (set(), before, [])
+    assert (outdated(cluster, "mq-bundle"), leftovers(cluster)) == (set(), [])
+    assert configuration(cluster) == before
 
 
 def test_a_bad_definition_applied_on_all_nodes_at_once_reaches_one_replica(cluster):
@@ -160,7 +161,7 @@ def test_an_init_without_roll_that_changes_the_bundle_counts_as_the_restart(clus
     assert run.starts("proxy-bundle") == EACH_ONCE
 
 
-def kill_at(cluster, number, counted="--modify|--delete-all|--replace|--refresh|--cleanup"):
+def kill_at(cluster, number, counted="--modify|--delete-all|--patch|--refresh|--cleanup"):
     """From now on, `apply` on node-0 is killed just after its write of that number."""
     cluster.path("node-0", "/tmp/writes").write_text(f"{number}\n")
     for name in ("cibadmin", "crm_resource"):
@@ -229,7 +230,7 @@ def test_a_kill_while_going_back_is_survived(cluster):
 def test_a_hold_that_was_cut_short_is_reported_and_finished(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 1, "--replace")
+    killed = kill_at(cluster, 1, "--patch")
     killed.process.communicate(timeout=60)
     time.sleep(2)
 

@@ -51,7 +51,7 @@ def with_address_on_primary(cluster):
 
 def frozen_at_its_new_definition(cluster, node, when):
     """An update of kv-bundle that stands still `before` or `after` it writes the definition."""
-    wait = '[ "$1" = --replace ] && touch /tmp/frozen && while [ ! -e /tmp/go ]; do sleep 0.2; done'
+    wait = '[ "$1" = --patch ] && touch /tmp/frozen && while [ ! -e /tmp/go ]; do sleep 0.2; done'
     write = '/usr/sbin/cibadmin "$@"; code=$?'
     tool = cluster.path(node, "/usr/local/sbin/cibadmin")
     tool.write_text(

@@ -178,7 +178,7 @@ def test_a_node_that_is_lost_under_the_hold_ends_it_and_its_address_fails_over(c
 def test_what_the_operator_sets_under_a_dead_runs_hold_stays(cluster):
     cluster.add("proxy-bundle")
     manifest(cluster, {"name": "it", "resource": "proxy-bundle", "bundle": {"mounts": [TLS]}})
-    killed = kill_at(cluster, 1, "--replace")
+    killed = kill_at(cluster, 1, "--patch")
     killed.process.communicate(timeout=60)
     assert ours(cluster, "hold")
     cluster.run(
