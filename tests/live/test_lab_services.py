@@ -84,7 +84,7 @@ def test_a_write_that_redis_drops_and_a_pause_are_noticed(cluster: Cluster) -> N
 
 def test_a_heavy_service_does_not_reboot_nodes_under_other_resources(cluster: Cluster) -> None:
     cluster.add("single")
-    with pytest.raises(LabError, match=r"add it before the others|lacks its packages"):
+    with pytest.raises(LabError, match=r"add it before the others|does not have pgsql-clone"):
         cluster.add("pgsql-clone")
 
 
