@@ -28,6 +28,13 @@ class Run:
         assert self.code in (codes or (0,))
         return self
 
+    def has_printed(self, text):
+        """Whether that is on its standard error by now."""
+        try:
+            return text in self.process.communicate(timeout=0.1)[1]
+        except subprocess.TimeoutExpired as running:
+            return text.encode() in (running.stderr or b"")
+
     def kill(self):
         self.process.kill()
         self.process.communicate(timeout=30)

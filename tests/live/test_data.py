@@ -66,11 +66,12 @@ def test_a_dead_mysql_replica_is_refused_and_one_that_lags_is_waited_for(cluster
         for node in replicas:
             mariadb(cluster, node, "stop slave; change master to master_delay = 600; start slave")
         waiting = Run(cluster, "drain", old)
+        cluster.until(lambda: waiting.has_printed("has not caught up"), 90, "the run to see the lag")
         cluster.until(lambda: int(lag_of(cluster, replicas[1])) >= 15, 60, "a lag")
         assert (waiting.process.poll(), primary(cluster, "mysql-clone")) == (None, old)
         for node in replicas:
             mariadb(cluster, node, "stop slave; change master to master_delay = 0; start slave")
-        assert "has not caught up" in waiting.ends().stderr
+        waiting.ends()
 
     assert (client.report.losses, primary(cluster, "mysql-clone") in replicas) == ((), True)
 
