@@ -22,6 +22,7 @@ PACKAGES = (
     "resource-agents rsync"
 )
 MORE_PACKAGES = {
+    "bullseye": "bc",  # Without it, the mariadb agent silently elects no primary.
     "bookworm": "corosync-qdevice corosync-qnetd crmsh curl faketime haproxy iputils-arping nginx",
     "trixie": "crmsh",
 }

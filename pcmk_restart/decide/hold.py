@@ -43,6 +43,7 @@ class Plan:
     neighbours: tuple[str, ...]  # the other resources that must be unmanaged meanwhile
     # A constraint with resource-discovery=exclusive outranks our ban. Then only the cluster property will do.
     bans_all_probes: bool = False
+    is_for_init: bool = False  # an init command runs under it
 
 
 def plan(scheduler: Scheduler, snapshot: Snapshot, name: str, instances: Collection[Instance]) -> Plan | End:
@@ -88,7 +89,7 @@ def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     services = (member for bundle in _bundles(snapshot, held) for member in bundle.members)
     sets = {service: _part(name, f"pause-{ids.checksum(service)}") for service in services}
     pauses = (
-        _inside_bundle(cib, service, own, end, "maintenance", ids.OUR_TRUE)
+        _dated_pair(cib, service, own, end, "maintenance", ids.OUR_TRUE)
         for service, own in sets.items()
         if own not in cib.facts.by_id
     )
@@ -113,7 +114,7 @@ def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     bystanders = (other for other in snapshot.resources.values() if other.id not in (name, *held.neighbours))
     fragments = [
         _shared_pair(name),
-        *(_unmanaged(cib, name, target, end) for target in _targets(cib, (name, *held.neighbours))),
+        *(_unmanaged(cib, held, target, end) for target in _targets(cib, (name, *held.neighbours))),
         *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
         # If an init command lowers `replicas`, the surplus containers would be killed under their service.
         _property(_part(name, "orphans"), "stop-orphan-resources", end),
@@ -262,19 +263,22 @@ def _shared_pair(name: str) -> Element:
     return template.getroottree().getroot()
 
 
-def _unmanaged(cib: Cib, name: str, target: str, end: str) -> Element:
-    """Return the dated set that unmanages `target` under the hold on `name`."""
-    own = ids.of(ids.HOLD, name, target)
-    if cib.element(target).xpath("parent::bundle"):
-        return _inside_bundle(cib, target, own, end, "is-managed", ids.OUR_FALSE)
+def _unmanaged(cib: Cib, held: Plan, target: str, end: str) -> Element:
+    """Return the dated set that unmanages `target`, by a reference to the shared pair where that works.
+
+    Pacemaker 3.0.0 resolves no reference inside a bundle's primitive. And an init command may run
+    `pcs resource config`, which in pcs 0.10.8 crashes on one.
+    """
+    own = ids.of(ids.HOLD, held.resource, target)
+    if held.is_for_init or cib.element(target).xpath("parent::bundle"):
+        return _dated_pair(cib, target, own, end, "is-managed", ids.OUR_FALSE)
     holder = _dated_set(cib, target, own, end)
-    etree.SubElement(holder, "nvpair", {"id-ref": _part(name, "unmanaged")})
+    etree.SubElement(holder, "nvpair", {"id-ref": _part(held.resource, "unmanaged")})
     return holder.getroottree().getroot()
 
 
-def _inside_bundle(cib: Cib, service: str, own: str, end: str, key: str, value: str) -> Element:
-    """The pair is spelled out, since Pacemaker 3.0.0 resolves no reference inside a bundle's primitive."""
-    holder = _dated_set(cib, service, own, end)
+def _dated_pair(cib: Cib, target: str, own: str, end: str, key: str, value: str) -> Element:
+    holder = _dated_set(cib, target, own, end)
     child(holder, "nvpair", f"{own}-{key}", name=key, value=value)
     return holder.getroottree().getroot()
 

@@ -75,7 +75,7 @@ class HeldInit:
             plan = hold.plan(session.pacemaker.scheduler, snapshot, name, instances)
             if isinstance(plan, End):
                 return plan
-            self._plan = plan
+            self._plan = replace(plan, is_for_init=True)
         return await_turn(session, self._plan) or self._lease.claim(self._plan.neighbours)
 
     def _watched(self, held: Hold, command: Task[End | None]) -> Task[End | None]:

@@ -16,7 +16,6 @@ from .loop import Task
 from .session import Session
 
 _ADDRESS_AGENTS = ("IPaddr", "IPaddr2")
-_CONTROL_PORT = 3121  # of Pacemaker Remote in a bundle, unless the bundle names another
 
 
 class ServicePort(NamedTuple):
@@ -78,9 +77,7 @@ class PortDiscovery:
         cib = self._session.snapshot.cib
         assert cib
         if replica.container:
-            control = cib.element(resource.id).xpath("network/@control-port") or [_CONTROL_PORT]
-            numbers = listeners.of_container(self._session.machine, replica.container)
-            return numbers - {values.integer(str(control[0]))} if replica.guest else numbers
+            return listeners.of_container(self._session.machine, replica.container)
         services = []
         for part in resource.parts:
             if replica.host in part.nodes and part.name in cib.facts.by_id:

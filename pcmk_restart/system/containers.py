@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from ..formats import values
 from ..formats.crm_mon import CONTAINER
 from .machine import Machine
 
@@ -42,6 +43,7 @@ class Container(NamedTuple):
     exit_code: int
     # The main process, or 0 if none runs. The number is the host's: a sidecar sees it only with --pid=host.
     pid: int = 0
+    control_port: int = 0  # On which Pacemaker Remote listens in it, or 0 in a plain container.
 
 
 def inspect(machine: Machine, name: str) -> Container | None:
@@ -50,12 +52,14 @@ def inspect(machine: Machine, name: str) -> Container | None:
     if found is None:
         return None
     state = found.get("State", {})
+    environment = dict(setting.partition("=")[::2] for setting in found.get("Config", {}).get("Env") or ())
     return Container(
         running=bool(state.get("Running")),
         image=_without_algorithm(found.get("Image")),
         created=_epoch_seconds(found.get("Created")),
         exit_code=state.get("ExitCode", 0),
         pid=state.get("Pid", 0),
+        control_port=values.integer(environment.get("PCMK_remote_port")),
     )
 
 

@@ -32,13 +32,13 @@ class Service(NamedTuple):
 
 
 def of_container(machine: Machine, name: str) -> set[int]:
-    """Return the ports that a container here listens on for other hosts. Empty if that cannot be seen."""
+    """Return the ports that a container's service listens on for other hosts, if that can be seen here."""
     with contextlib.suppress(containers.NoAnswer):
         found = containers.inspect(machine, name)
         if not found or not found.pid:
             return set()
         if (_PROC / str(found.pid)).exists():
-            return _of_processes([found.pid])
+            return _of_processes([found.pid]) - {found.control_port}
         # A sidecar does not see the host's processes.
         argv = [
             containers.engine_of(name),
@@ -51,7 +51,7 @@ def of_container(machine: Machine, name: str) -> set[int]:
             _FROM_INSIDE,
         ]
         output = containers.execute(machine, None, argv, _PATIENCE)[1]
-        return _ports(output, set(_SOCKET.findall(output)))
+        return _ports(output, set(_SOCKET.findall(output))) - {found.control_port}
     return set()
 
 

@@ -136,6 +136,16 @@ def test_no_part_of_the_hold_inside_a_bundle_is_a_reference_which_pacemaker_3_wo
     assert {pair.get("name") for pair in pairs} == {"maintenance", "is-managed"}
 
 
+def test_an_init_command_meets_no_reference_to_a_pair_on_which_an_old_pcs_would_crash(filed):
+    seen = filed.add("proxy-bundle").folder / "seen.xml"
+    init = {"command": ["cp", str(filed.path), str(seen)], "roll": True}
+
+    assert filed.run("apply", manifest(filed, resource="proxy-bundle", init=init)).code == 0
+
+    pairs = etree.parse(seen).xpath("//bundle/meta_attributes[rule]/nvpair")
+    assert [pair.get("name") for pair in pairs] == ["is-managed"]
+
+
 def test_a_node_that_is_lost_while_monitors_are_paused_is_not_taken_for_a_lost_hold(filed):
     def lose_a_node():
         filed.after_transition = lambda: None

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from pcmk_restart.system import listeners, network
+from pcmk_restart.system import containers, listeners, network
+from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.network import Endpoint, Knock
 
 ROW = "   0: {}:{:04X} 00000000:0000 {} 00000000:00000000 00:00000000 00000000  0  0 {} 1 0\n"
@@ -40,3 +41,12 @@ def test_a_service_is_found_by_its_pid_file_and_a_port_answers_until_it_is_close
         assert listeners.of_services([listeners.Service("web", "ocf:x:Web", (str(tmp_path),))]) == set()
         assert network.knock([endpoint]) == {endpoint: Knock.ACCEPTED}
     assert network.knock([endpoint]) == {endpoint: Knock.REFUSED}
+
+
+def test_the_control_port_that_a_container_was_started_with_is_not_the_services(monkeypatch):
+    """The CIB may name another by now."""
+    shown = {"State": {"Pid": os.getpid()}, "Config": {"Env": ["HOME=/", "PCMK_remote_port=3123"]}}
+    monkeypatch.setattr(containers, "_inspect", lambda *arguments: shown)
+    monkeypatch.setattr(listeners, "_of_processes", lambda pids: {3123, 5672})
+
+    assert listeners.of_container(Machine(), "mq-bundle-podman-0") == {5672}
