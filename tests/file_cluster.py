@@ -6,6 +6,7 @@ promotion scores, fail counts, and what a probe finds. It shares no code with th
 
 import calendar
 import contextlib
+import fcntl
 import io
 import os
 import re
@@ -85,6 +86,7 @@ def _drop(elements):
 
 class FileCluster:
     def __init__(self, folder, xml=None):
+        self._is_locked = False
         self.folder, self.path = folder, folder / "cluster.xml"
         self.path.write_text(xml or empty())
         self.time = self.born = float(int(time.time()))
@@ -106,6 +108,20 @@ class FileCluster:
     @property
     def root(self):
         return etree.fromstring(self.path.read_bytes(), etree.XMLParser(remove_blank_text=True))
+
+    @contextlib.contextmanager
+    def locked(self):
+        """Keeps out an init command, which is a real process and writes the file under `flock`."""
+        if self._is_locked:
+            yield
+            return
+        with self.path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
 
     @contextlib.contextmanager
     def editing(self, *, configuration=True):
@@ -166,7 +182,8 @@ class FileCluster:
             self.time = self._sleepers[me]
             assert self.time < self.born + LONGEST, "it never ends"
             if self.time >= self.frozen_until:
-                self._play()
+                with self.locked():
+                    self._play()
 
     def settle(self):
         for _ in range(20):
@@ -573,7 +590,8 @@ class Caller(Machine):
             raise Killed
         if is_write and (refusal := self._on_write(self.writes)):
             return subprocess.CompletedProcess(argv, refusal, b"", b"")
-        done = self.cluster.answer(self.node, list(argv), data, env or {})
+        with self.cluster.locked():
+            done = self.cluster.answer(self.node, list(argv), data, env or {})
         self.writes += is_write
         if is_write and self.writes == self._killed_after:
             self.is_dead = True

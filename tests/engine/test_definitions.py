@@ -45,7 +45,8 @@ def manifest(filed, **service):
 
 def editing(filed, xml):
     """A command that changes the cluster, as an init command would."""
-    return ["env", f"CIB_file={filed.path}", "cibadmin", "--modify", "--allow-create", "--xml-text", xml]
+    cibadmin = ["flock", str(filed.path), "env", f"CIB_file={filed.path}", "cibadmin"]
+    return [*cibadmin, "--modify", "--allow-create", "--xml-text", xml]
 
 
 @pytest.mark.parametrize(("kind", "change"), [("single", ["edition=2"]), ("volume", MOUNT)])
@@ -126,7 +127,9 @@ def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_n
     assert filed.run("update", name, "edition=bad").verdict == (1, "definition-failed")
 
     assert {each.host for each in filed.actions(name, "stop")} == {"node-0"}
-    assert (filed.roles(name), filed.configuration()) == (roles, before)
+    # Pacemaker fails a single instance over as soon as the old value is back.
+    expected = {"node-1": "Started"} if name == "single" else roles
+    assert (filed.roles(name), filed.configuration()) == (expected, before)
     assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
 
 
@@ -242,10 +245,12 @@ def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas
 
         filed.settle()
         # If the ban expires before the lease, its replica starts on its old parameters once more.
+        # With fencing off, a stopped guest has no #uname, so a bundle first starts it on the new ones.
+        count = 3 if name == "mq-bundle" else 2
         allowed = (
             [{}]
             if filed.configuration() == before
-            else [EACH_ONCE, *({**EACH_ONCE, node: 2} for node in NODES if "edition=2" in change)]
+            else [EACH_ONCE, *({**EACH_ONCE, node: count} for node in NODES if "edition=2" in change)]
         )
         assert filed.starts(name) in allowed
         assert (filed.most_down(name) <= 1, outdated(filed, name), filed.leftovers()) == (True, set(), [])
