@@ -201,7 +201,8 @@ def _patch(cib: Element, old: Element, new: Element) -> Element:
     etree.SubElement(version, "source", source)
     etree.SubElement(version, "target", target)
     section = "/cib/configuration/resources"
-    etree.SubElement(diff, "change", operation="delete", path=f"{section}/{old.tag}[@id='{old.get('id')}']")
+    path = f"{section}/{old.tag!s}[@id='{old.get('id')}']"
+    etree.SubElement(diff, "change", operation="delete", path=path)
     position = sum(1 for _ in old.itersiblings(preceding=True))  # comments count
     creation = etree.SubElement(diff, "change", operation="create", path=section, position=str(position))
     creation.append(copy.deepcopy(new))
