@@ -68,11 +68,6 @@ def unlock(cluster):
     cluster.ask("cibadmin", "--delete", "--xml-text", f'<cluster_property_set id="{LOCK}"/>')
 
 
-def says(run, text):
-    """Reads progress up to a line that holds the text."""
-    assert any(text in line for line in run.process.stderr), f"it ended without saying {text!r}"
-
-
 def test_a_minor_update_restarts_only_the_replica_of_its_node(cluster):
     node = primary(cluster, have(cluster, "kv-bundle"))
 
@@ -104,7 +99,7 @@ def test_a_certificate_renewal_everywhere_takes_turns_with_the_old_script(cluste
 
     runs = [script(cluster, "mutex_restart", f"--lock {KV}", STRICT, on=node) for node in cluster.nodes]
     for run in runs:
-        says(run, f"node-9 holds {LOCK}")
+        cluster.until(lambda run=run: run.has_printed(f"node-9 holds {LOCK}"), 60, "it to wait for the lock")
     assert epoch(cluster) == before
     unlock(cluster)
 
