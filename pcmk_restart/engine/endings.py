@@ -42,7 +42,7 @@ def _facts(session: Session, result: Result, in_haste: bool) -> Iterator[str]:
     if restarted := [step.node or "" for step in made if Mechanism(step.mechanism) in _RESTARTS]:
         yield f"Restarted: {', '.join(restarted)}."
     try:
-        snapshot = session.pacemaker.read_within(_PATIENCE) if in_haste else session.pacemaker.read()
+        snapshot = session.pacemaker.peek(_PATIENCE) if in_haste else session.pacemaker.peek()
         planned = () if in_haste else session.simulator.planned(snapshot)
     except ClusterError:
         yield "What serves now is not known, since the cluster does not answer."

@@ -48,19 +48,24 @@ class Pacemaker:
         self._last: tuple[bytes, Snapshot] | None = None
 
     def read(self) -> Snapshot:
-        """The same object as last time if nothing has changed."""
-        return self.read_within(PATIENCE)
+        """Return the snapshot to decide on. It is the same object as last time if nothing has changed."""
+        self._last = self._reading(PATIENCE)
+        return self._last[1]
 
-    def read_within(self, timeout: float) -> Snapshot:
+    def peek(self, timeout: float = PATIENCE) -> Snapshot:
+        """Return a snapshot for a message. `verbatim` and `replace` go on referring to that of `read`."""
+        return self._reading(timeout)[1]
+
+    def _reading(self, timeout: float) -> tuple[bytes, Snapshot]:
         for name in ("CIB_file", "CIB_shadow"):
             if os.environ.get(name):
                 raise InputError(
                     Reason.BAD_USAGE, f"{name} is set. Unset it for the live cluster, or use --cib."
                 )
         data = self.tools.run("cibadmin", "--query", timeout=timeout).stdout
-        if not self._last or self._last[0] != data or self._has_hold_expired(self._last[1]):
-            self._last = data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
-        return self._last[1]
+        if self._last and self._last[0] == data and not self._has_hold_expired(self._last[1]):
+            return self._last
+        return data, self.scheduler.follow(parse_output(data, "cib", "cibadmin"))
 
     def _has_hold_expired(self, snapshot: Snapshot) -> bool:
         """Whether a hold was in force then and is not now. That need not change the CIB."""
@@ -76,7 +81,7 @@ class Pacemaker:
         self.scheduler.forget()
 
     def verbatim(self, resource: str) -> Element:
-        """With the operator's comments, which a look leaves out."""
+        """Return a top-level resource of the last snapshot, with the comments that a snapshot leaves out."""
         assert self._last
         root = etree.fromstring(
             self._last[0], etree.XMLParser(resolve_entities=False, remove_blank_text=True)

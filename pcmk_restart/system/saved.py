@@ -34,6 +34,9 @@ class Saved(Pacemaker):
         self._snapshot = self._snapshot or self._read()
         return self._snapshot
 
+    def peek(self, timeout: float = 0.0) -> Snapshot:
+        return self.read()
+
     def verbatim(self, resource: str) -> Element:
         cib = self.read().cib
         assert cib

@@ -43,6 +43,16 @@ def test_crm_mon_is_run_again_after_any_change_but_one_of_our_records(filed):
     assert pacemaker.read().nodes["node-0"].state == "offline"
 
 
+def test_a_reading_for_a_message_leaves_other_tasks_the_cib_that_they_decide_on(filed):
+    pacemaker = Pacemaker(Tools(OnFile(filed.add("web-clone")), lambda line: None))
+    pacemaker.read()
+    with filed.editing() as root:
+        root.find("configuration/resources").clear()
+
+    assert not pacemaker.peek().cib.resources
+    assert pacemaker.verbatim("web-clone").get("id") == "web-clone"
+
+
 def test_a_crm_mon_that_knows_only_the_old_options_is_asked_in_the_new_way_once(filed):
     class Old(OnFile):
         def run(self, argv, timeout, data=b"", env=None):
