@@ -59,6 +59,7 @@ class Reason(Enum):
     PEER_NOT_READY = "peer-not-ready"
     PRIMARY_WOULD_NOT_REJOIN = "primary-would-not-rejoin"
     SERVICE_DOWN = "service-down"
+    WOULD_DEMOTE_PRIMARY = "would-demote-primary"
     WOULD_EXCEED_UNAVAILABLE = "would-exceed-unavailable"
     WOULD_LOSE_DATA = "would-lose-data"
     WOULD_LOSE_MAJORITY = "would-lose-majority"
@@ -129,6 +130,7 @@ OVERRIDABLE = frozenset(
         Reason.PEER_NOT_READY,
         Reason.PRIMARY_WOULD_NOT_REJOIN,
         Reason.SERVICE_DOWN,
+        Reason.WOULD_DEMOTE_PRIMARY,
         Reason.WOULD_LOSE_DATA,
         Reason.WOULD_LOSE_MAJORITY,
         Reason.WOULD_LOSE_QUORUM,

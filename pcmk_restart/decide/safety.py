@@ -16,7 +16,7 @@ from ..formats import values
 from ..model.progress import Mechanism
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource
-from ..model.verdicts import Advice, End, Suggestion, Verdict, Wait, refused
+from ..model.verdicts import Advice, End, Suggestion, Verdict, Wait, overridable, refused
 from ..reasons import DATA_LOSS, Reason
 from . import handover
 from .gate import doing
@@ -110,7 +110,7 @@ def _objections(context: StepContext) -> tuple[list[Verdict], list[str]]:
 
 
 def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], list[str]]:
-    """Return the refusals and the warnings of the agents whose replicas the step takes down or demotes."""
+    """Return the refusals and the warnings that guard the replicas which the step takes down or demotes."""
     step = context.step
     refusals = _bare_demotes(context)
     warnings = []
@@ -125,7 +125,28 @@ def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], 
             refusals.append(refused(guard.reason, guard.message, *guard.advice))
         elif guard:
             warnings.append(guard.message)
+        if refusal := _skipped_primary(context, resource, taken):
+            refusals.append(refusal)
     return refusals, warnings
+
+
+def _skipped_primary(context: StepContext, resource: Resource, taken: list[Replica]) -> End | None:
+    """Return the refusal to demote a primary that is to be left as it is.
+
+    A command that names the resource needs none: a restart passes over its primary, and a switchover is how
+    the operator moves it.
+    """
+    name, request = resource.id, context.request
+    hosts = [replica.host or "" for replica in taken if replica in resource.primaries]
+    is_skipped = resource.has_primary and request.options_for(name).primary == "skip"
+    if not hosts or not is_skipped or name == request.resource:
+        return None
+    return refused(
+        Reason.WOULD_DEMOTE_PRIMARY,
+        f"{doing(context)} would demote {name} on {', '.join(hosts)}, but its primary is to be skipped.",
+        *([f"Move the primary first: pcmk-restart switchover {name}"] if context.step.vacated else []),
+        overridable(Reason.WOULD_DEMOTE_PRIMARY),
+    )
 
 
 def _guard(context: StepContext, resource: Resource, taken: list[Replica]) -> Guard | None:

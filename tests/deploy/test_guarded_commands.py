@@ -135,6 +135,46 @@ def test_a_flag_wins_over_the_manifest_even_if_it_gives_the_default(filed, manif
     assert filed.run(*plan, "--max-unavailable", "1").verdict == (3, "would-exceed-unavailable")
 
 
+def test_a_drain_leaves_a_primary_that_is_to_be_skipped_to_the_operator(filed, manifest):
+    given = manifest(primary="skip")
+
+    refused = prepared(filed, "drain").run(*given, "drain", "node-0")
+
+    filed.settle()
+    assert (refused.verdict, filed.log) == ((3, "would-demote-primary"), [])
+    assert "pcmk-restart switchover store-clone" in refused.result["message"]
+    assert filed.run(*given, "drain", "node-2", "--dry-run").code == 0
+    assert filed.run(*given, "drain", "node-0", "--dry-run", "--override", "would-demote-primary").code == 0
+    assert filed.run(*given, "switchover", "store-clone", "--to", "node-1").code == 0
+    assert filed.run(*given, "drain", "node-0").code == 0
+
+
+@pytest.mark.parametrize("source", ["manifest", "flag"])
+def test_a_dependents_primary_that_is_to_be_skipped_is_not_restarted_in_its_wake(filed, manifest, source):
+    filed.add("web-clone", "store-clone", order("web-clone", "store-clone"))
+    filed.set("store-clone", "meta_attributes", interleave="true")
+    restart = ("restart", "web-clone", "--dry-run", "--allow-collateral")
+    guarded = (*manifest(primary="skip"), *restart) if source == "manifest" else (*restart, "--primary=skip")
+    primary = filed.primary("store-clone")
+    other = next(node for node in NODES if node != primary)
+
+    assert filed.run(*restart).code == 0
+    assert filed.run(*guarded).verdict == (3, "would-demote-primary")
+    assert filed.run(*guarded, "--node", other).code == 0
+    assert filed.run(*guarded, "--override", "would-demote-primary").code == 0
+
+
+def test_an_undrain_does_not_take_back_a_primary_that_is_to_be_skipped(filed, manifest):
+    prepared(filed, "undrain").add(
+        '<rsc_location id="home" rsc="store-clone"><rule id="home-rule" role="Master" score="INFINITY">'
+        '<expression id="home-node" attribute="#uname" operation="eq" value="node-2"/></rule></rsc_location>'
+    )
+    undrain = ("undrain", "node-2", "--dry-run")
+
+    assert filed.run(*undrain).code == 0
+    assert filed.run(*manifest(primary="skip"), *undrain).verdict == (3, "would-demote-primary")
+
+
 def test_a_command_given_as_a_flag_replaces_only_that_one(filed, manifest, log):
     given = manifest("web-clone", before_each="exit 1", after_each=log.command("after_each"))
 

@@ -106,6 +106,22 @@ def test_a_node_in_maintenance_hides_no_failed_start_on_another(cluster):
     assert run(cluster, new, "undrain", old)[:2] == (1, "replica-failed")
 
 
+def test_a_primary_that_the_manifest_skips_is_moved_only_by_a_switchover(pair):
+    pair.enable_fencing()
+    pair.add("store-clone")
+    old = support.primary(pair, "store-clone")
+    pair.path(old, "/etc/services.yaml").write_text(
+        "services: [{name: store, resource: store-clone, primary: skip}]"
+    )
+    guarded = ("--manifest", "/etc/services.yaml")
+
+    assert run(pair, old, *guarded, "drain", old)[:2] == (3, "would-demote-primary")
+    assert (support.primary(pair, "store-clone"), in_standby(pair), support.leftovers(pair)) == (old, [], [])
+    assert run(pair, old, *guarded, "switchover", "store-clone")[0] == 0
+    assert (run(pair, old, *guarded, "drain", old)[0], in_standby(pair)) == (0, [old])
+    assert run(pair, old, *guarded, "undrain", old)[0] == 0
+
+
 @pytest.mark.parametrize("name", ["single", "web-clone"])
 def test_a_stop_that_fails_in_a_drain_is_named_though_the_node_is_fenced(cluster, name):
     cluster.enable_fencing()
