@@ -1,7 +1,8 @@
 """Whether a replica that Pacemaker shows as ready really serves, and stays up.
 
 1. It is waited for until its agent's module, and the health command or else its ports, say yes.
-2. It is watched: a plain container for five seconds, anything for as long as `min_healthy` says.
+2. It is watched for as long as `min_healthy` says. The default is five seconds, unless it has a module, or
+   nothing but its agent could tell that it has died.
 3. It is asked once more, and for a plain container on another node Pacemaker runs a fresh monitor.
 """
 
@@ -23,7 +24,7 @@ from .ports import Ports
 from .post_start import PostStart
 from .session import Session
 
-_WATCH = 5.0  # seconds for a plain container, whose death Pacemaker may take a minute to notice
+_WATCH = 5.0  # seconds; Pacemaker may take a monitor's whole interval to notice a death
 _MONITOR_EVERY = 10.0  # seconds, while a plain container is yet to serve
 _RECHECK_PATIENCE = 10.0  # seconds for a replica that had passed to pass again
 _ASKING_PATIENCE = 30.0  # seconds for a service that has just started to become askable
@@ -53,11 +54,12 @@ class Verification:
 
     def verify(self, question: Question, resource: Resource) -> Task[Verdict]:
         replicas = [replica for replica in resource.replicas if replica.host in question.hosts]
-        now, period = self._session.machine.monotonic(), self._watch_period(resource)
+        now = self._session.machine.monotonic()
         if question not in self._watched_since:
             if verdict := (yield from self._await_service(question, resource, replicas)):
                 return verdict
             now = self._watched_since[question] = self._session.machine.monotonic()
+        period = self._watch_period(resource, replicas)
         if not period or not replicas:
             return None
         is_over = now >= self._watched_since[question] + period
@@ -80,11 +82,17 @@ class Verification:
                 verdicts.append((yield from self._serves(resource, replica, _RECHECK_PATIENCE)))
         return next(filter(None, verdicts), None)
 
-    def _watch_period(self, resource: Resource) -> float:
-        min_healthy = self._request.options_for(resource.id).min_healthy
-        if min_healthy is not None:
-            return min_healthy
-        return _WATCH if resource.kind == "bundle" else 0.0
+    def _watch_period(self, resource: Resource, replicas: list[Replica]) -> float:
+        options = self._request.options_for(resource.id)
+        if options.min_healthy is not None:
+            return options.min_healthy
+        if resource.kind == "bundle":
+            return _WATCH
+        # A module has seen the replica rejoin its peers. An address or a fence device has no process to die.
+        if agents.for_resource(resource).runs or is_address(resource) or resource.is_fencing:
+            return 0.0
+        has_ports = any(self._ports.expected(resource.id, replica.host or "") for replica in replicas)
+        return _WATCH if options.health or has_ports else 0.0
 
     def _await_service(
         self, question: Question, resource: Resource, replicas: list[Replica]

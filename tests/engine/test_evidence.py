@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from pcmk_restart.agents.base import YES, No
+from pcmk_restart.engine.health import Health
 from pcmk_restart.system import listeners, network
 from pcmk_restart.system.network import Knock
 from tests.engine.test_rolls import colocation
@@ -17,16 +19,18 @@ VIP = (
 
 
 class Proxy:
-    """A plain container that listens on `old` ports. After a restart, `new` gives them by its age."""
+    """A service that listens on `old` ports. After a start, `new` gives them by its age."""
 
-    def __init__(self, filed, monkeypatch, new, old=(80,)):
-        self.filed, self.old, self.new, self.accepted = filed, set(old), new, []
+    def __init__(self, filed, monkeypatch, new, old=(80,), name=NAME):
+        self.filed, self.name, self.old, self.new, self.accepted = filed, name, set(old), new, []
         self.is_at_the_address = lambda host: True
         monkeypatch.setattr(listeners, "of_container", lambda machine, name: self.ports(machine.node))
+        monkeypatch.setattr(listeners, "of_services", lambda services: self.ports(NODES[0]))
         monkeypatch.setattr(network, "knock", lambda endpoints: {e: self.knock(*e) for e in endpoints})
 
     def ports(self, host):
-        last = [action for action in self.filed.actions(NAME, "start", "stop") if action.host == host][-1:]
+        actions = self.filed.actions(self.name, "start", "stop")
+        last = [action for action in actions if action.host == host][-1:]
         if not last:
             return self.old
         return set(self.new(self.filed.time - last[0].time)) if last[0].operation == "start" else set()
@@ -75,6 +79,40 @@ def test_a_replica_that_stops_answering_ends_the_roll_and_a_retry_goes_no_furthe
             and f"{NAME} serves on node-0, node-2." in ran.result["message"]
         )
     assert (proxied.starts("vip"), proxied.run("status", "--check").code) == ({}, 3)
+
+
+@pytest.mark.parametrize("evidence", ["ports", "health"])
+def test_a_service_with_an_agent_that_dies_soon_after_its_start_costs_one_replica(
+    tools, tmp_path, monkeypatch, evidence
+):
+    filed = FileCluster(tmp_path, empty(stickiness="INFINITY"))
+    filed.add("web-clone", VIP, colocation("vip", "web-clone"))
+    proxy = Proxy(filed, monkeypatch, lambda age: [80] if age < 4 else [], name="web-clone")
+
+    def health(self, resource, replica):
+        yield from ()
+        return YES if proxy.ports(replica.host) else No("it has died")
+
+    if evidence == "health":
+        monkeypatch.setattr(Health, "ask", health)
+    ran = filed.run("restart", "web-clone", *(["--health-cmd", "true"] if evidence == "health" else []))
+
+    assert (ran.verdict, filed.starts("web-clone"), filed.starts("vip")) == (
+        (1, "unhealthy"),
+        {"node-1": 1},
+        {},
+    )
+
+
+def test_a_drain_puts_back_a_service_that_dies_soon_after_it_has_moved(tools, tmp_path, monkeypatch):
+    filed = FileCluster(tmp_path, empty(stickiness="INFINITY")).add("single")
+    proxy = Proxy(filed, monkeypatch, lambda age: [80] if age < 4 else [], name="single")
+    dying = proxy.ports
+    proxy.ports = lambda host: {80} if host == "node-0" else dying(host)
+
+    ran = filed.run("drain", "node-0")
+
+    assert (ran.verdict, filed.roles("single")) == ((1, "unhealthy"), {"node-0": "Started"})
 
 
 def test_a_port_that_is_dropped_on_purpose_is_named_and_waited_for_only_once(proxied, monkeypatch):

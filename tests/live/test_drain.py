@@ -64,6 +64,21 @@ def test_a_service_that_fails_on_the_passive_node_stays_up_on_the_active_one(pai
     assert run(pair, active, "drain", active)[:2] == (3, "service-down")
 
 
+def test_a_service_that_dies_3_s_after_it_has_moved_is_put_back(pair):
+    pair.enable_fencing()
+    pair.add(SERVICE)
+    (active,) = pair.roles(SERVICE)
+    (passive,) = set(pair.nodes) - {active}
+    script = "until [ -s /run/nginx.pid ]; do sleep 0.1; done; sleep 3; kill $(cat /run/nginx.pid)"
+
+    with pair.spawn(passive, "timeout", "60", "sh", "-c", script), HttpClient(pair) as client:
+        code, reason, _ = run(pair, active, "drain", active)
+
+    assert (code, reason in ("unhealthy", "replica-failed")) == (1, True)
+    assert (list(pair.roles(SERVICE)), in_standby(pair), support.leftovers(pair)) == ([active], [], [])
+    assert client.answers[-1] == f"v1 on {active}"
+
+
 def test_undrain_tells_of_a_move_back(pair):
     pair.add(SERVICE)
     (active,) = pair.roles(SERVICE)

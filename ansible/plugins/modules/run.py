@@ -116,7 +116,8 @@ options:
     description:
       - How long a replica must stay well, such as C(10) or C(2min).
       - For C(restart), C(reload), C(update), C(switchover), C(drain) and C(undrain).
-      - The default is 5 seconds for a plain container, and otherwise 0.
+      - The default is 5 seconds for a plain container, and for a service with no module that has TCP ports
+        or a health command. Otherwise it is 0.
     type: str
   timeout:
     description:
