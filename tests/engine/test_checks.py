@@ -1,5 +1,7 @@
 """The user's commands, and what the agents' modules ask, in whole runs on a cluster in a file."""
 
+from itertools import groupby
+
 import pytest
 
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
@@ -29,7 +31,8 @@ def test_the_commands_run_in_their_order(filed, tmp_path):
         return [*peers, f"before-each {node}", *peers, f"health-cmd {node}", f"after-each {node}"]
 
     steps, recheck = [line for node in NODES for line in step(node)], [f"health-cmd {node}" for node in NODES]
-    assert log.read_text().splitlines() == ["check-cmd node-0", *steps, *recheck]
+    ran = [line for line, _ in groupby(log.read_text().splitlines())]  # the watch repeats the health command
+    assert ran == ["check-cmd node-0", *steps, *recheck]
 
 
 @pytest.mark.parametrize(
