@@ -118,7 +118,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
     service = {"name": "proxy", "resource": "proxy-bundle", "bundle": {"image": "localhost/ha:v2"}}
     tasks = [
         task("status", command="status", **common),
-        task("plan", command="restart", resource="proxy-bundle", local=False, **common),
+        task("plan", command="restart", resource="kv-bundle", local=False, **common),
         task("define", command="apply", services=[service], **common),
         task("typo", command="restart", resource="galera-bundel", **common),
     ]
@@ -132,7 +132,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
         "typo": (False, True),
     }
     assert re.search(r"^proxy-bundle:\n(.*\n)*.*localhost/ha:v2", ansible.output, re.MULTILINE)
-    assert "[WARNING]: proxy-bundle: " in ansible.output
+    assert "[WARNING]: kv-bundle: Clients of the primary" in ansible.output
     assert "Did you mean galera-bundle" in ran["typo"]["here"]["msg"]
 
 
