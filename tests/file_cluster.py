@@ -233,7 +233,7 @@ class FileCluster:
 
     def ours(self, *kinds):
         prefixes = tuple(f"pcmk-restart-{kind}" for kind in kinds)
-        return [name for name in self.root.xpath("configuration//@id") if name.startswith(prefixes)]
+        return [name for name in self.root.xpath("*//@id") if name.startswith(prefixes)]
 
     def leftovers(self):
         return self.ours("down", "demote", "pin", "hold", "run", "cancel", "old", "new")

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from xml.etree.ElementTree import tostring
 
 from lab.campaign import plays
 from lab.campaign.draws import AILMENTS, FAULTS, POWER_OFF, Draw, Shape
@@ -164,7 +165,11 @@ class Round:
             injector.cut_off(injector.target())
 
     def _configuration(self) -> str:
-        return self.cluster.ask("cibadmin", "--query", "--scope", "configuration")
+        """Return <configuration>, with the transient attributes added, since a hold writes there too."""
+        cib = self.cluster.cib()
+        (configuration,) = cib.findall("configuration")
+        configuration.extend(cib.findall("status/node_state/transient_attributes"))
+        return tostring(configuration, encoding="unicode")
 
     def _comes_to_rest(self) -> bool:
         """Wait until all serves and is managed. Return whether all serves then."""

@@ -1,9 +1,10 @@
 """The hold: what keeps Pacemaker from acting on a resource while its definition changes.
 
-It has two parts, and both expire unless the run renews them:
+It has three parts, and all expire unless the run renews them:
 
 1. The probe ban forbids probes and starts of the resource, so that its history can be erased and stay so.
 2. The resource, and what is tied to it, is unmanaged. That lasts a few seconds longer.
+3. For as long, the nodes that run them cannot shut down. They would leave them running.
 
 When the probe ban ends, Pacemaker probes the replicas, and records the digest of whichever definition the CIB
 has by then. So the end of the second part restarts nothing, however far the run has come.
@@ -96,6 +97,38 @@ def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
     return Change(put=tuple(pauses))
 
 
+def put_off_shutdowns(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
+    """Return the write after which a shutdown of a node with held resources waits until the hold has ended.
+
+    A node that shuts down stops nothing that is unmanaged or forgotten. It would be fenced for that, or keep
+    a primary running beside the one that Pacemaker promotes next.
+
+    The scheduler learns of a shutdown by the transient attribute `shutdown`, so two dated sets give that the
+    value 0: the set with the lowest score wins on Pacemaker 2, and that with the highest on Pacemaker 3. The
+    nodes only refer to them, since Pacemaker 3 holds an election after each write to the status section.
+    """
+    assert snapshot.cib
+    name, end = held.resource, date_in(edits.LIFE)
+    scores = {_part(name, "shutdown-lowest"): "-INFINITY", _part(name, "shutdown-highest"): "INFINITY"}
+    template = _template(name)
+    for own, score in scores.items():
+        holder = child(template, "instance_attributes", own, score=score)
+        edits.dated_rule(holder, own, end, score="0")
+        child(holder, "nvpair", f"{own}-value", name="shutdown", value="0")
+    resources = filter(None, map(snapshot.resources.get, (name, *held.neighbours)))
+    hosts = {host for resource in resources for host in resource.hosts} - set(snapshot.guests)
+    status = etree.Element("status")
+    for state in snapshot.cib.root.iterfind("status/node_state"):
+        if (host := state.get("uname", "")) in hosts:
+            node = state.get("id")
+            attributes = child(child(status, "node_state", node, uname=host), "transient_attributes", node)
+            # The node's own set must come first: Pacemaker 2.0 reads none that follows a reference.
+            child(attributes, "instance_attributes", f"status-{node}")
+            for own in scores:
+                child(attributes, "instance_attributes", f"{own}-{ids.checksum(host)}", **{"id-ref": own})
+    return Change(put=(template.getroottree().getroot(), status))
+
+
 def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
     """Whether a healthy service inside one of the bundles still has a recurring monitor."""
     assert snapshot.cib
@@ -108,12 +141,12 @@ def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
 
 
 def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
-    """Return the write that puts the whole hold in force."""
+    """Return the write that unmanages the resources and forbids the probes."""
     cib, name, end = snapshot.cib, held.resource, date_in(edits.LIFE)
     assert cib
     bystanders = (other for other in snapshot.resources.values() if other.id not in (name, *held.neighbours))
     fragments = [
-        _shared_pair(name),
+        _template(name).getroottree().getroot(),
         *(_unmanaged(cib, held, target, end) for target in _targets(cib, (name, *held.neighbours))),
         *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
         # If an init command lowers `replicas`, the surplus containers would be killed under their service.
@@ -139,7 +172,14 @@ def allow_probes(name: str) -> Change:
 
 
 def lift(name: str) -> Change:
-    return Change(remove=edits.lifted([ids.of(ids.HOLD, name)]))
+    own = ids.of(ids.HOLD, name)
+    return Change(remove=(*edits.lifted([own]), f"../{_on_nodes(own)}"))
+
+
+def dangling(cib: Cib) -> tuple[str, ...]:
+    """Return the XPath of the nodes' references to holds that went with a replaced configuration, if any."""
+    references = f"{_on_nodes(ids.of(ids.HOLD))}[not(@id-ref=/cib/configuration/resources/template/*/@id)]"
+    return (f"../{references}",) if cib.root.xpath(references) else ()
 
 
 def is_left(snapshot: Snapshot, name: str) -> bool:
@@ -232,6 +272,10 @@ def _part(name: str, part: str) -> str:
     return f"{ids.of(ids.HOLD, name)}.{part}"
 
 
+def _on_nodes(prefix: str) -> str:
+    return f"status/node_state/transient_attributes/*[starts-with(@id,'{prefix}')]"
+
+
 def _probe_ban_id(name: str) -> str:
     return _part(name, "probes")
 
@@ -251,8 +295,8 @@ def _targets(cib: Cib, names: Collection[str]) -> list[str]:
     return targets
 
 
-def _shared_pair(name: str) -> Element:
-    """Return the pair that unmanages, for the held resources to refer to, in a template that nothing uses.
+def _template(name: str) -> Element:
+    """Return a template that nothing uses, with the pair that unmanages for the held resources to refer to.
 
     crm_resource changes whichever pair in a resource has the name, and would do so in our set after that has
     expired, to no effect. It does not find a reference.
@@ -260,7 +304,7 @@ def _shared_pair(name: str) -> Element:
     template = edits.unused_template(_part(name, "template"))
     holder = child(template, "meta_attributes", _part(name, "settings"))
     child(holder, "nvpair", _part(name, "unmanaged"), name="is-managed", value=ids.OUR_FALSE)
-    return template.getroottree().getroot()
+    return template
 
 
 def _unmanaged(cib: Cib, held: Plan, target: str, end: str) -> Element:

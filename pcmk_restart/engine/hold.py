@@ -88,11 +88,12 @@ class Hold:
             return verdict
         self._has_begun = self._lease.renews_hold = True
         date_in = self._session.loop.writer.date_in
+        no_shutdowns = hold.put_off_shutdowns(snapshot, self._plan, date_in)  # in whichever write is first
         if pause := hold.pause_monitors(snapshot, self._plan, date_in):
-            return writing(pause)
+            return writing(no_shutdowns + pause)
         if hold.has_monitors(snapshot, self._plan):
             return Wait("Pacemaker is stopping the monitors in the containers")
-        in_force = hold.begin(snapshot, self._plan, date_in)
+        in_force = no_shutdowns + hold.begin(snapshot, self._plan, date_in)
         return writing(in_force + definition_change.store(snapshot, name, self.record))
 
     def _refresh(self, instances: list[Instance]) -> Verdict:

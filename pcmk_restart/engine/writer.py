@@ -86,7 +86,7 @@ class Writer:
                 self._pacemaker.delete(paths, _TIDY_PATIENCE)
             if journals := [change for change in changes if change.put]:
                 condition = " and ".join(change.lease for change in journals)
-                fragment = edits.merged(fragment for change in journals for fragment in change.put)
+                fragment = edits.joined(fragment for change in journals for fragment in change.put)
                 self._pacemaker.merge(condition, fragment, _TIDY_PATIENCE)
 
     def retrying(self, work: Callable[..., _T], *arguments: object) -> _T:
@@ -132,7 +132,7 @@ class Writer:
         if not added and not renewals:
             return False
         began = self._machine.now()
-        if not self.retrying(self._pacemaker.merge, condition, edits.merged(added + renewals)):
+        if not self.retrying(self._pacemaker.merge, condition, edits.joined(added + renewals)):
             return False
         self.has_written = self.landed = True
         if dc and dc != self._clock_read_on:

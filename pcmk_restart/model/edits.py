@@ -44,7 +44,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    put: tuple[Element, ...] = ()  # fragments of <configuration>, merged by tag and id
+    put: tuple[Element, ...] = ()  # fragments of <configuration> or <status>, merged by tag and id
     remove: tuple[str, ...] = ()  # XPaths below <configuration>
     replace: Element | None = None  # a top-level resource
     lease: str = ""  # a condition on <cib> that is enough for `remove`, whatever else has changed
@@ -61,7 +61,7 @@ class Change:
     def applied_to(self, root: Element) -> Element:
         """Return a copy of a CIB, as cibadmin would leave it after this change."""
         root = copy.deepcopy(root)
-        configuration = merged(self.put, next(root.iterchildren("configuration")))
+        configuration = next(_with_children(root, self.put).iterchildren("configuration"))
         for element in [found for xpath in self.remove for found in configuration.xpath(xpath)]:
             if (parent := element.getparent()) is not None:
                 parent.remove(element)
@@ -152,18 +152,18 @@ def stored(*names: str) -> tuple[str, ...]:
     return tuple(f"crm_config/cluster_property_set[@id='{name}']" for name in names)
 
 
-def merged(fragments: Iterable[Element], into: Element | None = None) -> Element:
+def joined(fragments: Iterable[Element]) -> Element:
+    """Return the fragments as one, for a single write. That is a <cib> if they are of both its sections."""
+    cib = _with_children(etree.Element("cib"), fragments)
+    return cib[0] if len(cib) == 1 else cib
+
+
+def merged(fragments: Iterable[Element], into: Element) -> Element:
     """Merge as `cibadmin --modify` does: elements match by tag and id, and new ones are added."""
-    result = etree.Element("configuration") if into is None else into
     for fragment in fragments:
-        result.attrib.update(dict(fragment.items()))
-        for element in fragment:
-            twin = next((present for present in result if _twins(present, element)), None)
-            if twin is None:
-                result.append(copy.deepcopy(element))
-            else:
-                merged([element], twin)
-    return result
+        into.attrib.update(dict(fragment.items()))
+        _with_children(into, fragment)
+    return into
 
 
 def location(name: str, resource: str) -> Element:
@@ -204,6 +204,16 @@ def path_to(element: Element) -> Element:
 
 def child(parent: Element, tag: str, id: str | None = None, /, **attributes: str) -> Element:
     return etree.SubElement(parent, tag, {"id": id, **attributes} if id else attributes)
+
+
+def _with_children(parent: Element, children: Iterable[Element]) -> Element:
+    for element in children:
+        twin = next((present for present in parent if _twins(present, element)), None)
+        if twin is None:
+            parent.append(copy.deepcopy(element))
+        else:
+            merged([element], twin)
+    return parent
 
 
 def _twins(one: Element, other: Element) -> bool:

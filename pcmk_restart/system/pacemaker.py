@@ -89,8 +89,9 @@ class Pacemaker:
         return next(each for each in root.iterfind("configuration/resources/*") if each.get("id") == resource)
 
     def merge(self, condition: str, fragment: Element, timeout: float = PATIENCE) -> bool:
-        """Into the configuration, atomically, if the condition on <cib> holds."""
-        return self._change(timeout, "--modify", "--xpath", _where(condition), "--xml-pipe", xml=fragment)
+        """Merge a fragment of <cib> or of <configuration>, atomically, if the condition on <cib> holds."""
+        target = _cib_where(condition) if fragment.tag == "cib" else _where(condition)
+        return self._change(timeout, "--modify", "--xpath", target, "--xml-pipe", xml=fragment)
 
     def delete(self, paths: Iterable[tuple[str, str]], timeout: float = PATIENCE) -> None:
         """Each XPath has its own condition. Only a new look tells whether that held."""

@@ -1,5 +1,7 @@
 """Whenever a change of a definition is killed, and with no `recover`, the cluster is soon itself again."""
 
+from itertools import groupby
+
 import pytest
 from lxml import etree
 
@@ -106,6 +108,66 @@ def test_an_address_fails_over_when_its_node_dies_with_the_run(filed):
 
     assert set(filed.roles("single")) - {"node-0"}
     assert (filed.starts("proxy-bundle"), outdated(filed, "proxy-bundle")) == ({}, {"node-1", "node-2"})
+
+
+def if_shut_down(filed, node="node-1"):
+    """Whether Pacemaker would now let the node leave, and whether it would stop its container."""
+    root = filed.root
+    state = root.find(f"status/node_state[@uname='{node}']")
+    if state.find("transient_attributes") is None:
+        etree.SubElement(state, "transient_attributes", id=state.get("id"))
+    filed._pairs(state.find("transient_attributes"), "instance_attributes", {"shutdown": 1})
+    played, _ = filed._transition(root, [])
+    stops = any("-podman-" in a.unit and (a.operation, a.host) == ("stop", node) for _, a in played)
+    return "do_shutdown" in (filed.folder / "graph.xml").read_text(), stops
+
+
+WAITS, LEAVES_CLEANLY = (False, False), (True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "by"),
+    [
+        ("proxy-bundle", "update"),
+        pytest.param("kv-bundle", "update", marks=long),
+        pytest.param("kv-bundle", "init", marks=long),
+    ],
+)
+def test_at_no_write_of_a_hold_would_a_node_shut_down_and_leave_its_container_running(filed, name, by):
+    seen = []
+
+    def look(_):
+        if not filed.ours("down", "pin", "demote") and not filed.starts(name):
+            seen.append(if_shut_down(filed))
+
+    path = manifest(filed.add(name), resource=name, init={"command": "true", "roll": True})
+    command = ("apply", path) if by == "init" else ("update", name, *MOUNT)
+
+    assert (filed.run(*command, on_write=look).code, filed.leftovers()) == (0, [])
+    assert [outcome for outcome, _ in groupby(seen)] == [LEAVES_CLEANLY, WAITS, LEAVES_CLEANLY]
+
+
+def test_a_shutdown_goes_on_when_the_hold_of_a_killed_run_expires(filed):
+    killed_once_written(filed.add("proxy-bundle"), "proxy-bundle")
+    seen = []
+
+    for _ in range(23):
+        filed.sleep(1)
+        seen.append(if_shut_down(filed))
+
+    assert [outcome for outcome, _ in groupby(seen)] == [WAITS, LEAVES_CLEANLY]
+
+
+def test_recover_tidies_the_status_section_after_a_configuration_from_before_the_hold_is_restored(filed):
+    """Pacemaker 3's crm_verify fails on a reference to nothing."""
+    backup = filed.add("proxy-bundle").root.find("configuration")
+    killed_once_written(filed, "proxy-bundle")
+    with filed.editing() as root:
+        root.replace(root.find("configuration"), backup)
+    wait(filed, 1)
+
+    assert (if_shut_down(filed), bool(filed.leftovers())) == (LEAVES_CLEANLY, True)
+    assert (filed.run("recover").code, filed.leftovers()) == (0, [])
 
 
 def test_no_guest_has_a_monitor_left_when_it_goes_into_maintenance(filed):

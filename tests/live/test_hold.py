@@ -4,6 +4,7 @@ import hashlib
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -92,6 +93,32 @@ def test_primary_and_address_fail_over_when_their_node_loses_power_under_the_hol
     assert not cluster.journal().select("kv-bundle", "stop", since=run.began)
     replicas = status(cluster, "kv-bundle", here)["replicas"]
     assert {replica["node"] for replica in replicas if replica["outdated"]} == survivors
+
+
+@pytest.mark.parametrize(("when", "is_killed"), [("before", False), ("after", True)])
+def test_a_node_that_shuts_down_under_the_hold_takes_its_primary_down_and_is_not_fenced(
+    cluster, when, is_killed
+):
+    with_address_on_primary(cluster)
+    cluster.enable_fencing()
+    leaving = primary(cluster, "kv-bundle")
+    run = frozen_at_its_new_definition(cluster, here := other_than(cluster, leaving), when)
+
+    with ThreadPoolExecutor() as pool:
+        shutdown = pool.submit(cluster.stop_node, leaving, 120)
+        asked = ("cibadmin", "--query", "--xpath", "//status//nvpair[@name='shutdown' and @value!='0']")
+        cluster.until(lambda: shutdown.done() or not cluster.run(here, *asked, check=False).returncode)
+        run.kill() if is_killed else cluster.path(here, "/tmp/go").touch()
+        shutdown.result()
+
+    assert not cluster.run(leaving, "podman", "ps", "--quiet").stdout
+    if not is_killed:
+        assert run.ends(3).verdict == ("refused", "would-exceed-unavailable")
+    promote = run.reaches("kv-bundle", "promote")
+    cluster.settle()
+    stops = cluster.journal().select("kv-bundle", "stop", phase="end", since=run.began)
+    assert [(stop.node, stop.time < promote.time) for stop in stops] == [(leaving, True)]
+    assert not cluster.journal().select(action="power-off")
 
 
 def test_a_new_dc_and_a_container_that_dies_under_the_hold_restart_no_other_replica(cluster):
