@@ -12,6 +12,7 @@ from pcmk_restart.system.scheduler import Scheduler
 from pcmk_restart.system.tools import Tools
 from tests.engine.test_kills import sweep
 from tests.engine.test_rolls import colocation
+from tests.faults import transient
 from tests.file_cluster import EACH_ONCE, NODES, shape
 from tests.files import until_there_is
 
@@ -513,12 +514,7 @@ def test_a_refresh_that_a_partition_swallows_is_asked_for_again(filed, name):
 def test_a_node_that_shuts_down_under_the_hold_is_still_owed_its_restart(filed, leaving):
     def shut_down(done):
         for node in leaving if done == 2 else ():
-            with filed.editing(configuration=False) as root:
-                pair = f'<nvpair id="bye-{node}" name="shutdown" value="1"/>'
-                inner = f'<instance_attributes id="status-{node}">{pair}</instance_attributes>'
-                root.find(f"status/node_state[@uname='{node}']").append(
-                    etree.XML(f'<transient_attributes id="{node}">{inner}</transient_attributes>')
-                )
+            transient(filed, node, {"shutdown": 1})
 
     filed.add("proxy-bundle").run("update", "proxy-bundle", *MOUNT, on_write=shut_down)
 
