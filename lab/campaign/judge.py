@@ -207,11 +207,16 @@ def _may_give_up(e: Evidence, run: Run) -> bool:
 
 def _unwitnessed(e: Evidence) -> Iterator[str]:
     """Blind witnesses would let every run pass."""
-    rolled = any(run.code == 0 and run.command in ("restart", "update", "apply") for run in e.runs)
-    if e.hosts and rolled and not e.orders():
+    if e.hosts and any(_needed_an_order(e, run) for run in e.runs) and not e.orders():
         yield "a run succeeded, but none of its writes was recognised as an order"
     if e.victim and not e.views and e.runs[0].ended > e.runs[0].began + GRACE:
         yield "crm_mon never answered"
+
+
+def _needed_an_order(e: Evidence, run: Run) -> bool:
+    if run.command == "apply":  # it answers for one replica, which the fault may have restarted
+        return run.code == 0 and not e.is_hit(run.node, run.ended)
+    return run.code == 0 and run.command in ("restart", "update")
 
 
 # For each command, what its exit 0 would have hidden. What `recover` leaves is judged at the round's end.

@@ -247,6 +247,14 @@ def changed(entries, *runs, change=EDITION, before="", after="", **more):
     return kinds(evidence(entries, *runs, change=change, aftermath=aftermath, **more))
 
 
+@pytest.mark.parametrize(("victim", "expected"), [("a", []), ("b", ["unjudged"])])
+def test_an_apply_needs_no_order_if_the_fault_has_restarted_its_own_replica(victim, expected):
+    fault = {"victim": victim, "struck": 11, "views": views(), "change": EDITION, "settled": False}
+    entries = [each for each in renewed("a") if each.node == "a"]
+
+    assert kinds(evidence(entries, command("apply manifest"), **fault)) == expected
+
+
 @pytest.mark.parametrize(("change", "new"), [(EDITION, parameter(2)), (MOUNT, MAPPING)])
 def test_a_change_ends_with_the_definition_of_the_cib_on_every_replica(change, new):
     killed = command("update app", KILLED, **ORDERS)
