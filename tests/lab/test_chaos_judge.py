@@ -249,7 +249,7 @@ def changed(entries, *runs, change=EDITION, before="", after="", **more):
 
 @pytest.mark.parametrize(("victim", "expected"), [("a", []), ("b", ["unjudged"])])
 def test_an_apply_needs_no_order_if_the_fault_has_restarted_its_own_replica(victim, expected):
-    fault = {"victim": victim, "struck": 11, "views": views(), "change": EDITION, "settled": False}
+    fault = {"victim": victim, "struck": 11, "views": views(), "change": EDITION}
     entries = [each for each in renewed("a") if each.node == "a"]
 
     assert kinds(evidence(entries, command("apply manifest"), **fault)) == expected
