@@ -53,10 +53,10 @@ def with_address_on_primary(cluster):
 def frozen_at_its_new_definition(cluster, node, when):
     """An update of kv-bundle that stands still `before` or `after` it writes the definition."""
     wait = '[ "$1" = --patch ] && touch /tmp/frozen && while [ ! -e /tmp/go ]; do sleep 0.2; done'
-    write = '/usr/sbin/cibadmin "$@"; code=$?'
+    write = '/usr/sbin/cibadmin "$@" || exit'  # a patch is refused, and made anew, if the status has changed
     tool = cluster.path(node, "/usr/local/sbin/cibadmin")
     tool.write_text(
-        "\n".join(("#!/bin/sh", *((wait, write) if when == "before" else (write, wait)), "exit $code"))
+        "\n".join(("#!/bin/sh", *((wait, write) if when == "before" else (write, wait)), "exit 0"))
     )
     tool.chmod(0o755)
     run = Run(cluster, "update", "kv-bundle", *MOUNT, on=node)
