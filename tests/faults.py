@@ -23,10 +23,7 @@ def prefers(resource, node):
 
 def transient(cluster, node, values):
     with cluster.editing(configuration=False) as root:
-        state = root.find(f"status/node_state[@uname='{node}']")
-        if state.find("transient_attributes") is None:
-            state.append(state.makeelement("transient_attributes", id=state.get("id")))
-        cluster._pairs(state.find("transient_attributes"), "instance_attributes", values, f"status-{node}")
+        cluster.set_transient(root, node, values)
 
 
 def with_fencing(cluster, parameters=None):

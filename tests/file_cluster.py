@@ -448,14 +448,7 @@ class FileCluster:
 
     def _as_an_agent(self, root, node, action):
         def attributes(name, **values):
-            state = root.find(f"status/node_state[@uname='{name}']")
-            holder = state.find("transient_attributes")
-            holder = (
-                etree.SubElement(state, "transient_attributes", id=state.get("id"))
-                if holder is None
-                else holder
-            )
-            self._pairs(holder, "instance_attributes", values, f"status-{state.get('id')}")
+            self.set_transient(root, name, values)
 
         unit, operation = action.unit, action.operation
         if operation == "probe" and (unit, node) in self._found:
@@ -484,6 +477,13 @@ class FileCluster:
                 self._pairs(
                     owner, "instance_attributes", {f"master-{unit}": 1001 if operation == "promote" else 1000}
                 )
+
+    def set_transient(self, root, node, values):
+        """A node's transient attributes, in this copy of the CIB. None removes."""
+        state = root.find(f"status/node_state[@uname='{node}']")
+        if (holder := state.find("transient_attributes")) is None:
+            holder = etree.SubElement(state, "transient_attributes", id=state.get("id"))
+        self._pairs(holder, "instance_attributes", values, f"status-{state.get('id')}")
 
     @staticmethod
     def _pairs(owner, tag, values, name=None):

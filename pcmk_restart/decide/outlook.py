@@ -122,7 +122,7 @@ def _score_leaderless(root: Element, snapshot: Snapshot) -> None:
 def _add(root: Element, snapshot: Snapshot, constraints: Iterable[Edit]) -> None:
     assert snapshot.cib
     fragments = [edits.constraint(snapshot.cib, "trial", edit, _NEVER) for edit in constraints]
-    edits.merged(fragments, next(root.iterchildren("configuration")))
+    edits.merged(root, fragments)
 
 
 def _lift(root: Element, faults: Iterable[Restriction]) -> None:

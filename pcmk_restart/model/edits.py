@@ -61,7 +61,7 @@ class Change:
     def applied_to(self, root: Element) -> Element:
         """Return a copy of a CIB, as cibadmin would leave it after this change."""
         root = copy.deepcopy(root)
-        configuration = next(_with_children(root, self.put).iterchildren("configuration"))
+        configuration = next(merged(root, self.put).iterchildren("configuration"))
         for element in [found for xpath in self.remove for found in configuration.xpath(xpath)]:
             if (parent := element.getparent()) is not None:
                 parent.remove(element)
@@ -154,16 +154,20 @@ def stored(*names: str) -> tuple[str, ...]:
 
 def joined(fragments: Iterable[Element]) -> Element:
     """Return the fragments as one, for a single write. That is a <cib> if they are of both its sections."""
-    cib = _with_children(etree.Element("cib"), fragments)
+    cib = merged(etree.Element("cib"), fragments)
     return cib[0] if len(cib) == 1 else cib
 
 
-def merged(fragments: Iterable[Element], into: Element) -> Element:
+def merged(parent: Element, children: Iterable[Element]) -> Element:
     """Merge as `cibadmin --modify` does: elements match by tag and id, and new ones are added."""
-    for fragment in fragments:
-        into.attrib.update(dict(fragment.items()))
-        _with_children(into, fragment)
-    return into
+    for element in children:
+        twin = next((present for present in parent if _twins(present, element)), None)
+        if twin is None:
+            parent.append(copy.deepcopy(element))
+        else:
+            twin.attrib.update(dict(element.items()))
+            merged(twin, element)
+    return parent
 
 
 def location(name: str, resource: str) -> Element:
@@ -204,16 +208,6 @@ def path_to(element: Element) -> Element:
 
 def child(parent: Element, tag: str, id: str | None = None, /, **attributes: str) -> Element:
     return etree.SubElement(parent, tag, {"id": id, **attributes} if id else attributes)
-
-
-def _with_children(parent: Element, children: Iterable[Element]) -> Element:
-    for element in children:
-        twin = next((present for present in parent if _twins(present, element)), None)
-        if twin is None:
-            parent.append(copy.deepcopy(element))
-        else:
-            merged([element], twin)
-    return parent
 
 
 def _twins(one: Element, other: Element) -> bool:

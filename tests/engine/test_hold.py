@@ -113,10 +113,7 @@ def test_an_address_fails_over_when_its_node_dies_with_the_run(filed):
 def if_shut_down(filed, node="node-1"):
     """Whether Pacemaker would now let the node leave, and whether it would stop its container."""
     root = filed.root
-    state = root.find(f"status/node_state[@uname='{node}']")
-    if state.find("transient_attributes") is None:
-        etree.SubElement(state, "transient_attributes", id=state.get("id"))
-    filed._pairs(state.find("transient_attributes"), "instance_attributes", {"shutdown": 1})
+    filed.set_transient(root, node, {"shutdown": 1})
     played, _ = filed._transition(root, [])
     stops = any("-podman-" in a.unit and (a.operation, a.host) == ("stop", node) for _, a in played)
     return "do_shutdown" in (filed.folder / "graph.xml").read_text(), stops
