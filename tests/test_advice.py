@@ -10,7 +10,7 @@ import click
 import pytest
 
 from pcmk_restart.cli.commands import cli
-from pcmk_restart.engine.reporter import Reporter
+from pcmk_restart.engine.report.reporter import Reporter
 from pcmk_restart.model.verdicts import Suggestion, refused
 from pcmk_restart.options import ACCEPTED, Options, flag, spellings
 from pcmk_restart.reasons import OVERRIDABLE, Reason

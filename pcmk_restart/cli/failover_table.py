@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..decide.failover import Effect
+from ..decide.failover.node_loss import Effect
 from .output import aligned, plain
 
 _HEADING = ("RESOURCE", "IF LOST", "THEN")

@@ -17,7 +17,10 @@ from ..simulate import cib_copy, transition
 from ..simulate.cib_copy import Settled
 from ..simulate.simulator import Simulator
 from ..simulate.transition import Action, Actions
-from . import causes, gate, moves, stages
+from . import stages
+from .failover import causes
+from .restart import moves
+from .safety import losses
 from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
@@ -116,7 +119,7 @@ class DryRuns:
             if problem := stage.foreseen(context):
                 problem = causes.in_dry_run(problem, context, partial(_is_done, stage))
                 return DryRun(context.step, problem, played)
-        problem = causes.in_dry_run(gate.stranded(context), context, lambda end: not gate.stranded(end))
+        problem = causes.in_dry_run(losses.stranded(context), context, lambda end: not losses.stranded(end))
         return DryRun(context.step, problem, played)
 
     def _play(self, stage: Stage, context: StepContext) -> Settled | None:
@@ -200,7 +203,7 @@ def _next_try(context: StepContext, tried: list[DryRun]) -> Step | None:
     switchovers = tuple(edit for edit in step.moves if edit.kind == ids.DEMOTE)
     candidates = []
     if last.problem and last.last and list(last.played)[-1].phase is Phase.MOVE:
-        stuck = set(gate.worse_off(last.last, context.before, step.vacated)) - set(step.stays_down)
+        stuck = set(losses.worse_off(last.last, context.before, step.vacated)) - set(step.stays_down)
         candidates += [*_with_other_moves(context.before, step, stuck), replace(step, moves=switchovers)]
     candidates.append(replace(step, pins=_better_pins(context, tried)))
     if any(stop[:2] == (Phase.MOVE, context.request.resource) for stop in _unwanted_stops(last)):

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from ..formats import definition, ids, legacy
 from ..model import edits, records
 from ..model.snapshot import Snapshot
-from . import hold
+from .definition import hold
 
 _RECORDS = (records.NOTE, records.CHANGE, records.HISTORY)
 _OVERRIDES = (ids.OLD, *legacy.OVERRIDE_KINDS)

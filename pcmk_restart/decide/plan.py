@@ -11,9 +11,10 @@ from ..model.request import Request
 from ..model.snapshot import Replica, Snapshot
 from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
-from . import handover, moves, safety
 from .dry_run import DryRun, DryRuns
 from .procedure import Procedure, Situation
+from .restart import handover, moves
+from .safety import guards
 from .step import Step, StepContext
 
 _LARGE = 60  # resources
@@ -131,7 +132,7 @@ def _judge(
     snapshot, request, progress = situation.snapshot, situation.request, situation.progress
     dry_run = dry_runs.of(at_rest, request, progress, handover.adapted(at_rest, request, step))
     context = StepContext(snapshot, snapshot, dry_run.step, request, progress)
-    refusal, waits, notes = safety.judge(context, dry_run.problem, procedure.objection(situation, dry_run))
+    refusal, waits, notes = guards.judge(context, dry_run.problem, procedure.objection(situation, dry_run))
     if not refusal:
         notes += procedure.notes(situation, dry_run)
     step = replace(dry_run.step, notes=(*dry_run.step.notes, *notes))

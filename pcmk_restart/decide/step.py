@@ -82,7 +82,7 @@ class Phase(IntEnum):
 
 
 class Topic(Enum):
-    """What a stage can ask of the world outside Pacemaker. engine/checks.py has the answers."""
+    """What a stage can ask of the world outside Pacemaker. engine/checks/ has the answers."""
 
     CONFIG = auto()  # is the configuration that a start will read valid? Asked once in a run
     PEERS = auto()  # can the other replicas carry the load, and does nothing live only on these?

@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..engine import commands, endings, tasks
+from ..engine import commands, tasks
 from ..engine.loop import Task
+from ..engine.report import endings
 from ..engine.session import Session
 from ..errors import InputError
 from ..model import names

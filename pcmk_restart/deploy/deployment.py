@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..classify import blockers, outdated, states
-from ..decide import definition_change
+from ..decide.definition import change_record
 from ..decide.procedure import Situation
-from ..decide.restart import ReloadOnly, RollingRestart
-from ..engine import redefinition
+from ..decide.restart.rolling import ReloadOnly, RollingRestart
+from ..engine.definition import redefinition
 from ..engine.driver import Driver
 from ..engine.loop import Task
 from ..engine.session import Session
@@ -264,7 +264,7 @@ class _DeployedRestart(RollingRestart):
         """While we waited, our definition may have failed on another node. Our files may need it."""
         snapshot, name = situation.snapshot, situation.request.resource
         has_failed = self.adopted and snapshot.definition_change(name).failed == self.adopted
-        if has_failed and definition.digest(definition_change.current(snapshot, name)) != self.adopted:
+        if has_failed and definition.digest(change_record.current(snapshot, name)) != self.adopted:
             return redefinition.known_bad(name)
         return super().delay(situation)
 

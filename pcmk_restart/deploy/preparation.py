@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import wait
-from ..decide import definition_change, hold
-from ..engine import commands, definitions, reprobe
-from ..engine.held_init import Guard, HeldInit
+from ..decide.definition import change_record, hold
+from ..engine import commands
+from ..engine.definition import definitions, reprobe
+from ..engine.definition.held_init import Guard, HeldInit
+from ..engine.definition.redefinition import Redefinition
 from ..engine.lease import Lease
 from ..engine.loop import Task
-from ..engine.redefinition import Redefinition
 from ..errors import InputError
 from ..formats import definition
 from ..model.snapshot import Snapshot
@@ -129,12 +130,12 @@ class Preparation:
             return end
         end = yield from HeldInit(self._redefinition()).run(lambda guard: self._run(init, env, guard))
         if name in session.snapshot.resources:
-            deployment.adopted = definition.digest(definition_change.current(session.snapshot, name))
+            deployment.adopted = definition.digest(change_record.current(session.snapshot, name))
         return end
 
     def _note_unheld_change(self, before: Snapshot, name: str) -> None:
         session, now = self._session, self._session.snapshot
-        old, new = definition_change.current(before, name), definition_change.current(now, name)
+        old, new = change_record.current(before, name), change_record.current(now, name)
         if not definition.differ(old, new):
             return
         self._result.diff += definitions.diff(session, before, name, old, new)

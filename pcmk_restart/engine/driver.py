@@ -12,11 +12,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..decide import hold, plan
+from ..decide import plan
+from ..decide.definition import hold
 from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
-from ..decide.restart import RollingRestart
+from ..decide.restart.rolling import RollingRestart
 from ..decide.step import Step
 from ..formats import ids
 from ..model.progress import Progress
@@ -25,15 +26,17 @@ from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
 from ..results import Report, Result
-from . import endings, reprobe, step_report, tasks
-from .checks import Checks
+from . import tasks
+from .checks.questions import Checks
+from .definition import reprobe
 from .executor import Replan, StepExecutor
-from .fallback import Fallback
 from .journal import Journal, RestartJournal
 from .lease import Lease
 from .loop import Task
-from .planning import PlanProgress
+from .report import endings, step_report
+from .report.planning import PlanProgress
 from .session import Session
+from .undo.steps import Fallback
 
 _LONGEST_DELAY = 600.0  # seconds to wait for a step on a node, which has no timeouts of its own
 

@@ -12,10 +12,10 @@ from ..model.verdicts import End, Verdict, Wait, failed
 from ..reasons import Outcome, Reason
 from ..system import containers
 from ..system.jobs import Job
-from . import step_report
-from .checks import Checks
+from .checks.questions import Checks
 from .journal import Journal
 from .loop import Judge, Task
+from .report import step_report
 from .stall import StallDetector
 
 _SHORTEST_TIMEOUT = 30.0  # seconds

@@ -19,7 +19,7 @@ from ..model.request import Request
 from ..model.snapshot import Replica
 from ..model.verdicts import End
 from ..reasons import Reason
-from . import redefinition
+from .definition import redefinition
 from .lease import Lease
 from .loop import Task
 

@@ -11,7 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..decide import gate, hold, leftovers
+from ..decide import leftovers
+from ..decide.definition import hold
+from ..decide.safety import losses
 from ..formats import ids
 from ..model import edits, records
 from ..model.edits import Change
@@ -144,7 +146,7 @@ class Lease:
         vouches = changed and not end.reason and self in self._writer.held
         problem = yield from self._give_up(end if changed else None, keep)
         if vouches and not self._rival_of(run, run.covers):  # else the next in turn may have begun
-            end = gate.lapsed(self.session.snapshot, judged, (self.resource, *run.covers)) or end
+            end = losses.lapsed(self.session.snapshot, judged, (self.resource, *run.covers)) or end
         return replace(end, advice=(*end.advice, problem)) if problem else end
 
     def release(self, end: End | None = None, *, keep: bool = False) -> Task[None]:

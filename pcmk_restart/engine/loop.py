@@ -15,7 +15,7 @@ from ..model.edits import Call, Change
 from ..model.verdicts import Advice, End, Suggestion, Verdict, Wait
 from ..reasons import Outcome, Reason
 from ..system.pacemaker import Pacemaker
-from .reporter import Reporter
+from .report.reporter import Reporter
 from .writer import Writer
 
 _T = TypeVar("_T")

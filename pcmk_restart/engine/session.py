@@ -16,7 +16,7 @@ from ..results import Event
 from ..simulate.simulator import Simulator
 from ..system.pacemaker import Pacemaker
 from .loop import DEPLOYMENT_PAUSE, WATCHED_PAUSE, Loop
-from .reporter import Reporter
+from .report.reporter import Reporter
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element

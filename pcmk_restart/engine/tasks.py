@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ..decide import hold
+from ..decide.definition import hold
 from ..errors import ClusterError, Error, Interrupted
 from ..model import edits
 from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait, failed
 from ..reasons import Reason
 from ..results import Report, Result
-from . import endings
 from .lease import Lease
 from .loop import Task
+from .report import endings
 from .session import Session
 
 _T = TypeVar("_T")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ..decide import quorum
-from ..decide.quorum import Votes
+from ..decide.node import quorum
+from ..decide.node.quorum import Votes
 from ..errors import ClusterError
 from ..model.snapshot import Snapshot
 from .pacemaker import Pacemaker

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..decide.proxies import ConfigTest, Process, Program
+from ..decide.checks.proxies import ConfigTest, Process, Program
 from . import containers
 from .containers import NoAnswer
 from .machine import Machine

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..classify import blockers
-from ..decide import switchover
+from ..decide.restart import switchover
 from ..deploy import guards
 from ..engine.session import Session
 from ..errors import ClusterError, Error, InputError

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..classify.states import State
-from ..decide import causes, failover
-from ..decide.failover import Effect, NodeLoss
-from ..decide.quorum import Votes
-from ..decide.restrictions import Kind
+from ..decide.failover import causes, node_loss
+from ..decide.failover.node_loss import Effect, NodeLoss
+from ..decide.failover.restrictions import Kind
+from ..decide.node.quorum import Votes
 from ..engine.session import Session
 from ..formats import values
 from ..model.snapshot import CHECK, Replica, Resource, Snapshot
@@ -72,7 +72,7 @@ def _predict(
     if snapshot.unsettled:
         return {}, [f"failover was not simulated, since {snapshot.unsettled}"]
     names = [resource.id for resource in resources]
-    losses = failover.predict(session.pacemaker.scheduler, snapshot, votes, names)
+    losses = node_loss.predict(session.pacemaker.scheduler, snapshot, votes, names)
     if losses is None:
         return {}, ["failover was not simulated, since that needs the CIB and crm_simulate"]
     return losses, []

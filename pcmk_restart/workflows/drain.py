@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from ..decide.drain import Drain
-from ..decide.outlook import Outlook
-from ..decide.undrain import Undrain
+from ..decide.node.drain import Drain
+from ..decide.node.outlook import Outlook
+from ..decide.node.undrain import Undrain
 from ..engine.driver import Driver
 from ..engine.session import Session
 from ..model import names, records

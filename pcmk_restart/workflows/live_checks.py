@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from .. import agents
 from ..agents.base import Answer, CannotAsk, No
-from ..engine import agent_queries, commands
+from ..engine import commands
+from ..engine.checks import agent_queries
 from ..engine.loop import Task
 from ..engine.session import Session
 from ..formats.crm_mon import Failure

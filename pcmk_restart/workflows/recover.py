@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..decide import leftovers
-from ..decide.restart import RollingRestart
-from ..engine import endings, redefinition, reprobe, tasks
+from ..decide.restart.rolling import RollingRestart
+from ..engine import tasks
+from ..engine.definition import redefinition, reprobe
 from ..engine.driver import Driver
 from ..engine.lease import Lease
 from ..engine.loop import Task
+from ..engine.report import endings
 from ..engine.session import Session
 from ..errors import InputError
 from ..formats import ids

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from ..classify import blockers, states
 from ..decide import plan as plans
-from ..decide.restart import ReloadOnly, RollingRestart, needs_restart
+from ..decide.restart.rolling import ReloadOnly, RollingRestart, needs_restart
 from ..decide.step import Step
-from ..engine import endings, tasks
+from ..engine import tasks
 from ..engine.driver import Driver
 from ..engine.loop import Task
-from ..engine.planning import PlanProgress, Queue
+from ..engine.report import endings
+from ..engine.report.planning import PlanProgress, Queue
 from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..model import names

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..classify import blockers, states
 from ..classify.states import Row, Table
-from ..decide import restrictions
-from ..decide.restrictions import Restriction
+from ..decide.failover import restrictions
+from ..decide.failover.restrictions import Restriction
 from ..formats import legacy
 from ..formats.crm_mon import UNNAMED
 from ..formats.values import UNPROMOTED

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..decide.switchover import Switchover, primaries
+from ..decide.restart.switchover import Switchover, primaries
 from ..engine.driver import Driver
 from ..engine.session import Session
 from ..errors import InputError

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..decide import hold
-from ..decide.restart import RollingRestart
-from ..engine import definitions, endings, redefinition, reprobe, tasks
+from ..decide.definition import hold
+from ..decide.restart.rolling import RollingRestart
+from ..engine import tasks
+from ..engine.definition import definitions, redefinition, reprobe
+from ..engine.definition.redefinition import Redefinition
 from ..engine.driver import Driver
 from ..engine.lease import Lease
 from ..engine.loop import Task
-from ..engine.redefinition import Redefinition
+from ..engine.report import endings
 from ..engine.session import Session
 from ..errors import InputError
 from ..formats import definition

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .. import wait
-from ..engine import endings, tasks
+from ..engine import tasks
 from ..engine.loop import Task
+from ..engine.report import endings
 from ..engine.session import Session
 from ..errors import InputError
 from ..formats import values

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ..decide import definition_change, overrides
-from ..engine import definitions, redefinition
+from ..decide.definition import change_record, overrides
+from ..engine.definition import definitions, redefinition
 from ..engine.session import Session
 from ..errors import InputError, Refusal
 from ..formats import definition, secrets, undo
@@ -65,9 +65,9 @@ def rolled_back(session: Session, name: str, spec: BundleSpec | None, given: Giv
     """Return the definition to roll back to. `spec` and `given` supply the secrets that were not stored."""
     snapshot = session.snapshot
     present = definitions.current(session, name)
-    earlier = definition_change.good_definition(snapshot, name, present, session.replaced)
+    earlier = change_record.good_definition(snapshot, name, present, session.replaced)
     if earlier is None:
-        earlier = definition_change.past(snapshot, name, present).undo
+        earlier = change_record.past(snapshot, name, present).undo
     if earlier is None:
         raise Refusal(
             Reason.NO_ROLLBACK,

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from pcmk_restart.decide import causes
+from pcmk_restart.decide.failover import causes
 from tests.faults import FAULTS, PAIR, active_passive, ban, transient
 from tests.files import FIXTURES, run
 

@@ -4,8 +4,9 @@ import pytest
 from lxml import etree
 
 from pcmk_restart.cib import parse
-from pcmk_restart.decide import conclusion, gate
 from pcmk_restart.decide.procedure import Situation
+from pcmk_restart.decide.restart import conclusion
+from pcmk_restart.decide.safety import losses
 from pcmk_restart.formats import ids
 from pcmk_restart.model.progress import Mechanism, Progress
 from pcmk_restart.model.request import Request
@@ -73,4 +74,4 @@ def test_where_a_service_and_a_fence_device_are_lost_together_the_service_is_nam
 
     now, before = cluster(Replica(None, "Stopped", False, ())), cluster(Replica("a", "Started", True, ()))
 
-    assert "web lost a replica" in gate.lapsed(now, before, ["fence", "web"]).message
+    assert "web lost a replica" in losses.lapsed(now, before, ["fence", "web"]).message

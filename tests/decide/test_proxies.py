@@ -2,8 +2,8 @@
 
 import pytest
 
-from pcmk_restart.decide import proxies
-from pcmk_restart.decide.proxies import Process, Program
+from pcmk_restart.decide.checks import proxies
+from pcmk_restart.decide.checks.proxies import Process, Program
 
 
 def haproxy(line, pid=1, **more):

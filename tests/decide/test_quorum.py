@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pcmk_restart.decide import quorum
+from pcmk_restart.decide.node import quorum
 from pcmk_restart.formats.crm_mon import Node
 from pcmk_restart.model.snapshot import Snapshot
 from pcmk_restart.reasons import Reason

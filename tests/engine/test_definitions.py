@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from lxml import etree
 
-from pcmk_restart.decide import definition_change, leftovers
+from pcmk_restart.decide import leftovers
+from pcmk_restart.decide.definition import change_record
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.scheduler import Scheduler
 from pcmk_restart.system.tools import Tools
@@ -634,7 +635,7 @@ def test_the_record_keeps_a_node_that_is_not_yet_probed(filed):
     rejoin(filed, "node-1", "proxy-bundle-podman-1")
     snapshot = Scheduler(Tools(Machine(), print)).snapshot_of(filed.root)
 
-    assert not definition_change.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
+    assert not change_record.passed(snapshot, "proxy-bundle", ["node-0", "node-1"])
 
 
 @pytest.mark.parametrize("away", [False, True], ids=["present", "detached"])

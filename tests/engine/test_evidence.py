@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pcmk_restart.agents.base import YES, No
-from pcmk_restart.engine.health import Health
+from pcmk_restart.engine.checks.health import Health
 from pcmk_restart.system import listeners, network
 from pcmk_restart.system.network import Knock
 from tests.engine.test_rolls import colocation

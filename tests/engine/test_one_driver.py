@@ -2,7 +2,7 @@
 
 import pytest
 
-from pcmk_restart.engine import endings
+from pcmk_restart.engine.report import endings
 from pcmk_restart.model.snapshot import Replica, Resource
 from tests.engine.test_checks import RABBIT, Broker, noting
 from tests.engine.test_rolls import colocation

@@ -13,7 +13,7 @@ import pytest
 
 from pcmk_restart.cli import commands
 from pcmk_restart.cli.commands import run
-from pcmk_restart.engine import step_report
+from pcmk_restart.engine.report import step_report
 from pcmk_restart.errors import InputError
 from pcmk_restart.system import ipc
 from pcmk_restart.system.tools import NOT_QUORATE

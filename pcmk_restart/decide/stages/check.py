@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...formats import ids
-from .. import moves
+from ..restart import moves
 from ..step import Phase, Question, Stage, StepContext, Topic
 
 

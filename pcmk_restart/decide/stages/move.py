@@ -13,7 +13,8 @@ from ...model.edits import Call, Edit
 from ...model.progress import Mechanism
 from ...model.verdicts import Verdict, Wait
 from ...simulate import cib_copy
-from .. import gate, handover, moves, safety
+from ..restart import handover, moves
+from ..safety import guards, losses
 from ..step import Phase, Question, Stage, Step, StepContext, Topic
 from .check import about_candidates
 
@@ -66,7 +67,7 @@ class MoveAway(_Move):
             if resource and set(resource.hosts) & set(step.hosts):
                 return Wait(f"moving {name} away")
         followers = {*step.moved, *step.disturbed} - {context.request.resource, *step.switched}
-        return gate.not_back(context, followers)
+        return losses.not_back(context, followers)
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         if not context.step.moves:
@@ -78,8 +79,8 @@ class MoveAway(_Move):
         for name in context.step.switched:
             now, earlier = context.now.resources[name], context.before.resources[name]
             if len(now.primaries) < len(earlier.primaries) or now.primaries == earlier.primaries:
-                return safety.no_candidate(earlier, context)
-        return gate.stranded(context, *safety.in_place(context)) or super().hopeless(context, waiting)
+                return guards.no_candidate(earlier, context)
+        return losses.stranded(context, *guards.in_place(context)) or super().hopeless(context, waiting)
 
     def undo(self, context: StepContext) -> Step | None:
         back, hosts = self.way_back(context), context.step.hosts

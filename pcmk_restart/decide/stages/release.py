@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ... import agents
 from ...model.verdicts import Verdict, Wait
 from ...simulate import transition
-from .. import gate
+from ..safety import losses
 from ..step import Phase, Question, Stage, StepContext, Topic
 from .check import disturbed_places
 from .move import about_new_primaries
@@ -26,7 +26,7 @@ class Release(Stage):
                 return Wait(f"waiting for {resource.id} to settle")
         if name in now.resources and _has_lost_its_primary(context):
             return Wait("waiting for a replica to be promoted", idle=True)
-        return gate.not_back(context, ours - {name})
+        return losses.not_back(context, ours - {name})
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         places = _places_to_put_back(context).items()
@@ -34,7 +34,7 @@ class Release(Stage):
         return [*about_new_primaries(context), *_about_followers(context), *hooks]
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
-        return gate.stranded(context) or super().hopeless(context, waiting)
+        return losses.stranded(context) or super().hopeless(context, waiting)
 
 
 def _about_followers(context: StepContext) -> list[Question]:

@@ -11,7 +11,8 @@ from ...model.edits import Edit
 from ...model.snapshot import CHECK, Replica
 from ...model.verdicts import Verdict, Wait, refused
 from ...reasons import Reason
-from .. import leftovers, safety
+from .. import leftovers
+from ..safety import guards
 from ..step import Phase, Stage, StepContext
 from .start import until_started
 
@@ -27,7 +28,7 @@ class Stop(Stage):
         return () if context.earlier.is_bundle else failures_to_clean(context)
 
     def objection(self, context: StepContext) -> Verdict:
-        return safety.late_objection(context)
+        return guards.late_objection(context)
 
     def announcement(self, context: StepContext) -> str | None:
         return _announcement(context)

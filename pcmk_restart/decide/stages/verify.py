@@ -8,7 +8,8 @@ from ... import wait
 from ...model.edits import Edit
 from ...model.verdicts import End, Verdict, Wait, failed
 from ...reasons import Reason
-from .. import gate, monitor
+from ..checks import monitor
+from ..safety import losses
 from ..step import Phase, Question, Stage, StepContext, Topic
 from .start import have_started
 
@@ -33,7 +34,7 @@ class Verify(Stage):
             return Wait("waiting for its first monitor", idle=True)
         if resource.has_primary and not resource.primaries and _is_primary_due(context):
             return Wait("waiting for a replica to be promoted", idle=True)
-        return gate.not_back(context, set(context.step.disturbed) - {resource.id})
+        return losses.not_back(context, set(context.step.disturbed) - {resource.id})
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         name = context.request.resource

@@ -1,0 +1,1 @@
+"""A change of definition: its record, the per-node overrides, and the hold."""

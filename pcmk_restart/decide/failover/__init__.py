@@ -1,0 +1,1 @@
+"""What keeps a resource from running somewhere, and what the loss of a node would do."""

@@ -1,0 +1,1 @@
+"""Whether a step may begin, what it costs clients, and whether it has left something worse off."""

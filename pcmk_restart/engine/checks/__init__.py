@@ -1,0 +1,1 @@
+"""Whether a replica serves, the checks before a start, and the operator's hooks."""

@@ -1,0 +1,163 @@
+"""The evidence that a step needs before it disturbs anything. "Not known" is never "yes".
+
+- Before a replica stops, its peers must serve and hold all that it has. The agent's module and `health` tell.
+- Before a primary is demoted, each candidate must have its data. The same two tell.
+- Before traffic moves to a replica, its ports must answer, or else its container must be alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ... import agents
+from ...agents.base import YES, Answer, CannotAsk, No
+from ...decide.safety import guards
+from ...decide.step import Question, Step
+from ...model.request import Request
+from ...model.snapshot import Replica, Resource
+from ...model.verdicts import Advice, End, Suggestion, Verdict, Wait, overridable, refused
+from ...reasons import Reason
+from ...results import Result
+from ..loop import Task
+from ..session import Session
+from . import agent_queries, liveness
+from .health import Health
+from .ports import Ports
+
+_PEER_PATIENCE = 10.0  # seconds for a peer that is not ready to become so, before the run's first step
+
+
+class Evidence:
+    def __init__(
+        self, session: Session, request: Request, result: Result, health: Health, ports: Ports
+    ) -> None:
+        self._session, self._request, self._result = session, request, result
+        self._health, self._ports = health, ports
+        self.step: Step | None = None
+        self._unscored_since: dict[str, float] = {}  # by resource: when the wait for fresh scores began
+
+    def forget(self) -> None:
+        self._unscored_since.clear()
+
+    def of_peers(self, question: Question, resource: Resource) -> Task[Verdict]:
+        case = agent_queries.case_of(self._session, resource, question.hosts)
+        if not any(replica.ready for replica in case.replicas):
+            return None  # what is down already can always be restarted
+        if resource.id == self._request.resource and not self._result.changed:
+            case = case._replace(later=resource.on(self._request.hosts))
+        answer = yield from agent_queries.ask(
+            self._session, resource, agents.for_resource(resource).is_safe_to_stop(case)
+        )
+        if verdict := self._judge(resource, answer):
+            return verdict
+        verdict = yield from self._health_of(resource, case.peers)
+        is_restart = resource.id == self._request.resource
+        if (
+            isinstance(verdict, Wait)
+            and is_restart
+            and (yield from self._are_unhealthy(resource, case.replicas))
+        ):
+            return None  # these do not serve either, and their restart is what may mend them
+        return verdict
+
+    def of_candidates(self, question: Question, resource: Resource) -> Task[Verdict]:
+        agent, case = (
+            agents.for_resource(resource),
+            agent_queries.case_of(self._session, resource, question.hosts),
+        )
+        if verdict := (yield from self._health_of(resource, case.replicas)):
+            return verdict
+        answer = yield from agent_queries.ask(self._session, resource, agent.is_fit_to_promote(case))
+        if isinstance(answer, No):
+            answer = replace(answer, risks_data=True)
+        if verdict := self._judge(resource, answer):
+            return verdict
+        return self._await_scores(resource) if isinstance(answer, CannotAsk) and agent.scores_late else None
+
+    def of_targets(self, question: Question, resource: Resource) -> Task[Verdict]:
+        """This is for a service with no module and no `health`, which have been asked about the peers."""
+        assert self.step
+        for replica in resource.on(question.hosts):
+            answer = yield from self._ports.ask_like(resource, replica, self.step.hosts)
+            if isinstance(answer, CannotAsk) and liveness.is_watched(self._request, resource):
+                answer = (yield from liveness.ask(self._session, resource, [replica])).get(
+                    replica.host or "", YES
+                )
+            if isinstance(answer, No):
+                return self._judge(resource, answer)
+        return None
+
+    def _health_of(self, resource: Resource, replicas: Iterable[Replica]) -> Task[Verdict]:
+        for replica in replicas:
+            answer = yield from self._health.ask(resource, replica)
+            if isinstance(answer, No) and (verdict := self._judge(resource, answer)):
+                return verdict
+        return None
+
+    def _are_unhealthy(self, resource: Resource, replicas: Iterable[Replica]) -> Task[bool]:
+        """Whether the health command runs, and fails for each of these."""
+        for replica in replicas:
+            answer = yield from self._health.ask(resource, replica)
+            if not isinstance(answer, No) or answer.is_final:
+                return False
+        return True
+
+    def _judge(self, resource: Resource, answer: Answer) -> Verdict:
+        """Return what an answer means for a step that has yet to begin."""
+        if isinstance(answer, CannotAsk):
+            return unless_overridden(
+                self._session, self._request, self._result, cannot_ask(self._request, resource, answer)
+            )
+        if not isinstance(answer, No):
+            return None
+        advice = answer.advice or ("Mend that first.", overridable(answer.reason))
+        refusal = refused(answer.reason, f"{resource.id} cannot spare a replica: {answer.why}.", *advice)
+        request = replace(self._request, lenient=False) if answer.risks_data else self._request
+        if not unless_overridden(self._session, request, self._result, refusal):
+            return None
+        if answer.is_final:
+            return refusal
+        # A peer that catches up, or that this run has restarted, may take as long as the step is allowed to.
+        is_worth_waiting = answer.is_catching_up or self._result.changed
+        return Wait(
+            answer.why, idle=True, ending=refusal, patience=None if is_worth_waiting else _PEER_PATIENCE
+        )
+
+    def _await_scores(self, resource: Resource) -> Wait | None:
+        now = self._session.machine.monotonic()
+        if now < self._unscored_since.setdefault(resource.id, now) + resource.monitor_interval + 2:
+            return Wait("waiting for the primary's next monitor to score its peers", idle=True, excused=True)
+        return None
+
+
+def cannot_ask(request: Request, resource: Resource, answer: CannotAsk) -> End | None:
+    """Return the refusal for a service that cannot be asked, unless something else is evidence enough."""
+    agent = agents.for_resource(resource)
+    if agent.pacemaker_is_enough or (agent.health_is_enough and request.options_for(resource.id).health):
+        return None
+    advice: list[Advice] = [agent.how_to_ask]
+    if resource.is_bundle and request.local not in resource.hosts and resource.hosts:
+        advice = [f"Run this as root on {' or '.join(resource.hosts)}."]
+    if agent.health_is_enough:
+        advice.append(Suggestion("check it in your own way", "health"))
+    message = f"Pacemaker's word is not enough for {resource.id}, and it cannot be asked: {answer.why}."
+    return refused(Reason.CANNOT_ASK, message, *advice)
+
+
+def out_of_reach(session: Session, request: Request, resource: Resource) -> End | None:
+    """Return the refusal that a plan can foresee: a bundle has no container here to be asked in."""
+    if not session.pacemaker.live or not resource.is_bundle or session.local in resource.hosts:
+        return None
+    refusal = cannot_ask(request, resource, CannotAsk("no replica runs on this node to ask"))
+    return (
+        refusal if refusal and resource.serving > 1 and not guards.is_overridden(request, refusal) else None
+    )
+
+
+def unless_overridden(session: Session, request: Request, result: Result, refusal: End | None) -> End | None:
+    """Return the refusal, or make a warning of it if the operator has overridden its reason."""
+    if refusal and guards.is_overridden(request, refusal):
+        session.reporter.note(result, f"Going ahead all the same: {refusal.message}")
+        return None
+    return refusal

@@ -1,0 +1,147 @@
+"""Puts a stage's questions to whoever can answer them, and remembers which have been answered well."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from ...decide.step import Phase, Question, Step, Topic
+from ...model.request import Request
+from ...model.snapshot import Resource
+from ...model.verdicts import Verdict, Wait
+from ...results import Result
+from ..loop import Task
+from ..session import Session
+from .evidence import Evidence
+from .health import Health
+from .hooks import Hooks
+from .ports import Ports
+from .post_start import PostStart
+from .verification import Verification
+
+_BETWEEN_TRIES = 0.5  # seconds
+_FRESH_FOR = 5.0  # seconds after which evidence is asked for again, if another question has held the step up
+_EVIDENCE = (Topic.PEERS, Topic.TARGET, Topic.CANDIDATE)
+_ACTIONS = (Topic.CONFIG, Topic.BEFORE_HOOK, Topic.RELOAD, Topic.AFTER_HOOK)  # never repeated within a step
+
+
+class Checks:
+    """The checks of one run."""
+
+    def __init__(self, session: Session, request: Request, result: Result) -> None:
+        self.session, self.request, self.result = session, request, result
+        self._hooks = Hooks(session, request, result)
+        self._health = Health(session, request)
+        self._ports = Ports(session, request, result)
+        self._post_start = PostStart(session, request, result)
+        self._evidence = Evidence(session, request, result, self._health, self._ports)
+        self._verification = Verification(
+            session, request, result, self._health, self._ports, self._post_start
+        )
+        self._answerers: dict[Topic, Callable[[Question, Resource], Task[Verdict]]] = {
+            Topic.CONFIG: self._hooks.check_config,
+            Topic.PEERS: self._evidence.of_peers,
+            Topic.TARGET: self._evidence.of_targets,
+            Topic.CANDIDATE: self._evidence.of_candidates,
+            Topic.BEFORE_HOOK: self._hooks.before,
+            Topic.RECORD: self._record,
+            Topic.RELOAD: self._hooks.reload,
+            Topic.VERIFY: self._verification.verify,
+            Topic.RECHECK: self._verification.recheck,
+            Topic.AFTER_HOOK: self._hooks.after,
+        }
+        self._step: Step | None = None
+        self._passed: dict[Question, float] = {}  # and when
+        self._last_wait: tuple[float, Verdict] = (0.0, None)
+
+    @property
+    def unhealthy(self) -> Mapping[str, frozenset[int]]:
+        """The hosts whose replica was last found not to serve, each with its expected ports."""
+        name = self.request.resource
+        hosts = (host for resource, host in self._verification.unhealthy if resource == name)
+        return {host: self._ports.expected(name, host) for host in hosts}
+
+    @property
+    def is_reload_unproven(self) -> bool:
+        return self._hooks.is_reload_unproven
+
+    def skip_config_checks(self) -> None:
+        """They have been made already, or this is the way back, which no check may hold up."""
+        self._hooks.checks_config = False
+
+    def check_config(self) -> Task[Verdict]:
+        """Run the operator's check ahead of any step."""
+        return self.ask([Question(Topic.CONFIG, self.request.resource, ())])
+
+    def begin(self, step: Step) -> Task[None]:
+        """A step begins. If it was decided anew for the same hosts, its hooks are not run a second time."""
+        if self._step and self._step.hosts != step.hosts:
+            yield from self.put_back()
+        self._step = self._hooks.step = self._evidence.step = self._verification.step = step
+        self.forget_answers()
+
+    def set_deadline(self, deadline: float) -> None:
+        self._health.deadline = deadline
+
+    def ask(self, questions: Iterable[Question]) -> Task[Verdict]:
+        """Return the first answer that is not good, or None if all are."""
+        clock = self.session.machine.monotonic
+        if self._last_wait[1] and clock() < self._last_wait[0] + _BETWEEN_TRIES:
+            return self._last_wait[1]
+        for question in questions:
+            resource = self.session.snapshot.resources.get(question.resource)
+            if resource is None or self._is_answered(question):
+                continue
+            if verdict := (yield from self._answerers[question.topic](question, resource)):
+                self._last_wait = clock(), verdict if isinstance(verdict, Wait) else None
+                return verdict
+            self._passed[question] = clock()
+        self._last_wait = 0.0, None
+        return None
+
+    def forget_answers(self) -> None:
+        """The cluster has moved on, so whatever was seen is to be seen again."""
+        self._passed = {question: at for question, at in self._passed.items() if question.topic in _ACTIONS}
+        self._last_wait = 0.0, None
+        self._verification.forget()
+
+    def reached(self, phase: Phase) -> None:
+        """A stage of this phase has written."""
+        assert self._step
+        if phase >= Phase.STOP:  # from here on, a replica is put back only once it has been verified
+            self._hooks.forget()
+            self._post_start.forget()
+        if phase >= Phase.START:
+            self.session.unverified.update((self.request.resource, r.site or "") for r in self._step.replicas)
+
+    def succeeded(self) -> None:
+        """The step is over. The next one asks everything again, but for the configuration."""
+        assert self._step
+        self.session.unverified.difference_update((self.request.resource, host) for host in self._step.hosts)
+        self._hooks.forget()
+        self._post_start.forget()
+        self._forget_step()
+
+    def put_back(self) -> Task[None]:
+        """Undo what the checks have done for a step that has ended before anything stopped."""
+        yield from self._post_start.withdraw()
+        yield from self._hooks.undo_before()
+        self._forget_step()
+
+    def _forget_step(self) -> None:
+        self._passed.clear()
+        self._evidence.forget()
+        self._ports.forget_step()
+
+    def _is_answered(self, question: Question) -> bool:
+        if question not in self._passed:
+            return False
+        age = self.session.machine.monotonic() - self._passed[question]
+        return question.topic not in _EVIDENCE or age < _FRESH_FOR
+
+    def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
+        yield from self._ports.note(resource, question.hosts)
+        assert self._step
+        if self._step.vacated and (problem := (yield from self._ports.store(resource, question.hosts))):
+            return problem
+        stops_there = self._step.taken.get(resource.id, ())
+        return (yield from self._post_start.record(resource, [h for h in question.hosts if h in stops_there]))

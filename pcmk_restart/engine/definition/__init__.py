@@ -1,0 +1,1 @@
+"""The one pipeline for a change of definition, and the hold."""

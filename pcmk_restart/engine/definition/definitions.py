@@ -1,0 +1,70 @@
+"""Reads a definition from the cluster, and asks its agents which of its parameters are secret."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...decide.definition import change_record, overrides
+from ...formats import definition
+from ...model.edits import Change
+from ...model.snapshot import Resource, Snapshot
+from ...system import metadata
+from ..session import Session
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+
+def current(session: Session, name: str) -> Element:
+    """Return the definition that the CIB has, with the operator's comments."""
+    return definition.of(session.pacemaker.verbatim(name))
+
+
+def with_overrides(session: Session, seen: Snapshot, name: str, target: Element) -> Element:
+    """Return the whole resource with the definition `target`, under which each replica keeps its parameters.
+
+    `seen` is a snapshot in which the replicas can be seen.
+    """
+    assert seen.cib
+    whole = session.pacemaker.verbatim(name)
+    return overrides.with_overrides(seen.cib, seen.resources[name], definition.grafted(target, whole), whole)
+
+
+def agent_parameters(session: Session, resource: Resource, agent: str) -> metadata.Parameters | None:
+    """Return what one of the resource's agents says of its parameters, or None if it cannot be asked here."""
+    here = resource.on([session.local or ""]) if session.pacemaker.live else []
+    container = next((replica.container for replica in here), None)
+    return metadata.parameters(session.pacemaker.tools, agent, container)
+
+
+def private_parameters(session: Session, seen: Snapshot, name: str) -> set[str]:
+    """Return the names of the parameters that the resource's agents call secret."""
+    assert seen.cib
+    resource, private = seen.resources[name], set()
+    for primitive, agent in {
+        (part.name, part.agent) for part in resource.parts if part.name in resource.members
+    }:
+        if described := agent_parameters(session, resource, agent):
+            private.update(described.private)
+        else:  # the nodes that run it have asked the agent, and put the answer into its history
+            lists = seen.cib.root.xpath("status//lrm_resource[@id=$id]/*/@op-secure-params", id=primitive)
+            private.update(" ".join(lists).split())
+    return private
+
+
+def diff(session: Session, seen: Snapshot, name: str, old: Element, new: Element) -> list[str]:
+    """Return the difference between two definitions, as lines that show no secret."""
+    private = private_parameters(session, seen, name) if definition.parameters_differ(old, new) else ()
+    return definition.diff(old, new, private)
+
+
+def conversion(session: Session, name: str) -> Change:
+    """Return the write that takes whole definitions out of an earlier release's record, if it has any."""
+    snapshot = session.snapshot
+    if not change_record.needs_converting(snapshot, name):
+        return Change()
+    known = change_record.past(snapshot, name)
+    if known.good is not None:
+        session.replaced[known.good_digest] = known.good
+    record = change_record.converted(snapshot, name, private_parameters(session, snapshot, name))
+    return change_record.store(snapshot, name, record)

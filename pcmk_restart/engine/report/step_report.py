@@ -1,0 +1,143 @@
+"""Steps as the operator is told of them: in a plan, as they begin, and when they have succeeded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ... import agents
+from ...decide.safety import interruptions
+from ...decide.step import Phase, Step
+from ...formats.values import PROMOTED
+from ...model.progress import Mechanism
+from ...model.records import Run
+from ...model.request import Request
+from ...model.snapshot import Replica, Resource, Snapshot
+from ...model.verdicts import End
+from ...results import Result, StepResult
+from ..checks import evidence
+from ..lease import Lease
+from ..session import Session
+
+
+def planned(
+    session: Session, request: Request, result: Result, steps: Sequence[Step], rival: Run | None
+) -> End | None:
+    """Put a plan's steps and notes into the result. Return a refusal if a check is certain to give one."""
+    snapshot = session.snapshot
+    names = dict.fromkeys(name for step in steps for name, hosts in step.taken.items() if hosts)
+    taken = [snapshot.resources[name] for name in names if name in snapshot.resources]
+    for resource in taken:
+        if refusal := evidence.out_of_reach(session, request, resource):
+            return refusal
+    notes = [f"Would wait first: {rival.command} from {rival.node} holds the lease."] if rival else []
+    notes += _questions_to_services(taken)
+    notes += _commands(request, steps)
+    notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
+    for step in steps:
+        notes += step.notes
+        notes += interruptions.notes(snapshot, step)
+        notes += _on_switchovers(snapshot, step)
+        result.steps += _results(step, request.resource, None, _destination(step, request.resource))
+    result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
+    return None
+
+
+def place(step: Step) -> str | None:
+    """Return where the step is, unless it is a node's, and that node is what is spoken of."""
+    return ", ".join(step.hosts) if step.replicas else None
+
+
+def written(lease: Lease, result: Result, step: Step, announcement: str | None) -> None:
+    """Tell of a stage whose write has landed."""
+    reporter, dead = lease.session.reporter, lease.displaced
+    if dead and not result.changed:
+        reporter.note(result, f"Took over from {dead.command} on {dead.node}, which was cut short.")
+    for text in step.notes:
+        reporter.note(result, text)
+    if announcement:
+        reporter.say(result.resource, announcement, place(step))
+
+
+def succeeded(
+    session: Session, result: Result, step: Step, arrived: Sequence[Replica], seconds: float
+) -> None:
+    """Tell of a step that has succeeded, and put it into the result, unless it only verified."""
+    if not step.writes:
+        return
+    where, moved = place(step), [replica.host or "" for replica in arrived if replica.host not in step.hosts]
+    new_place = f" on {', '.join(moved)}" if moved else ""
+    session.reporter.say(result.resource, f"ready{new_place} after {seconds:.1f} s", where)
+    if moved:
+        session.reporter.note(result, f"It moved from {where} to {', '.join(moved)}.")
+    moved_to = moved[0] if len(moved) == len(step.replicas) == 1 else None
+    result.steps += _results(step, result.resource, round(seconds, 2), moved_to)
+
+
+def constraint_notes(snapshot: Snapshot, request: Request) -> list[str]:
+    """Return a sentence for each of the operator's first few bans on the resource."""
+    resource = snapshot.resources.get(request.resource)
+    nodes: dict[tuple[str, bool], list[str]] = {}
+    for ban in resource.bans if resource else []:
+        nodes.setdefault((ban.id, ban.promoted_only), []).append(ban.node)
+    return [
+        f"The constraint {name} keeps it {'unpromoted on' if promoted_only else 'off'} {', '.join(hosts)}."
+        for (name, promoted_only), hosts in list(nodes.items())[:5]
+    ]
+
+
+def _questions_to_services(resources: Sequence[Resource]) -> Iterator[str]:
+    for resource in resources:
+        if runs := agents.for_resource(resource).runs:
+            yield f"Would ask {resource.id} itself, with {runs}."
+
+
+def _on_switchovers(snapshot: Snapshot, step: Step) -> Iterator[str]:
+    """Yield how each new primary is chosen, and whether the old one stops first."""
+    for resource in filter(None, map(snapshot.resources.get, step.switched)):
+        agent = agents.for_resource(resource)
+        if agent.demote_needs_stop:
+            yield f"The old primary of {resource.id} stops before another replica is promoted."
+        if agent.candidate_needs_score:
+            yield f"The agent of {resource.id} scores no replica, so the candidate would be given a score."
+        elif agent is agents.ORDINARY:
+            yield (
+                f"The choice of the new primary of {resource.id} is the agent's: it goes by the promotion "
+                "scores, which the agent may change."
+            )
+        else:
+            yield "The primary moves by the present scores; the agent may change them."
+
+
+def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
+    """Yield a sentence for each of the operator's commands that these steps would run."""
+    for step in steps:
+        has_checks = step.has(Phase.CHECK)
+        is_return = step.mechanism is Mechanism.RESUME
+        names = [request.resource] if step.replicas or is_return else []
+        for name in dict.fromkeys((*names, *(name for name, hosts in step.taken.items() if hosts))):
+            options = request.options_for(name)
+            commands = {
+                "check": has_checks and options.check,
+                "before-each": has_checks and options.before_each,
+                "after-each": not step.vacated and options.after_each,
+                "health": options.health,
+            }
+            subject = step.hosts[0] if is_return else name
+            yield from (
+                f"Would run the {kind} command for {subject}." for kind, runs in commands.items() if runs
+            )
+
+
+def _destination(step: Step, name: str) -> str | None:
+    """Return the node to which the step moves the resource itself, if that is how it restarts it."""
+    return next((edit.nodes[0] for edit in step.moves if edit.target == name and name in step.moved), None)
+
+
+def _results(step: Step, name: str, seconds: float | None, moved_to: str | None) -> Iterator[StepResult]:
+    mechanism = step.mechanism.value
+    collateral = [{**effect._asdict(), "nodes": list(effect.nodes)} for effect in step.collateral]
+    for replica in step.replicas:
+        is_switched = name in step.switched and replica.role == PROMOTED
+        yield StepResult(replica.site, seconds, mechanism, replica.role, is_switched, moved_to, collateral)
+    if not step.replicas:
+        yield StepResult(step.hosts[0], seconds, mechanism, "", bool(step.switched), None, collateral)

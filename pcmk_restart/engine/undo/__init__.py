@@ -1,0 +1,1 @@
+"""Taking back a step that has failed or timed out."""

@@ -1,0 +1,123 @@
+"""Undoes what a failed step has done, as far as that brings the service back.
+
+1. Peers that Pacemaker has stopped for one node's fatal failure are brought back.
+2. The stage's own way back is taken, such as to the old node or the old primary.
+3. If a new definition is to blame, the old one is put back, and rolled to all that had the new one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from ...classify import states
+from ...classify.states import State
+from ...decide.definition import change_record
+from ...decide.procedure import Procedure
+from ...decide.step import Phase, Step
+from ...model.progress import Mechanism
+from ...model.request import Request
+from ...model.snapshot import Snapshot
+from ...model.verdicts import End, failed, overridable, sentences
+from ...reasons import Outcome, Reason
+from ..checks.questions import Checks
+from ..definition import redefinition
+from ..executor import StepExecutor
+from ..journal import Journal
+from ..loop import Task
+from . import confinement
+
+
+class Fallback:
+    def __init__(
+        self,
+        procedure: Procedure,
+        checks: Checks,
+        journal: Journal,
+        roll_outdated: Callable[[Request], Task[End]],
+    ) -> None:
+        """`roll_outdated` restarts the replicas that do not run the present definition."""
+        self._procedure, self._checks, self._journal = procedure, checks, journal
+        self._session, self._request, self._lease = checks.session, checks.request, journal.lease
+        self._roll_outdated = roll_outdated
+
+    def after_step(self, executor: StepExecutor, end: End) -> Task[End]:
+        """Undo a step that has ended badly, and return the ending with what was done."""
+        step, before = executor.step, executor.before
+        end = yield from self._journal.failed(step, self._checks.unhealthy, end)
+        # Peers cannot wait for the way back. The only instance is brought back last, on the old definition.
+        if step.replicas and not before.resources[self._request.resource].single:
+            end = yield from confinement.bring_back(self._lease, before, end)
+        if end.outcome is Outcome.FAILED and (way_back := executor.stage.undo(executor.context)):
+            end = yield from self._take(way_back, end)
+        has_stopped = executor.stage.phase > Phase.STOP
+        if step.mechanism is not Mechanism.SWITCHOVER and self._is_to_blame(
+            before, step.hosts, end, has_stopped
+        ):
+            end = yield from self._restore_definition(self._failed_among(step.hosts, step.hosts), end)
+        return (yield from confinement.bring_back(self._lease, before, end))
+
+    def between_steps(self, before: Snapshot, end: End) -> Task[End]:
+        """The same for a failure outside a step of ours: in a dead run's, or of a replica that had passed."""
+        snapshot, progress = self._session.snapshot, self._journal.progress
+        if not (
+            self._procedure.restarts and self._lease.mine and self._request.resource in snapshot.resources
+        ):
+            return end
+        hosts = sorted(progress.interrupted - progress.done)
+        if any(row.is_done and row.state is State.BROKEN for row in self._table):
+            hosts = sorted(progress.wanted | progress.done)
+        end = yield from confinement.bring_back(self._lease, before, end)
+        if not self._is_to_blame(snapshot, hosts, end, has_stopped=True):
+            return end
+        return (yield from self._restore_definition(self._failed_among(hosts, progress.interrupted), end))
+
+    @property
+    def _table(self) -> states.Table:
+        return states.table(self._session.snapshot, self._request, self._journal.progress)
+
+    def _take(self, way_back: Step, end: End) -> Task[End]:
+        problem = yield from StepExecutor(self._procedure, self._checks, self._journal, way_back).run()
+        if isinstance(problem, End):
+            return end.adding(f"The way back failed too: {problem.message}")
+        return end.adding(f"This run {way_back.undoes}.")
+
+    def _is_to_blame(self, before: Snapshot, hosts: Sequence[str], end: End, has_stopped: bool) -> bool:
+        """Whether a replica on these hosts has failed on a new definition."""
+        now, name = self._session.snapshot, self._request.resource
+        return self._procedure.restarts and change_record.is_to_blame(
+            before, now, name, hosts, end, has_stopped=has_stopped
+        )
+
+    def _failed_among(self, hosts: Sequence[str], in_step: Collection[str]) -> list[str]:
+        """Return the hosts whose replica may restart at once. One that serves waits for its turn."""
+        serving = {row.replica.host for row in self._table if row.replica.ready}
+        unverified = set(in_step) - self._journal.progress.done
+        return [host for host in hosts if host not in serving or host in unverified]
+
+    def _restore_definition(self, failed_on: Sequence[str], end: End) -> Task[End]:
+        request = change_record.taking_back(self._session.snapshot, self._request)
+        self._journal.going_back(request, failed_on)
+        change = redefinition.Redefinition(self._lease, self._checks.result)
+        if problem := (yield from change.go_back(failed_on)):
+            message = sentences(end.message, f"Going back to the old definition failed: {problem.message}")
+            return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
+        back = yield from self._roll_outdated(request)
+        retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
+        if back.reason is None:
+            message = sentences(end.message, "The old definition is back, and runs again.")
+            return failed(Reason.DEFINITION_FAILED, message, retry)
+        message = sentences(
+            end.message, f"The old definition is back, but restarting on it failed: {back.message}"
+        )
+        name = request.resource
+        resource = self._session.snapshot.resources.get(name)
+        left = sorted(r.host or "" for r in resource.on(request.hosts) if r.outdated) if resource else []
+        if not left:
+            return failed(Reason.DEFINITION_FAILED, message, *back.advice, retry)
+        self._journal.going_back(request, failed_on)  # so the journal stays
+        return failed(
+            Reason.DEFINITION_FAILED,
+            sentences(message, f"The new definition still runs on {', '.join(left)}."),
+            f"Fix the cause, then: pcmk-restart recover {name}",
+        )
