@@ -1,3 +1,3 @@
 """Restart Pacemaker resources one replica at a time, without an outage."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

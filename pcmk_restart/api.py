@@ -111,21 +111,23 @@ class Cluster:
             raise _bad_usage(
                 "--strategy all-at-once restarts every replica, so it cannot be limited to some."
             )
-        from .workflows import restart
+        from .workflows import requests
 
         session = self._guarded_session("restart", comment)
-        named = restart.in_order(session.snapshot, None if all else resources)
+        named = requests.in_order(session.snapshot, None if all else resources)
         _check_budget(session, named, options)
         if is_conditional and named:
             from .deploy import apply
 
             deployments = apply.if_changed(session, named, options, if_changed, config_hash)
             return apply.Apply(deployments, strict=True, parallel=parallel).report(dry_run=dry_run)
-        requests = [
-            replace(restart.request(session, name, nodes, local=local, options=options), outdated=outdated)
+        from .workflows import restart
+
+        asked = [
+            replace(requests.of_name(session, name, nodes, local=local, options=options), outdated=outdated)
             for name in named
         ]
-        return restart.restart(session, requests, parallel=parallel, dry_run=dry_run)
+        return restart.restart(session, asked, parallel=parallel, dry_run=dry_run)
 
     def reload(
         self,
@@ -142,11 +144,11 @@ class Cluster:
         options = accepted_by("reload", options)
         _require_lists(if_changed=if_changed)
         how = _reload(signal, command)
-        from .workflows import restart
+        from .workflows import requests, restart
 
         session = self._guarded_session("reload", comment)
-        request = replace(restart.request(session, resource, (), local=True, options=options), reload=how)
-        restart.check_reload(session.snapshot.resources[request.resource], how)
+        request = replace(requests.of_name(session, resource, (), local=True, options=options), reload=how)
+        requests.check_reload(session.snapshot.resources[request.resource], how)
         restart.require_running_here(session, request)
         if not if_changed:
             return restart.restart(session, [request], dry_run=dry_run)
@@ -206,7 +208,7 @@ class Cluster:
         options = accepted_by("drain", options)
         from .workflows import drain
 
-        return drain.drain(self._guarded_session(f"drain {node}", comment), node, options, dry_run=dry_run)
+        return drain.drain(self._guarded_session("drain", comment), node, options, dry_run=dry_run)
 
     def undrain(
         self, node: str, *, options: Options | None = None, dry_run: bool = False, comment: str | None = None
@@ -215,7 +217,7 @@ class Cluster:
         options = accepted_by("undrain", options)
         from .workflows import drain
 
-        session = self._guarded_session(f"undrain {node}", comment)
+        session = self._guarded_session("undrain", comment)
         return drain.undrain(session, node, options, dry_run=dry_run)
 
     def wait(
@@ -231,10 +233,10 @@ class Cluster:
         """Wait until a resource is ready, and give up early if it cannot be."""
         nodes = [node] if node else []
         _check_hosts(nodes, local=local)
-        from .workflows import restart, waiting
+        from .workflows import requests, waiting
 
         session = self._session("wait")
-        request = restart.request(session, resource, nodes, local=local, options=Options(timeout=timeout))
+        request = requests.of_name(session, resource, nodes, local=local, options=Options(timeout=timeout))
         return waiting.await_goal(session, request, role, anywhere)
 
     def apply(

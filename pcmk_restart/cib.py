@@ -6,17 +6,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lxml import etree
 
-from .formats import constraints, ids, legacy, rules, values
+from .formats import Element, constraints, ids, legacy, rules, values
 from .formats.configured import Configured, Setting
 from .formats.definition import ENGINES, RESOURCES
 from .formats.rules import Facts
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 DEFAULTS = "the resource defaults"
 SCORE = "master-"  # with a primitive's id, the node attribute that holds its promotion score

@@ -45,7 +45,10 @@ class Result:
     notes: list[str] = field(default_factory=list)
     service: str | None = None  # its name in the manifest
     because: list[str] = field(default_factory=list)  # why it was to restart: config, definition or image
-    diff: list[str] = field(default_factory=list)  # of the bundle's definition
+    diff: list[str] = field(default_factory=list)  # of the definition
+    serving: dict[str, list[str]] = field(default_factory=dict)  # the nodes of each resource, when last read
+    down: dict[str, list[str]] = field(default_factory=dict)
+    undone: list[dict[str, str | None]] = field(default_factory=list)  # each with kind, resource and node
 
     @property
     def ok(self) -> bool:
@@ -55,6 +58,12 @@ class Result:
     def ended(self) -> Outcome:
         """The outcome as a typed value."""
         return Outcome(self.outcome)
+
+    @property
+    def headline(self) -> str:
+        """The outcome as an operator reads it. For a reload, `outcome` says "restarted"."""
+        are_reloads = bool(self.steps) and all(step.mechanism == "reload" for step in self.steps)
+        return "reloaded" if are_reloads and self.ended is Outcome.RESTARTED else self.outcome
 
     @property
     def kind(self) -> Reason | None:

@@ -236,7 +236,8 @@ class FileCluster:
         return [name for name in self.root.xpath("*//@id") if name.startswith(prefixes)]
 
     def leftovers(self):
-        return self.ours("down", "demote", "pin", "hold", "run", "cancel", "old", "new")
+        """All of ours but the records that are meant to stay, and the mounts that `update` has added."""
+        return sorted({*self.ours("")} - {*self.ours("note", "history", "rollover", "mount", "token")})
 
     # The tools, as a caller finds them
 
@@ -564,8 +565,9 @@ class Caller(Machine):
     def monotonic(self):
         return self.cluster.time
 
-    def cpu(self):
-        return 0.0
+    def join(self, thread, seconds):
+        """Work in the background takes none of this clock's time, however busy the real machine is."""
+        thread.join(120)
 
     def hostname(self):
         return self.node

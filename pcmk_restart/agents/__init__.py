@@ -2,46 +2,42 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
+
 from ..model.snapshot import Resource
 from .base import Agent
-from .db2 import Db2
-from .drbd import Drbd
-from .etcd import PodmanEtcd
-from .galera import Galera
-from .hana import Hana
-from .mssql import AvailabilityGroup
-from .mysql import MariaDb, MySql
-from .ovn import Ovn
-from .postgres import Pgsql, Pgsqlms
-from .rabbitmq import RabbitMq
-from .redis import Redis
-from .sap_instance import SapInstance
 
 ORDINARY = Agent()
-KNOWN = (
-    AvailabilityGroup(),
-    Db2(),
-    Drbd(),
-    Galera(),
-    Hana(),
-    MariaDb(),
-    MySql(),
-    Ovn(),
-    Pgsql(),
-    Pgsqlms(),
-    PodmanEtcd(),
-    RabbitMq(),
-    Redis(),
-    SapInstance(),
-)
-_BY_TYPE = {name: agent for agent in KNOWN for name in agent.types}
+# By the last part of ocf:provider:type. A module is imported only for a cluster that has its agent.
+KNOWN = {
+    "ag": "mssql.AvailabilityGroup",
+    "db2": "db2.Db2",
+    "drbd": "drbd.Drbd",
+    "galera": "galera.Galera",
+    "mariadb": "mysql.MariaDb",
+    "mysql": "mysql.MySql",
+    "ovndb-servers": "ovn.Ovn",
+    "pgsql": "postgres.Pgsql",
+    "pgsqlms": "postgres.Pgsqlms",
+    "podman-etcd": "etcd.PodmanEtcd",
+    "rabbitmq-cluster": "rabbitmq.RabbitMq",
+    "redis": "redis.Redis",
+    "SAPHana": "hana.Hana",
+    "SAPHanaController": "hana.Hana",
+    "SAPInstance": "sap_instance.SapInstance",
+}
 
 
+@cache
 def of(agent: str) -> Agent:
     """Return the module for `class:provider:type`. Vendors ship one agent under several providers."""
-    if not agent.startswith("ocf:"):
+    known = KNOWN.get(agent.rpartition(":")[2]) if agent.startswith("ocf:") else None
+    if known is None:
         return ORDINARY
-    return _BY_TYPE.get(agent.rpartition(":")[2], ORDINARY)
+    module, name = known.split(".")
+    found: Agent = getattr(import_module(f".{module}", __name__), name)()
+    return found
 
 
 def for_resource(resource: Resource) -> Agent:

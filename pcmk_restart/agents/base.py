@@ -33,6 +33,7 @@ class No:
     is_final: bool = False  # waiting will not change it
     is_catching_up: bool = False  # the service is working on it, so it is worth a long wait
     risks_data: bool = False  # going ahead could lose data, so not even TripleO's scripts do
+    is_from_module: bool = False  # so it may be about data, which no restart mends
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,6 @@ Inquiry = Generator[Command, Reply, _T]
 class Agent:
     """An agent that needs no special care. A module's subclass overrides what differs."""
 
-    types: tuple[str, ...] = ()  # the last part of ocf:provider:type
     only_if_promotable = False  # otherwise the agent runs a lone server, which needs no care
     runs = ""  # for the plan: what it asks, and with which program
     pacemaker_is_enough = True  # when the service cannot be asked; if not, the step is refused
@@ -228,14 +228,14 @@ class Agent:
         return CannotAsk("its agent has no check of its own")
 
     def is_safe_to_stop(self, case: Case) -> Inquiry[Answer]:
-        """Ask whether the service can do without these replicas. By default, their peers must be ready."""
-        if not case.peers:
-            return YES
-        return (yield from self.is_ready(case._replace(replicas=case.peers)))
+        """Ask whether anything lives only on these replicas. That their peers serve is asked besides."""
+        yield from ()
+        return YES
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        """Ask whether these candidates have the primary's data, just before the primary is touched."""
-        return self.is_ready(case)
+        """Ask what a candidate must show besides that it serves, just before the primary is touched."""
+        yield from ()
+        return YES
 
     def remember(self, case: Case) -> Inquiry[str]:
         """Return what `after_start` will need to know, including what is still needed of `case.owed`.

@@ -8,7 +8,6 @@ from .base import Agent, Setup
 
 
 class Db2(Agent):
-    types = ("db2",)
     only_if_promotable = True
     pacemaker_is_enough = True  # the score tells the state, and Db2 itself checks it again in a takeover
     scores_late = True

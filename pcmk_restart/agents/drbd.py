@@ -8,7 +8,6 @@ from .base import YES, Agent, Answer, Case, Inquiry, No, Unanswered, output_of
 
 
 class Drbd(Agent):
-    types = ("drbd",)
     runs = "drbdsetup, for whether each disk is up to date"
     pacemaker_is_enough = True  # DRBD itself refuses to promote a node that cannot reach good data
 

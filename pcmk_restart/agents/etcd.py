@@ -8,7 +8,6 @@ from .base import Agent, Disruption, Guard, Setup, majority_guard
 
 
 class PodmanEtcd(Agent):
-    types = ("podman-etcd",)
     pacemaker_is_enough = True  # the agent keeps the members' standing in two cluster properties
 
     def lag(self, replica: Replica, setup: Setup) -> str:

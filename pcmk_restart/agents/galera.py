@@ -34,7 +34,6 @@ class _Login(NamedTuple):
 
 
 class Galera(Agent):
-    types = ("galera",)
     runs = "the agent's MySQL client, for whether each member is synced"
     promotes_all = True
     pacemaker_is_enough = True  # the promote waits for Synced, and the monitor fails outside the majority

@@ -17,7 +17,6 @@ from .base import Agent, Disruption, Guard, Setup
 
 
 class Hana(Agent):
-    types = ("SAPHana", "SAPHanaController")
     pacemaker_is_enough = True  # HANA's own hook reports each change of the replication's state to the CIB
     demote_needs_stop = True
 

@@ -8,7 +8,6 @@ from .base import Agent, Disruption, Guard, Setup
 
 
 class AvailabilityGroup(Agent):
-    types = ("ag",)
     only_if_promotable = True
     pacemaker_is_enough = True  # the agent's promote refuses a replica that lacks a committed transaction
 

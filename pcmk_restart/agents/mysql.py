@@ -23,7 +23,6 @@ _CATCHING_UP = 2  # seconds in which a replica must reach the position that the 
 
 
 class MySql(Agent):
-    types: tuple[str, ...] = ("mysql",)
     only_if_promotable = True
     runs = "the agent's MySQL client, for whether each replica replicates and has caught up"
     pacemaker_is_enough = False
@@ -66,12 +65,11 @@ class MySql(Agent):
 
 
 class MariaDb(MySql):
-    types = ("mariadb",)
     candidate_needs_score = True
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        """Ask only about the candidates. By their GTIDs, the others fetch what they lack afterwards."""
-        return self.is_ready(case)
+        """It is enough that the candidates serve. By their GTIDs, the others fetch what they lack later."""
+        return Agent.is_fit_to_promote(self, case)
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
         primary = disruption.primary

@@ -29,7 +29,6 @@ class _Database(NamedTuple):
 
 
 class Ovn(Agent):
-    types = ("ovndb-servers",)
     only_if_promotable = True
     runs = "ovs-appctl and ovsdb-client, for whether a backup is in sync"
     pacemaker_is_enough = True  # for a backup that stays one; `is_fit_to_promote` insists on an answer

@@ -75,7 +75,6 @@ class _Postgres(Agent):
 
 
 class Pgsqlms(_Postgres):
-    types = ("pgsqlms",)
     demote_restarts = True
 
     def psql(self, parameters: Mapping[str, str]) -> _Psql:
@@ -92,7 +91,6 @@ class Pgsqlms(_Postgres):
 
 
 class Pgsql(_Postgres):
-    types = ("pgsql",)
     demote_needs_stop = True  # its demote leaves the server stopped, which Pacemaker would take for a failure
 
     def psql(self, parameters: Mapping[str, str]) -> _Psql:

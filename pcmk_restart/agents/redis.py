@@ -21,7 +21,6 @@ Info = Mapping[str, str]
 
 
 class Redis(Agent):
-    types = ("redis",)
     only_if_promotable = True
     runs = "redis-cli, for whether each replica's link to the primary is up"
     pacemaker_is_enough = False

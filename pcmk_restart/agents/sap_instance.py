@@ -11,7 +11,6 @@ _CENTRAL_INSTANCE = re.compile(r"(\w{3})_A?SCS\d\d(_.*)?")  # InstanceName is SI
 
 
 class SapInstance(Agent):
-    types = ("SAPInstance",)
     pacemaker_is_enough = True  # the agent's start waits until sapcontrol shows the instance's processes
 
     def next_host(self, setup: Setup) -> str | None:

@@ -8,7 +8,8 @@ from enum import Enum, auto
 from ..model.progress import Progress
 from ..model.request import Request, Staleness
 from ..model.snapshot import Blocker, Replica, Resource, Snapshot
-from . import blockers
+from . import blockers, staleness
+from .staleness import OnItsNode, Unknown
 
 
 class State(Enum):
@@ -30,6 +31,7 @@ class Row:
     is_done: bool  # this request has verified it, whatever has become of it since
     because: tuple[Staleness, ...] = ()  # why it needs a restart, whatever its state
     blocker: Blocker | None = None
+    doubts: tuple[str, ...] = ()  # sentences on the reasons that were looked for, and are not known
 
 
 class Table(tuple[Row, ...]):
@@ -37,8 +39,19 @@ class Table(tuple[Row, ...]):
         """Return the replicas that the request is about, and that are in one of these states."""
         return [row.replica for row in self if row.in_scope and row.state in states]
 
+    @property
+    def because(self) -> list[Staleness]:
+        """The reasons for which any of them needs a restart."""
+        return [reason for reason in Staleness if any(reason in row.because for row in self)]
 
-def table(snapshot: Snapshot, request: Request, progress: Progress | None = None) -> Table:
+    @property
+    def doubts(self) -> list[str]:
+        return [doubt for row in self for doubt in row.doubts]
+
+
+def table(
+    snapshot: Snapshot, request: Request, progress: Progress | None = None, seen: OnItsNode | None = None
+) -> Table:
     """Return a row for each replica of the request's resource.
 
     With no `progress`, nobody is restarting it, and Pacemaker's word verifies a replica.
@@ -46,15 +59,24 @@ def table(snapshot: Snapshot, request: Request, progress: Progress | None = None
     resource = snapshot.resources[request.resource]
     scope = resource.on(request.hosts)
     return Table(
-        _row(resource, replica, replica in scope, request, progress) for replica in resource.replicas
+        _row(resource, replica, replica in scope, request, progress, seen or OnItsNode())
+        for replica in resource.replicas
     )
 
 
 def _row(
-    resource: Resource, replica: Replica, in_scope: bool, request: Request, progress: Progress | None
+    resource: Resource,
+    replica: Replica,
+    in_scope: bool,
+    request: Request,
+    progress: Progress | None,
+    seen: OnItsNode,
 ) -> Row:
     is_done = progress is not None and replica.site in progress.done
-    because = _staleness(replica, request, progress) if in_scope and replica.host else ()
+    found = staleness.findings(replica, request, progress, seen) if in_scope and replica.site else {}
+    because = tuple(reason for reason, finding in found.items() if finding is staleness.STALE)
+    unknown = {reason: each.why for reason, each in found.items() if isinstance(each, Unknown) and each.why}
+    doubts = tuple(f"The {reason.value} was not checked: {why}." for reason, why in unknown.items())
     site = (replica.site or "",)
     blocker = next(
         (b for b in resource.blockers if blockers.applies(b, resource, site, request.member)), None
@@ -69,16 +91,7 @@ def _row(
         state = State.STALE
     else:
         state = State.VERIFIED if is_done or _is_trusted(replica, in_scope, progress) else State.UNVERIFIED
-    return Row(replica, state, in_scope, is_done, because, blocker)
-
-
-def _staleness(replica: Replica, request: Request, progress: Progress | None) -> tuple[Staleness, ...]:
-    found: list[Staleness] = []
-    if progress and not progress.has_restarted(request, replica):
-        found += request.because
-    if replica.outdated and not (progress and replica.host in progress.done):
-        found.append(Staleness.DEFINITION)
-    return tuple(staleness for staleness in Staleness if staleness in found)
+    return Row(replica, state, in_scope, is_done, because, blocker, doubts)
 
 
 def _is_trusted(replica: Replica, in_scope: bool, progress: Progress | None) -> bool:

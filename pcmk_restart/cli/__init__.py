@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -11,6 +12,7 @@ from types import FrameType
 from ..errors import Interrupted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ALLOCATIONS_PER_COLLECTION = 50_000  # with Python's own 700, the imports alone set off a hundred
 _SCRIPTS = {
     "pacemaker_restart_bundle.sh": "restart-bundle",
     "pacemaker_wait_bundle.sh": "wait-bundle",
@@ -27,6 +29,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         from .commands import run
 
@@ -37,6 +40,8 @@ def main() -> None:
         sys.exit(run(_arguments(sys.argv)))
     except Interrupted as interrupted:
         sys.exit(interrupted.exit_code)
+    finally:
+        gc.freeze()  # spares the collection at exit
 
 
 def _arguments(argv: list[str]) -> list[str]:

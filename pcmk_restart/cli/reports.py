@@ -45,6 +45,8 @@ def history(document: dict[str, Any]) -> str:
 def _history_row(run: dict[str, Any]) -> tuple[str, ...]:
     when = time.localtime(min(abs(run["when"] or 0), _LATEST_TIME))
     outcome = f"{run['outcome']} ({run['reason']})" if run["reason"] else run["outcome"]
+    if (run["command"], outcome) == ("reload", "restarted"):
+        outcome = "reloaded"
     return (
         time.strftime("%Y-%m-%d %H:%M:%S", when),
         run["resource"] or "-",
@@ -63,7 +65,7 @@ def _lines(result: Result) -> list[str]:
         details += result.diff
         details += [f"{number}. {_step(step)}" for number, step in enumerate(result.steps, 1)]
         details += [f"Note: {note}" for note in result.notes]
-    headline = f"{coloured(result.outcome)}: {plain(_titled(result))}"
+    headline = f"{coloured(result.outcome, result.headline)}: {plain(_titled(result))}"
     return [headline, *(f"  {plain(detail)}" for detail in details)]
 
 

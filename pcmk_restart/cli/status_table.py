@@ -127,7 +127,6 @@ def _run_remarks(resource: dict[str, Any]) -> list[str]:
     remarks = []
     if resource["held"]:
         remarks.append(f"{name} is temporarily unmanaged while a definition changes.")
-    advice = f"Finish it with: pcmk-restart recover {name}"
     if run:
         subject = f"{name}: {run['command']} from {run['node']}"
         comment = f" ({run['comment']})" if run["comment"] else ""
@@ -135,7 +134,7 @@ def _run_remarks(resource: dict[str, Any]) -> list[str]:
             where = f", at {', '.join(map(str, run['restarting']))}" if run["restarting"] else ""
             remarks.append(f"{subject} is in progress{where}{comment}.")
         else:
-            remarks.append(f"{subject} was cut short{comment}. {advice}")
+            remarks.append(f"{subject} was cut short{comment}. Finish it with: {run['to_carry_on']}")
     elif resource["held"]:
-        remarks.append(f"{name}: a run was cut short. {advice}")
+        remarks.append(f"{name}: a run was cut short. Finish it with: pcmk-restart recover {name}")
     return remarks

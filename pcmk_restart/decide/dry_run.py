@@ -25,7 +25,7 @@ from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
 _MOST_TRIES = 6
-_MOST_KNOWN = 8  # answers for one resource; each holds several copies of the CIB
+_MOST_KNOWN = 8  # answers; each holds several copies of the CIB
 _MANY_UNSTICKY = 10  # among so many, nearly any stop makes Pacemaker even out the load
 UNPREDICTED = "Effects on other resources are not predicted: that needs the CIB and crm_simulate."
 
@@ -54,7 +54,7 @@ class DryRuns:
     def __init__(self, simulator: Simulator, most_known: int = _MOST_KNOWN) -> None:
         self.simulator = simulator
         self._most_known = most_known
-        self._known: dict[str, dict[Hashable, DryRun]] = {}  # by resource
+        self._known: dict[Hashable, DryRun] = {}
 
     def of(self, snapshot: Snapshot, request: Request, progress: Progress, step: Step) -> DryRun:
         """Return the best dry run of the step, on a snapshot in which Pacemaker has nothing to do."""
@@ -63,23 +63,19 @@ class DryRuns:
             step = replace(
                 step, pins=tuple(p for name in restless for p in _pins(snapshot, name, step, request))
             )
-        key = premises(snapshot, request.resource), request, step.mechanism, step.hosts, step.moves, step.pins
-        known = self._known.setdefault(request.resource, {})
-        found = known.get(key)
+        key = premises(snapshot, request), request, step.mechanism, step.hosts, step.moves, step.pins
+        found = self._known.get(key)
         if found is None or found.problem:
-            snapshot = self.simulator.pruned(snapshot, request.resource)
+            snapshot = self.simulator.pruned(snapshot, *request.named) if request.named else snapshot
             found = self._best(StepContext(snapshot, snapshot, step, request, progress))
-            self._remember(known, key, found)
+            self._known[key] = found
+            if len(self._known) > self._most_known:
+                del self._known[next(iter(self._known))]
         return found._replace(step=replace(found.step, replicas=step.replicas))
 
-    def forget(self, resource: str) -> None:
-        """Drop the answers about a resource whose run is over."""
-        self._known.pop(resource, None)
-
-    def _remember(self, known: dict[Hashable, DryRun], key: Hashable, dry_run: DryRun) -> None:
-        known[key] = dry_run
-        if len(known) > self._most_known:
-            del known[next(iter(known))]
+    def forget(self) -> None:
+        """Drop the answers, once the run is over."""
+        self._known.clear()
 
     def _best(self, context: StepContext) -> DryRun:
         if reload := self._as_reload(context):
@@ -94,7 +90,8 @@ class DryRuns:
         step = context.step
         if not context.request.outdated or not all(replica.ready for replica in step.replicas):
             return None
-        way = stages.CHECK, stages.RELOAD_PARAMETERS, stages.VERIFY, stages.RELEASE
+        checks = (stage for stage in step.stages if stage.phase <= Phase.CHECK)
+        way = *checks, stages.RELOAD_PARAMETERS, stages.VERIFY, stages.RELEASE
         trial = self._walk(replace(context, step=Step(Mechanism.RELOAD, way, step.replicas, step.hosts)))
         return trial if {action.operation for _, action in trial.actions()} == {"reload"} else None
 
@@ -134,15 +131,13 @@ class DryRuns:
         return cib_copy.settle(self.simulator.scheduler, root, context.now, context.before)
 
 
-def premises(snapshot: Snapshot, name: str) -> Hashable:
-    """Return all that a step on the resource depends on. If this is unchanged, so is its dry run."""
-    linked, cib = snapshot.linked(name), snapshot.cib
+def premises(snapshot: Snapshot, request: Request) -> Hashable:
+    """Return all that a step of the request depends on. If this is unchanged, so is its dry run."""
+    linked, cib = request.within_reach(snapshot), snapshot.cib
     relevant = (  # a clone that is on every node has nowhere to move
         resource
         for resource in snapshot.resources.values()
-        if resource.id in linked
-        or len(resource.replicas) < len(snapshot.hosts)
-        or name not in snapshot.resources
+        if resource.id in linked or len(resource.replicas) < len(snapshot.hosts)
     )
     places = frozenset(
         (resource.id, resource.edited, r.host, r.role, r.ready, r.score, r.outdated, r.failures)
@@ -172,7 +167,7 @@ def _likely_to_move(snapshot: Snapshot, name: str) -> list[str]:
 
 def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
     """Return the step with what it has taken down so far, and what else it has done."""
-    step, name = dry_run.step, context.request.resource
+    step, named = dry_run.step, context.request.named
     actions = [action for _, action in dry_run.actions()]
     taken = dict(step.taken)
     for resource in filter(
@@ -184,7 +179,7 @@ def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
         if lost & set(resource.hosts):
             taken[resource.id] = taken.get(resource.id, frozenset()) | lost
     effects = transition.effects(dry_run.transitions)
-    collateral = [e for e in effects if e.resource != name or not set(e.nodes) <= set(step.hosts)]
+    collateral = [e for e in effects if e.resource not in named or not set(e.nodes) <= set(step.hosts)]
     migrated = dict.fromkeys(action.resource for action in actions if action.operation == "migrate_to")
     notes = _notes_on_release(dry_run)
     return replace(step, taken=taken, collateral=tuple(collateral), migrated=tuple(migrated), notes=notes)
@@ -206,7 +201,7 @@ def _next_try(context: StepContext, tried: list[DryRun]) -> Step | None:
         stuck = set(losses.worse_off(last.last, context.before, step.vacated)) - set(step.stays_down)
         candidates += [*_with_other_moves(context.before, step, stuck), replace(step, moves=switchovers)]
     candidates.append(replace(step, pins=_better_pins(context, tried)))
-    if any(stop[:2] == (Phase.MOVE, context.request.resource) for stop in _unwanted_stops(last)):
+    if any(phase is Phase.MOVE and name in context.request.named for phase, name, _ in _unwanted_stops(last)):
         candidates.append(replace(step, moves=switchovers))  # the traffic drags its replica along
     known = {(dry_run.step.moves, dry_run.step.pins) for dry_run in tried}
     return next((step for step in candidates if (step.moves, step.pins) not in known), None)

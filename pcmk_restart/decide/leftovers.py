@@ -38,8 +38,9 @@ def expired_hold(snapshot: Snapshot, resource: str) -> tuple[str, ...]:
     """Return XPaths of the resource's hold, if that is no longer in force on anything."""
     if not hold.is_left(snapshot, resource):
         return ()
-    assert snapshot.cib
-    in_force = (edit for top in snapshot.cib.resources.values() for part in top.walk() for edit in part.edits)
+    in_force = (
+        edit for top in snapshot.known_cib.resources.values() for part in top.walk() for edit in part.edits
+    )
     if any(edit.startswith(ids.of(ids.HOLD, resource)) for edit in in_force):
         return ()
     return hold.lift(resource).remove
@@ -64,15 +65,14 @@ def idle_overrides(snapshot: Snapshot, name: str) -> list[str]:
 
 def has_only_needless_overrides(snapshot: Snapshot, name: str) -> bool:
     """Whether it has overrides, and no replica needs them. One that cannot be seen may, as in a partition."""
-    assert snapshot.cib
-    if not definition.has_override_sets(snapshot.cib.element(name)):
+    if not definition.has_override_sets(snapshot.known_cib.element(name)):
         return False
     replicas = snapshot.resources[name].replicas
     if any(replica.outdated for replica in replicas):
         return False
     if all(replica.host for replica in replicas):
         return True
-    return set(snapshot.cib.overrides_of(ids.OLD, name)) <= set(idle_overrides(snapshot, name))
+    return set(snapshot.known_cib.overrides_of(ids.OLD, name)) <= set(idle_overrides(snapshot, name))
 
 
 def ownerless(snapshot: Snapshot) -> tuple[str, ...]:

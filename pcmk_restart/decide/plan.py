@@ -61,7 +61,7 @@ def is_large(snapshot: Snapshot) -> bool:
 def seeing(situation: Situation, snapshot: Snapshot) -> Situation:
     """Return the situation once an earlier plan has led to this snapshot, which may lack the resource."""
     request = situation.request
-    if request.resource not in snapshot.resources:
+    if not request.resource_in(snapshot):
         return situation
     return Situation(snapshot, request, situation.progress.observe(snapshot, request))
 
@@ -72,7 +72,9 @@ def preview(procedure: Procedure, situation: Situation, dry_runs: DryRuns, watch
     blocker = procedure.blocker(whole, request)
     if isinstance(blocker, End) or (blocker and blocker.ending):
         return Plan([], blocker)
-    snapshot = simulator.pruned(whole, request.resource, all_of_them=is_large(whole))
+    snapshot = (
+        simulator.pruned(whole, *request.named, all_of_them=is_large(whole)) if request.named else whole
+    )
     situation = replace(situation, snapshot=snapshot, planned=lambda: simulator.planned(snapshot))
     delay = blocker or procedure.delay(situation)
     if isinstance(delay, End):
@@ -101,7 +103,7 @@ def after(progress: Progress, request: Request, step: Step, arrived: Iterable[Re
 def _at_rest(situation: Situation, at_rest: Snapshot) -> Situation:
     """Return the situation once Pacemaker is done. A restart that it only plans is not counted on."""
     request, progress = situation.request, situation.progress
-    resource = situation.snapshot.resources.get(request.resource)
+    resource = request.resource_in(situation.snapshot)
     stale = [r for r in resource.replicas if not progress.has_restarted(request, r)] if resource else []
     return Situation(at_rest, request, progress.observe(at_rest, request).requiring(at_rest, request, stale))
 
@@ -142,7 +144,7 @@ def _judge(
 def _others_at_work(situation: Situation, step: Step) -> Wait | None:
     """Return what Pacemaker or another run is doing to a resource that the step would disturb."""
     snapshot = situation.snapshot
-    for name in moves.unsticky(snapshot, situation.request.resource):
+    for name in moves.unsticky(snapshot, situation.request.owner):
         if snapshot.resources[name].edited and not snapshot.resources[name].hosts:
             return Wait(f"{name} is being restarted, and has no stickiness")  # no pin holds what is stopped
     actions = (action for action in situation.planned() if action.resource in step.disturbed)

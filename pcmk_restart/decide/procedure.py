@@ -112,7 +112,7 @@ def lost_target(context: StepContext) -> End | None:
     now, step = context.now, context.step
     were_up = {node.name for node in context.before.hosts if node.available} - set(step.hosts)
     lost = next((node for node in now.hosts if node.name in were_up and node.state == "offline"), None)
-    for resource in filter(None, map(now.resources.get, (*step.switched, *step.moved))):
+    for resource in now.among((*step.switched, *step.moved)):
         is_served = resource.primaries if resource.id in step.switched else resource.serving
         if lost and not is_served:
             message = f"{lost.name} went offline while {resource.id} was kept off {', '.join(step.hosts)}."

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from ..formats import ids
+from ..formats import Element, ids
 from ..formats.crm_mon import Failure
 from ..model import edits
 from ..model.edits import Call, Change, Edit
@@ -15,13 +15,10 @@ from ..model.progress import Mechanism, Progress
 from ..model.records import Note
 from ..model.request import Request
 from ..model.snapshot import Replica, Resource, Snapshot
-from ..model.verdicts import End, Verdict, Wait, failed, refused
+from ..model.verdicts import End, Undone, Verdict, Wait, failed, refused
 from ..reasons import Reason
 from ..simulate import cib_copy
 from ..simulate.transition import Actions, Collateral
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Step:
     moves: tuple[Edit, ...] = ()  # they take primaries and traffic off its hosts
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
     stays_down: tuple[str, ...] = ()  # the resources that can run only on the host that it vacates
-    undoes: str = ""  # for the step that takes back a failed one: what it did, as in "moved vip back"
+    undoes: tuple[Undone, ...] = ()  # for the step that takes back a failed one
     # A dry run fills in the next four.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
     collateral: tuple[Collateral, ...] = ()
@@ -72,6 +69,7 @@ class Step:
 class Phase(IntEnum):
     """The part of a step that a stage belongs to, in their order."""
 
+    TEST = auto()  # of the configuration. The tests for all steps are made before the first
     CHECK = auto()
     MOVE = auto()
     STOP = auto()
@@ -94,6 +92,9 @@ class Topic(Enum):
     VERIFY = auto()  # do these replicas serve, and stay up?
     RECHECK = auto()  # do they still?
     AFTER_HOOK = auto()
+
+
+EVIDENCE = (Topic.PEERS, Topic.TARGET, Topic.CANDIDATE)  # their answers go out of date
 
 
 class Question(NamedTuple):
@@ -125,7 +126,7 @@ class StepContext:
     @property
     def arrived(self) -> list[Replica]:
         """The step's replicas as they are now. One that had no host, or has lost it, may be on another."""
-        if not self.step.replicas or self.request.resource not in self.now.resources:
+        if not self.step.replicas or not self.request.resource_in(self.now):
             return []
         replicas = self.resource.replicas
         here = [replica for replica in replicas if replica.host in self.step.hosts]
@@ -146,6 +147,7 @@ class Stage:
 
     phase: Phase
     acts_by_question = False  # it changes the service with no edit, so the journal is written all the same
+    defers_a_move = False  # merely to lift its edits would let services move to where they are unproven
     starts_replicas = False  # so this node's container has a log to follow
 
     def edits(self, context: StepContext) -> Sequence[Edit]:
@@ -167,8 +169,10 @@ class Stage:
     def calls(self, context: StepContext) -> Sequence[Call]:
         """Return what other tools than cibadmin are to do after its write."""
         # On a host, cleaning up the whole resource touches only what has failed there.
-        name, guests = context.request.resource, context.before.guests
-        places = ((f.node, f.resource if f.node in guests else name) for f in self.cleaned(context))
+        request, guests = context.request, context.before.guests
+        places = (
+            (f.node, f.resource if f.node in guests else request.resource) for f in self.cleaned(context)
+        )
         return [Call("cleanup", *place) for place in dict.fromkeys(places)]
 
     def pretend(self, context: StepContext, root: Element) -> None:
@@ -198,7 +202,7 @@ class Stage:
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         """Return the refusal if, in a dry run, Pacemaker has nothing left to do and the stage is not done."""
-        message = f"Pacemaker would leave {context.request.resource} at this point: {waiting.why}."
+        message = f"Pacemaker would leave {context.request.title} at this point: {waiting.why}."
         return refused(Reason.WOULD_NOT_RETURN, message)
 
     def stalled(self, context: StepContext, what: str) -> End:
@@ -211,13 +215,5 @@ class Stage:
 
     def change(self, context: StepContext, expiry: str) -> Change:
         """Return what is left to write of its edits and overrides."""
-        cib, owner = context.now.cib, context.request.resource
-        assert cib
-        wanted = {edit.id(owner): edit for edit in self.edits(context)}
-        present = context.now.edits(owner, *ids.DATED)
-        new = (edit for name, edit in wanted.items() if name not in present)
-        return Change(
-            put=tuple(edits.constraint(cib, owner, edit, expiry) for edit in new),
-            remove=edits.lifted(ids.shortened(present - set(wanted), wanted))
-            + edits.in_resources(self.ended_overrides(context)),
-        )
+        ended = Change(remove=edits.in_resources(self.ended_overrides(context)))
+        return edits.only(context.now, context.request.owner, self.edits(context), expiry) + ended

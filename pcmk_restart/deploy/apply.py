@@ -19,7 +19,7 @@ from ..options import Options, Reload
 from ..reasons import Outcome, Reason
 from ..results import Report
 from ..system.confighash import ConfigSource
-from ..workflows import restart, wanted
+from ..workflows import requests, wanted
 from . import changes, manifest
 from .changes import Config
 from .deployment import Deployment
@@ -62,7 +62,7 @@ def of_manifest(
             )
         try:
             wanted.parameters(session, service.parameters)
-            restart.check_reload(session.snapshot.resources[target.resource], service.reload)
+            requests.check_reload(session.snapshot.resources[target.resource], service.reload)
         except InputError as error:
             raise InputError(Reason.BAD_MANIFEST, f"{service.where}: {error.message}") from None
     node = _this_node(session)
@@ -85,7 +85,7 @@ def if_changed(
     sources = tuple(ConfigSource(os.path.abspath(path)) for path in paths)
     config = Config.of_files(sources) if digest is None else Config.of_digest(digest)
     node, deployments = _this_node(session), []
-    for name in restart.in_group_order(session.snapshot, resources):
+    for name in requests.in_group_order(session.snapshot, resources):
         if names.target(session.snapshot, name).host not in (None, node):
             raise InputError(
                 Reason.BAD_USAGE,
@@ -137,26 +137,30 @@ class Apply:
 
     def _prepare(self, step: list[Deployment], going: list[Deployment]) -> Task[None]:
         yield from tasks.settle(self.session)
-        for deployment in step:
-            end = self._skipped(deployment) or (yield from Preparation(deployment).run())
-            if end:
-                self._conclude(deployment, end)
-                if end.reason is Reason.CANCELLED:
-                    going.clear()
-                    return
-            else:
-                going.append(deployment)
-        # After every init, since one may write another's files.
-        for deployment in list(going):
-            try:
-                deployment.read_config()
-            except InputError as error:
-                going.remove(deployment)
-                self._conclude(deployment, failed(error.kind, error.message))
+        going += step
+        # Every init comes first, since one may write the files that another's definition is checked with.
+        for phase in (self._initialise, self._redefine):
+            for deployment in list(going):
+                if end := (yield from phase(deployment)):
+                    going.remove(deployment)
+                    self._conclude(deployment, end)
+                    if end.reason is Reason.CANCELLED:
+                        going.clear()
+                        return
         yield from self.session.loop.call()
         yield from tasks.settle(self.session, *(deployment.name for deployment in going))
         for deployment in going:
             deployment.assess()
+
+    def _initialise(self, deployment: Deployment) -> Task[End | None]:
+        return self._skipped(deployment) or (yield from Preparation(deployment).run())
+
+    def _redefine(self, deployment: Deployment) -> Task[End | None]:
+        try:
+            deployment.read_config()
+        except InputError as error:
+            return failed(error.kind, error.message)
+        return (yield from deployment.redefine())
 
     def _skipped(self, deployment: Deployment) -> End | None:
         """A plain `--if-changed` with nothing changed has no quarrel with an unmanaged resource."""
@@ -168,7 +172,7 @@ class Apply:
             self._conclude(deployment, (yield from deployment.converge()))
             # The services of one step stand side by side. Resources on a command line come one after another.
             if deployment.result.kind is Reason.CANCELLED or (
-                not deployment.result.service and restart.ends_the_run(deployment.result)
+                not deployment.result.service and requests.ends_the_run(deployment.result)
             ):
                 return
 

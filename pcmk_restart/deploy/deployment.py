@@ -4,35 +4,36 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..classify import blockers, outdated, states
-from ..decide.definition import change_record
-from ..decide.procedure import Situation
-from ..decide.restart.rolling import ReloadOnly, RollingRestart
-from ..engine.definition import redefinition
-from ..engine.driver import Driver
+from ..classify.staleness import Finding, OnItsNode
+from ..engine.definition import definitions, recording
 from ..engine.loop import Task
 from ..engine.session import Session
 from ..errors import InputError
-from ..formats import definition
-from ..model import edits, names, records, starts
+from ..formats import Element, definition
+from ..model import names, records, starts
 from ..model.progress import Progress
 from ..model.request import Request, Staleness
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.starts import StartId
-from ..model.verdicts import End, Verdict
+from ..model.verdicts import End, refused
 from ..reasons import Outcome, Reason
 from ..results import Result
 from ..simulate import transition
-from ..system import containers, images
+from ..workflows import wanted
 from . import changes
 from .changes import Config
 from .manifest import Service
 
+if TYPE_CHECKING:
+    from ..engine.definition.pipeline import Pipeline
+
 
 class Deployment:
-    """After its `Preparation`: `read_config`, then `assess` on a later snapshot, then `converge`."""
+    """After its init commands: `read_config`, `redefine`, `assess` on a later snapshot, and `converge`."""
 
     def __init__(self, session: Session, service: Service, node: str, config: Config | None = None) -> None:
         """Given `config`, only that is watched, and not the image."""
@@ -44,7 +45,8 @@ class Deployment:
         self.restarted_by_init = False
         self.adopted = ""  # the digest of the definition that this run asked for
         self._checks_image = config is None and session.pacemaker.live
-        self._driver: Driver | None = None
+        self._has_work = False
+        self._pipeline: Pipeline | None = None
         self.resolve()
 
     def resolve(self) -> Resource | None:
@@ -59,7 +61,7 @@ class Deployment:
 
     @property
     def request(self) -> Request:
-        member = names.target(self.session.snapshot, self.service.resource).member
+        member = names.target(self.session.snapshot, self.service.resource).member if self.resolve() else None
         return Request(self.name, (self.node,), member, self.service.options, self.node)
 
     @property
@@ -71,6 +73,15 @@ class Deployment:
         resource = self.session.snapshot.resources.get(self.name)
         return next(iter(resource.on([self.node])), None) if resource else None
 
+    @property
+    def pipeline(self) -> Pipeline:
+        """That of its resource, which an init command may have created under another name."""
+        from ..engine.definition.pipeline import Pipeline  # slow to import, and most runs have nothing to do
+
+        if self._pipeline is None or self._pipeline.request.resource != self.name:
+            self._pipeline = Pipeline(self.session, self.request, self.result, self._wanted)
+        return self._pipeline
+
     def blocker(self) -> End | None:
         verdict = blockers.of_resource(self.session.snapshot, self.request) if self.resolve() else None
         return verdict if isinstance(verdict, End) else None
@@ -78,15 +89,34 @@ class Deployment:
     def read_config(self) -> None:
         self.config = self.config or Config.of_files(self.service.config)
 
+    def redefine(self) -> Task[End | None]:
+        """Check and write the manifest's definition. Return None if the restart may follow."""
+        if end := self._left_to_others():
+            return end
+        if not self._redefines():
+            return None
+        end = yield from self.pipeline.write()
+        has_written = self.result.diff and self.result.changed
+        yield from self.pipeline.lease.release((end or End(Outcome.READY, None, "")) if has_written else None)
+        return end
+
     def assess(self, *, redefining: bool = False) -> None:
         """Find out why this node's replica is stale, if it is. From now on, any start is late enough."""
         assert self.config
-        snapshot = self.session.snapshot
-        rows = [row for row in states.table(snapshot, self.request) if row.in_scope]
-        because = self._staleness(rows, redefining)
+        session, snapshot = self.session, self.session.snapshot
+        images = session.moved_images(self.name) if self._checks_image and not redefining else {}
+        table = states.table(snapshot, self.request, seen=OnItsNode(images, self._has_old_files))
+        replicas = [row.replica for row in table if row.in_scope]
+        because = [
+            *dict.fromkeys((*table.because, *([Staleness.DEFINITION] if redefining and replicas else [])))
+        ]
         self.result.because += [staleness.value for staleness in because]
-        if not because and not self._needs_verifying([row.replica for row in rows]):
+        for doubt in table.doubts:
+            session.reporter.note(self.result, doubt)
+        if not because and not self._needs_verifying(replicas):
             return
+        from . import rolls  # slow to import
+
         request = replace(
             self.request,
             reload=self.service.reload if because == [Staleness.CONFIG] or self._only_reloads else None,
@@ -94,38 +124,64 @@ class Deployment:
             because=tuple(because),
         )
         progress = Progress.begin(snapshot, request) if because else Progress.only_outdated(snapshot, request)
-        kind = _DeployedReload if self._only_reloads else _DeployedRestart
-        procedure = kind(self.config, tuple(self.hooks), self.adopted)
-        self._driver = Driver(self.session, procedure, request, self.result, progress)
+        kind = rolls.DeployedReload if self._only_reloads else rolls.DeployedRestart
+        self.pipeline.aim(request, progress, kind(self.config, tuple(self.hooks), self.adopted))
+        self._has_work = True
 
     def converge(self) -> Task[End]:
         """Restart or reload the replica if it is stale, record its configuration, and return the ending."""
-        if self._driver is None:
-            yield from self._passed((self.node,))
+        if not self._has_work:
+            yield from recording.passed(self.session, self.result, [self.node])
             return self._nothing_to_do()
         was_recorded = self.config is not None and self.config.key in self.note.config
-        end = yield from self._driver.complete()
+        end = yield from self.pipeline.finish((yield from self.pipeline.roll()))
         if end.reason not in (None, Reason.NOT_HERE):
-            if self.result.changed:  # no replica has passed, but none may need its overrides any more
-                yield from self._passed(())
             return end
         yield from self._record(hooks_due=end.reason is None and (was_recorded or bool(self.result.because)))
         return end if self.result.steps else self._without_steps(end)
 
     def plan(self, snapshots: list[Snapshot]) -> End:
-        self.assess(redefining=bool(self.result.diff))
-        end = self._driver.plan(snapshots) if self._driver and self.result.because else None
+        if end := self._left_to_others():
+            return end
+        redefining = self._redefines()
+        self.assess(redefining=redefining)
+        end = self.pipeline.plan(snapshots) if redefining or self.result.because else None
         if end and end.reason is not Reason.NOT_HERE:
-            return end.adding(f"Changed: {', '.join(self.result.because)}.")
-        if self.result.diff:
-            return End(Outcome.PLANNED, None, "Would change its definition.")
+            return replace(end, changed=tuple(self.result.because))
         if self._has_pending_hooks:
             return End(Outcome.PLANNED, None, "Would run its hooks.")
         return self._nothing_to_do()
 
-    def _passed(self, hosts: tuple[str, ...]) -> Task[None]:
-        if problem := (yield from redefinition.passed(self.session, self.name, hosts)):
-            self.session.reporter.note(self.result, problem.message)
+    def _wanted(self, old: Element) -> Element:
+        """Return the manifest's definition."""
+        service = self.service
+        if not (service.bundle or service.parameters):
+            return old
+        new = wanted.changed(self.session, self.name, old, service.bundle, service.parameters)
+        self.adopted = definition.digest(new)
+        return new
+
+    def _redefines(self) -> bool:
+        """Whether the manifest has another definition than the CIB."""
+        if not (self.service.bundle or self.service.parameters):
+            return False
+        old = definitions.current(self.session, self.name)
+        return definition.differ(old, self._wanted(old))
+
+    def _left_to_others(self) -> End | None:
+        """Return the ending if the definition is not to be written from here, where nothing could try it."""
+        resource = self.session.snapshot.resources[self.name]
+        if self.service.bundle and not resource.is_bundle:
+            return refused(Reason.BAD_DEFINITION, f"{self.service.where}: {resource.id} is not a bundle.")
+        if self.replica or not resource.hosts or not self._redefines():
+            return None
+        message = (
+            f"The definition of {self.name} differs from the manifest's, and was not written, since "
+            f"{self.node} has no replica to try it."
+        )
+        return End(
+            Outcome.SKIPPED, Reason.NOT_HERE, message, (f"Run apply on {' or '.join(resource.hosts)}.",)
+        )
 
     def strike_hook(self, digest: str) -> Task[None]:
         """Record that a hook has run."""
@@ -149,30 +205,14 @@ class Deployment:
         replica = self.replica
         return starts.of_replica(self.session.snapshot, self.name, replica, unit=-1) if replica else StartId()
 
-    def _staleness(self, rows: list[states.Row], redefining: bool) -> list[Staleness]:
-        found = []
-        replicas = [row.replica for row in rows]
-        if self._is_unrecorded() and any(r.failures or not self._has_read_the_files(r) for r in replicas):
-            found.append(Staleness.CONFIG)
-        if any(redefining or Staleness.DEFINITION in row.because for row in rows):
-            found.append(Staleness.DEFINITION)
-        elif self._checks_image and self._has_old_image(replicas):
-            found.append(Staleness.IMAGE)
-        return found
+    def _has_old_files(self, replica: Replica) -> Finding:
+        return self._is_unrecorded() and bool(replica.failures or not self._has_read_the_files(replica))
 
     def _needs_verifying(self, replicas: list[Replica]) -> bool:
         """Whether a replica that is not stale must be seen to serve, before anything is recorded for it."""
         is_pending = self._has_pending_hooks or any(replica.post_start_pending for replica in replicas)
         is_from_init = self._is_new or self.restarted_by_init
         return is_pending or is_from_init or self._is_unrecorded() or self._is_untried(replicas)
-
-    def _has_old_image(self, replicas: list[Replica]) -> bool:
-        session = self.session
-        try:
-            return any(images.has_moved(session.machine, session.snapshot, self.name, r) for r in replicas)
-        except containers.NoAnswer as error:
-            session.reporter.note(self.result, f"The image was not checked: {error}.")
-        return False
 
     def _is_untried(self, replicas: list[Replica]) -> bool:
         """Whether Pacemaker is bringing it to a new definition by itself, which is yet to be verified."""
@@ -236,15 +276,9 @@ class Deployment:
         return changes.UNVERIFIED
 
     def _update_note(self, amend: Callable[[records.Note], records.Note]) -> Task[None]:
-        session = self.session
-        problem = yield from session.loop.store(
-            self.name,
-            lambda: edits.notes(session.snapshot, self.name, [self.node], lambda note, _: amend(note)),
-        )
-        if problem:
-            session.reporter.note(
-                self.result, "The cluster took no write, so the next run may repeat some of this."
-            )
+        if (yield from self.session.amend_notes(self.name, [self.node], lambda note, _: amend(note))):
+            text = "The cluster took no write, so the next run may repeat some of this."
+            self.session.reporter.note(self.result, text)
 
     def _nothing_to_do(self) -> End:
         if (replica := self.replica) and replica.failed:
@@ -252,26 +286,3 @@ class Deployment:
             self.session.reporter.note(self.result, text)
         what = "Its definition has changed, but nothing" if self.result.diff else "Nothing"
         return End(Outcome.UNCHANGED, None, f"{what} needs a restart on {self.node}.")
-
-
-@dataclass(frozen=True)
-class _DeployedRestart(RollingRestart):
-    config: Config
-    hooks: tuple[str, ...]
-    adopted: str  # the digest of the definition that the deployment asked for
-
-    def delay(self, situation: Situation) -> Verdict:
-        """While we waited, our definition may have failed on another node. Our files may need it."""
-        snapshot, name = situation.snapshot, situation.request.resource
-        has_failed = self.adopted and snapshot.definition_change(name).failed == self.adopted
-        if has_failed and definition.digest(change_record.current(snapshot, name)) != self.adopted:
-            return redefinition.known_bad(name)
-        return super().delay(situation)
-
-    def noted(self, note: records.Note) -> records.Note:
-        """That the restart and its hooks are due is written with its first edit, so no kill loses it."""
-        return replace(self.config.noted(note, changes.UNVERIFIED), hooks=sorted({*note.hooks, *self.hooks}))
-
-
-class _DeployedReload(_DeployedRestart, ReloadOnly):
-    pass

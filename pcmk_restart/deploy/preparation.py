@@ -1,4 +1,4 @@
-"""What comes before a service's restart on this node: its init commands, then its definition."""
+"""What comes before a service's restart on this node: its init commands."""
 
 from __future__ import annotations
 
@@ -8,23 +8,20 @@ from typing import TYPE_CHECKING
 from .. import wait
 from ..decide.definition import change_record, hold
 from ..engine import commands
-from ..engine.definition import definitions, reprobe
-from ..engine.definition.held_init import Guard, HeldInit
-from ..engine.definition.redefinition import Redefinition
-from ..engine.lease import Lease
+from ..engine.definition import definitions
 from ..engine.loop import Task
 from ..errors import InputError
 from ..formats import definition
 from ..model.snapshot import Snapshot
-from ..model.verdicts import End, Verdict, failed, refused
+from ..model.verdicts import End, Verdict, failed
 from ..reasons import Outcome, Reason
 from ..simulate import transition
-from ..workflows import wanted
 from .deployment import Deployment
 from .manifest import Init
 
 if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+    from ..engine.definition.held_init import Guard
+    from ..engine.definition.pipeline import Pipeline
 
 _LEASE_PATIENCE = 600.0  # seconds to get a free lease; waiting behind a live holder does not count
 
@@ -35,16 +32,19 @@ class Preparation:
         self._session = deployment.session
         self._service = deployment.service
         self._result = deployment.result
-        self._lease = Lease(self._session, deployment.name)
 
     def run(self) -> Task[End | None]:
-        """Run the init commands and write the definition. Return None if the restart may follow."""
-        deployment, result = self._deployment, self._result
-        end = yield from self._under_lease()
-        has_redefined = result.diff and result.changed
-        yield from self._lease.release((end or End(Outcome.READY, None, "")) if has_redefined else None)
-        if end:
-            return end
+        """End a dead run's hold, and run the init commands. Return None if the deployment may go on."""
+        deployment, result, snapshot = self._deployment, self._result, self._session.snapshot
+        if self._service.inits or snapshot.holder(deployment.name) or hold.is_left(snapshot, deployment.name):
+            pipeline = deployment.pipeline
+            end = yield from self._under_lease(pipeline)
+            has_redefined = result.diff and result.changed
+            yield from pipeline.lease.release(
+                (end or End(Outcome.READY, None, "")) if has_redefined else None
+            )
+            if end:
+                return end
         if not deployment.resolve():
             message = f"There is still no resource named {deployment.name} after init has run."
             return failed(Reason.UNKNOWN_RESOURCE, message)
@@ -66,8 +66,6 @@ class Preparation:
             )
         if not deployment.resolve():
             return _left_to_init(deployment.name)
-        if self._has_definition and (refusal := self._plan_definition()):
-            return refusal
         try:
             deployment.read_config()
         except InputError:
@@ -76,51 +74,29 @@ class Preparation:
             return _left_to_init("Its configuration")
         return deployment.plan(snapshots)
 
-    @property
-    def _has_definition(self) -> bool:
-        return bool(self._service.bundle or self._service.parameters)
+    def _under_lease(self, pipeline: Pipeline) -> Task[End | None]:
+        session, deployment, lease, inits = (
+            self._session,
+            self._deployment,
+            pipeline.lease,
+            self._service.inits,
+        )
 
-    def _redefinition(self) -> Redefinition:
-        return Redefinition(self._lease, self._result, self._deployment.request)
+        def turn() -> Verdict | Task[Verdict]:
+            return pipeline.take_over() or (lease.claim() if inits else None)
 
-    def _plan_definition(self) -> End | None:
-        """Put the difference into the result, and return why the change would be refused."""
-        change, old = self._redefinition(), definitions.current(self._session, self._deployment.name)
-        new = self._wanted(old)
-        if not definition.differ(old, new):
-            return None
-        needed = change.objection(old, new) or change.needed_hold(new)
-        return needed if isinstance(needed, End) else None
-
-    def _under_lease(self) -> Task[End | None]:
-        session, deployment = self._session, self._deployment
-        if end := (yield from session.loop.until(deployment.name, _LEASE_PATIENCE, self._turn)):
+        if end := (yield from session.loop.until(deployment.name, _LEASE_PATIENCE, turn)):
             return end
-        deployment.before_init = session.snapshot if self._service.inits else None
-        for init in self._service.inits:
-            if end := (yield from self._init(init)) or self._lease.lost() or self._lease.cancelled:
-                return self._lease.lost() or end
-        resource = deployment.resolve()
-        if resource is None or not self._has_definition:
-            return None
-        if self._service.bundle and not resource.is_bundle:
-            return refused(Reason.BAD_DEFINITION, f"{self._service.where}: {resource.id} is not a bundle.")
-        if self._lease.resource != resource.id:  # init has created it, under a parent
-            yield from self._lease.release()
-            self._lease = Lease(session, resource.id)
-        return (yield from self._redefinition().change(self._wanted))
+        deployment.before_init = session.snapshot if inits else None
+        for init in inits:
+            if end := (yield from self._init(init, pipeline)) or lease.lost() or lease.cancelled:
+                return lease.lost() or end
+        return None
 
-    def _turn(self) -> Verdict | Task[Verdict]:
-        """Return None once no hold is left, and the lease is ours if an init command needs it."""
-        snapshot, name = self._session.snapshot, self._deployment.name
-        if snapshot.holder(name) or hold.is_left(snapshot, name):
-            return self._lease.turn() or reprobe.taking_over(self._lease, self._result)
-        return self._lease.claim() if self._service.inits else None
-
-    def _init(self, init: Init) -> Task[End | None]:
+    def _init(self, init: Init, pipeline: Pipeline) -> Task[End | None]:
         """Run one init command, and take note of what it does to the definition."""
         session, deployment, before = self._session, self._deployment, self._session.snapshot
-        name = self._lease.resource
+        name = pipeline.request.resource
         exists = deployment.resolve() is not None and deployment.name == name
         env = commands.environment(deployment.name, deployment.node, deployment.replica)
         if not (exists and init.roll):
@@ -128,7 +104,7 @@ class Preparation:
             if exists and not end and name in session.snapshot.resources:
                 self._note_unheld_change(before, name)
             return end
-        end = yield from HeldInit(self._redefinition()).run(lambda guard: self._run(init, env, guard))
+        end = yield from pipeline.init(lambda guard: self._run(init, env, guard))
         if name in session.snapshot.resources:
             deployment.adopted = definition.digest(change_record.current(session.snapshot, name))
         return end
@@ -152,15 +128,6 @@ class Preparation:
             return None
         message = f"The init command {init.command[0]} {ran}, so {deployment.name} was not restarted."
         return failed(Reason.INIT_FAILED, message, "Fix that and run this again.")
-
-    def _wanted(self, old: Element) -> Element:
-        """Return the manifest's definition, and put the difference into the result, where it stays."""
-        session, service, name = self._session, self._service, self._deployment.name
-        new = wanted.changed(session, name, old, service.bundle, service.parameters)
-        self._deployment.adopted = definition.digest(new)
-        if definition.differ(old, new) or not self._result.changed:
-            self._result.diff = definitions.diff(session, session.snapshot, name, old, new)
-        return new
 
     def _await_all(self) -> Task[End | None]:
         """Wait until Pacemaker has restarted every replica, and return an End if one has failed."""

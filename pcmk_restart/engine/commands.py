@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from typing import NamedTuple, TypeVar
 
-from ..model.snapshot import Replica
+from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Verdict, Wait
+from ..options import Options
 from ..system.jobs import NOT_RUNNABLE, Job
 from .loop import READ_AGAIN, Task
 from .session import Session
@@ -67,22 +67,42 @@ def run(
         return Ran(job.wait(0), timeout, " / ".join(job.last_lines[-3:])[-400:])
 
 
+def for_replica(
+    session: Session,
+    argv: Sequence[str],
+    resource: Resource,
+    host: str | None,
+    options: Options,
+    *,
+    quiet: bool,
+) -> Task[Ran]:
+    """Run one of the operator's commands, with the replica on this host in its environment."""
+    replica = next(iter(resource.on([host])), None) if host else None
+    env = environment(resource.id, host, replica)
+    return run(session, argv, env, options.timeout or HOOK_PATIENCE, quiet=quiet)
+
+
 def in_background(session: Session, work: Callable[[], _T]) -> Task[_T]:
     """Do blocking work in a thread, and return its result or raise its error. It must end by itself."""
-    future: Future[_T] = Future()
+    outcome: list[_T | BaseException] = []
 
     def run_it() -> None:
         try:
-            future.set_result(work())
+            outcome.append(work())
         except BaseException as error:
-            future.set_exception(error)
+            outcome.append(error)
 
     def judge() -> Verdict:
-        return _still_running(session) if wait([future], _MOMENT).not_done else None
+        session.machine.join(thread, _MOMENT)
+        return None if outcome else READ_AGAIN
 
-    threading.Thread(target=run_it, daemon=True).start()
-    yield from session.loop.until("", HOOK_PATIENCE, judge)
-    return future.result()
+    thread = threading.Thread(target=run_it, daemon=True)
+    thread.start()
+    while not outcome:
+        yield from session.loop.until("", HOOK_PATIENCE, judge)
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
 
 
 def _still_running(session: Session) -> Wait:

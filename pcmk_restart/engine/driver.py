@@ -2,14 +2,15 @@
 
 1. Wait for our turn, and clear away what a dead run has left.
 2. Have the procedure choose a step, and play that on a copy of the cluster.
-3. Before the first write, play the whole run too: it is better to refuse now than to stop half-way.
+3. Before the first step, play the whole run too, and test the configuration of all that it disturbs. It is
+   better to refuse now than to stop half-way.
 4. Claim the lease, and take the step through its stages.
-5. If the step fails, undo what can be undone, and stop.
+5. If the step fails or times out, undo what can be undone, and stop.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..decide import plan
@@ -17,8 +18,8 @@ from ..decide.definition import hold
 from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
-from ..decide.restart.rolling import RollingRestart
-from ..decide.step import Step
+from ..decide.restart.rolling import TakingBack
+from ..decide.step import EVIDENCE, Step, StepContext, Topic
 from ..formats import ids
 from ..model.progress import Progress
 from ..model.request import Request
@@ -27,16 +28,17 @@ from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
 from ..results import Report, Result
 from . import tasks
+from .checks.configuration import ConfigChecks
 from .checks.questions import Checks
 from .definition import reprobe
 from .executor import Replan, StepExecutor
 from .journal import Journal, RestartJournal
 from .lease import Lease
-from .loop import Task
+from .loop import READ_AGAIN, Task
 from .report import endings, step_report
 from .report.planning import PlanProgress
 from .session import Session
-from .undo.steps import Fallback
+from .undo.steps import Undo
 
 _LONGEST_DELAY = 600.0  # seconds to wait for a step on a node, which has no timeouts of its own
 
@@ -51,17 +53,20 @@ class Driver:
         progress: Progress | None = None,
         *,
         lease: Lease | None = None,
+        config: ConfigChecks | None = None,
     ) -> None:
-        """Without `progress`, the request dates from now."""
+        """Without `progress`, the request dates from now. `config` knows what has been checked already."""
         self.session, self.procedure, self.result = session, procedure, result
         self.request = request.guarded_by(session.service_options)
-        self.lease = lease or Lease(session, request.resource)
-        self.checks = Checks(session, self.request, result)
+        self.lease = lease or Lease(session, request.owner)
+        self.checks = Checks(session, self.request, result, config or ConfigChecks(session, result))
         kind = RestartJournal if procedure.restarts else Journal
-        self.journal = kind(self.lease, procedure, self.request, progress)
-        self._fallback = Fallback(procedure, self.checks, self.journal, self._roll_outdated)
+        self.journal = kind(self.lease, procedure, self.request, progress, result)
+        self._undo = Undo(procedure, self.checks, self.journal, self._roll_outdated)
+        self._dry_runs = DryRuns(session.simulator)
         self._step: Step | None = None
         self._covers: set[str] | None = None  # all that the whole run disturbs, once it has been played
+        self._untested: Sequence[Step] = ()  # the steps of the last plan, until their configuration is tested
 
     def report(self, *, dry_run: bool) -> Report:
         """Plan or run a command that has this one result."""
@@ -97,7 +102,7 @@ class Driver:
 
     def plan_from(self, situation: Situation, watcher: Watcher) -> End:
         """Put the steps from this situation on into the result, and change nothing."""
-        if hidden := hold.hiding(situation.snapshot, self.request.resource):
+        if hidden := hold.hiding(situation.snapshot, self.request):
             return End(Outcome.PLANNED, None, f"Would wait: the definition of {hidden} is being changed.")
         dry_runs = DryRuns(self.session.simulator, most_known=0)  # no run follows that could use them
         whole = plan.preview(self.procedure, situation, dry_runs, watcher)
@@ -105,9 +110,15 @@ class Driver:
             return whole.problem.ending or End(Outcome.PLANNED, None, f"Would wait: {whole.problem.why}.")
         if whole.problem:
             return whole.problem
+        self._untested = whole.steps
         rival = self.lease.rival(name for step in whole.steps for name in step.disturbed)
         refusal = step_report.planned(self.session, self.request, self.result, whole.steps, rival)
         return refusal or End(Outcome.PLANNED, None, self.procedure.summary(self.request, whole.steps))
+
+    def vet(self) -> Task[End | None]:
+        """After `plan`: make every check that comes before the first change, and change nothing."""
+        first = self._untested[:1]
+        return (yield from self._test_configuration()) or (yield from self._ask_ahead(first, EVIDENCE))
 
     def complete(self) -> Task[End]:
         """Take every step, give up the lease, and return how the run ends."""
@@ -125,9 +136,9 @@ class Driver:
             if end is None:
                 assert self._step
                 end = yield from self._take(self._step)
-            elif end.outcome is Outcome.FAILED:
-                end = yield from self._fallback.between_steps(before, end)
-        self.session.dry_runs.forget(self.request.resource)
+            else:
+                end = yield from self._undo.between_steps(before, end)
+        self._dry_runs.forget()
         yield from self.checks.put_back()
         return end if end.is_bad else (yield from self._succeeded(end))
 
@@ -141,22 +152,22 @@ class Driver:
 
     @property
     def _longest_delay(self) -> float:
-        resource = self.session.snapshot.resources.get(self.request.resource)
+        resource = self.request.resource_in(self.session.snapshot)
         return self.request.options.timeout or (resource.timeout if resource else _LONGEST_DELAY)
 
     def _choose(self) -> Verdict | Task[Verdict]:
         """Return None once `_step` may go ahead."""
-        snapshot, lease, name = self.session.snapshot, self.lease, self.request.resource
+        snapshot, lease, name = self.session.snapshot, self.lease, self.request.owner
         if verdict := lease.lost() or self.procedure.blocker(snapshot, self.request) or lease.turn():
             return verdict
         if snapshot.holder(name):
             return reprobe.taking_over(lease, self.result)
-        if hidden := hold.hiding(snapshot, name):
+        if hidden := hold.hiding(snapshot, self.request):
             return reprobe.await_end(self.session, hidden)
         self.journal.adopt_interrupted_step()
         if snapshot.edits(name, *ids.DATED) - lease.edits:
             return lease.claim()
-        step = plan.decide(self.procedure, self.situation, self.session.dry_runs)
+        step = plan.decide(self.procedure, self.situation, self._dry_runs)
         if isinstance(step, End):
             return step
         if isinstance(step, Wait):
@@ -166,7 +177,24 @@ class Driver:
             return lease.turn(step.disturbed)
         if verdict := self._play_whole_run() or lease.cancelled:
             return verdict
-        return lease.claim({*(self._covers or ()), *step.disturbed})
+        if verdict := lease.claim({*(self._covers or ()), *step.disturbed}):
+            return verdict
+        return self._once_tested() if self._untested else None
+
+    def _once_tested(self) -> Task[Verdict]:
+        """The tests may take long. If the cluster has been read again since, the step is chosen anew."""
+        chosen_on = self.session.snapshot
+        refusal = yield from self._test_configuration()
+        return refusal or (None if self.session.snapshot is chosen_on else READ_AGAIN)
+
+    def _test_configuration(self) -> Task[End | None]:
+        steps, self._untested = self._untested, ()
+        return self._ask_ahead(steps, [Topic.CONFIG])
+
+    def _ask_ahead(self, steps: Sequence[Step], topics: Collection[Topic]) -> Task[End | None]:
+        now = self.session.snapshot
+        contexts = [StepContext(now, now, step, self.request, self.journal.progress) for step in steps]
+        return self.checks.ahead(contexts, topics, self._longest_delay)
 
     def _play_whole_run(self) -> Verdict:
         """Return what would stop a later step. Once nothing would, this is not asked again."""
@@ -175,10 +203,11 @@ class Driver:
         progress = PlanProgress(self.session)
         progress.begin(self.result.resource)
         whole = plan.preview(
-            self.procedure, self.situation, self.session.dry_runs, lambda step, _: progress.played(step)
+            self.procedure, self.situation, self._dry_runs, lambda step, _: progress.played(step)
         )
         if whole.problem:
             return whole.problem
+        self._untested = whole.steps
         self._covers = {name for step in whole.steps for name in step.disturbed}
         for text in step_report.constraint_notes(self.session.snapshot, self.request):
             self.session.reporter.note(self.result, text)
@@ -200,11 +229,10 @@ class Driver:
         if step.writes and not executor.has_written:
             self.journal.withdraw()
             return end
-        return (yield from self._fallback.after_step(executor, end))
+        return (yield from self._undo.after_step(executor, end))
 
     def _succeeded(self, end: End) -> Task[End]:
-        if problem := (yield from self.journal.close()):
-            self.session.reporter.note(self.result, problem.message)
+        yield from self.journal.close()
         if self.checks.is_reload_unproven:
             told = f"{self.request.resource} was told to reload, and is ready."
             return replace(end, message=f"{told} Nothing shows whether it has read its files.")
@@ -213,8 +241,5 @@ class Driver:
     def _roll_outdated(self, request: Request) -> Task[End]:
         """Bring the definition that is back now to the request's replicas, under the lease that we have."""
         progress = Progress.only_outdated(self.session.snapshot, request)
-        again = Driver(
-            self.session, RollingRestart(), request, Result(request.resource), progress, lease=self.lease
-        )
-        again.checks.skip_config_checks()
-        return again.run()
+        result = Result(request.resource)
+        return Driver(self.session, TakingBack(), request, result, progress, lease=self.lease).run()

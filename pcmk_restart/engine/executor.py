@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from ..decide import dry_run
 from ..decide.procedure import Procedure
-from ..decide.step import Phase, Stage, Step, StepContext
+from ..decide.step import Stage, Step, StepContext
+from ..model.progress import Mechanism
 from ..model.records import RENEW_IN_STEP
+from ..model.snapshot import Resource
 from ..model.verdicts import End, Verdict, Wait, failed
-from ..reasons import Outcome, Reason
+from ..reasons import Reason
 from ..system import containers
 from ..system.jobs import Job
 from .checks.questions import Checks
@@ -34,6 +37,7 @@ class StepExecutor:
         self.stage = step.stages[0]  # the one that it has come to
         self.has_written = False
         self._began = self._session.machine.monotonic()
+        self._since = self._began  # from when its timeout counts
         self._stall = StallDetector(self._session)
         self._log: Job | None = None
         self._sent: Stage | None = None  # the stage whose write has been sent
@@ -89,15 +93,15 @@ class StepExecutor:
 
     def _send(self) -> Verdict:
         """Return a Wait that writes what is left of the stage's edits, or None once nothing is."""
-        stage, name, context = self.stage, self._request.resource, self.context
-        if name in self.before.resources and name not in context.now.resources:
+        stage, request, context = self.stage, self._request, self.context
+        if request.resource_in(self.before) and not request.resource_in(context.now):
             return self._trouble()
         change = stage.change(context, self._session.loop.writer.expiry)
         if self._sent is stage and not change:
             return None
         objection = self._trouble() or stage.objection(context)
         if not self.has_written:
-            has_changed = dry_run.premises(context.now, name) != dry_run.premises(self.before, name)
+            has_changed = dry_run.premises(context.now, request) != dry_run.premises(self.before, request)
             # After any wait the checks would be old, so they are made again for a new step.
             self._is_outdated = has_changed or isinstance(objection, Wait)
             if self._is_outdated:
@@ -106,7 +110,7 @@ class StepExecutor:
         if objection:
             return objection
         self._sent = stage
-        self._lease.edits = {edit.id(name) for edit in stage.edits(context)}
+        self._lease.edits = {edit.id(request.owner) for edit in stage.edits(context)}
         return self._lease.write(change + self._journal.records(context, stage))
 
     def _written(self, stack: contextlib.ExitStack) -> None:
@@ -120,13 +124,10 @@ class StepExecutor:
 
     def _await(self) -> Task[End | None]:
         """Wait until the stage is done, and its questions have been answered well."""
-        # Neither the checks before the step, nor a watch that has run its course, take from its time.
-        machine = self._session.machine
-        since = machine.monotonic() if self.stage.phase is Phase.RELEASE else self._began
-        self._checks.set_deadline(since + self._timeout())
-        end = yield from self._until(self._judge, since)
-        if not self.has_written:
-            self._began = machine.monotonic()
+        self._checks.set_deadline(self._since + self._timeout())
+        end = yield from self._until(self._judge, self._since)
+        if not self.has_written:  # the checks before the step take nothing from its time
+            self._began = self._since = self._session.machine.monotonic()
         return end
 
     def _judge(self) -> Task[Verdict]:
@@ -134,6 +135,8 @@ class StepExecutor:
         if verdict := self._verdict():
             return verdict
         verdict = yield from self._checks.ask(self.stage.questions(self.context))
+        if isinstance(verdict, Wait) and verdict.excused:  # nor does a watch
+            self._since = self._session.machine.monotonic()
         if self._session.snapshot is asked_on or isinstance(verdict, End):
             return verdict
         return self._verdict() or verdict  # asking has taken time
@@ -151,12 +154,12 @@ class StepExecutor:
         return self._lease.lost() or self._procedure.trouble(self.context)
 
     def _stalled(self, context: StepContext, waiting: Wait) -> End:
-        name, subject = self._request.resource, self._checks.result.resource
+        resource, subject = self._request.resource_in(context.now), self._request.title
         where = step_report.place(self.step)
         subject = f"{subject} on {where}" if where else subject
         what = f"Pacemaker is idle, and {subject} does not get past: {waiting.why}."
-        if name in context.now.resources and context.now.in_flight(name):  # as after a partition
-            advice = f"Its record is stale. Renew it: crm_resource --refresh --resource {name}"
+        if resource and context.now.in_flight(resource.id):  # as after a partition
+            advice = f"Its record is stale. Renew it: crm_resource --refresh --resource {resource.id}"
             return failed(Reason.NO_EFFECT, what, advice)
         return self.stage.stalled(context, what)
 
@@ -167,16 +170,25 @@ class StepExecutor:
         )
 
     def _timeout(self) -> float:
-        """Return the operator's timeout, or else the sum of those of all that the step disturbs."""
-        request, resources = self._request, self.before.resources
+        """Return the operator's timeout, or else the sum of those of all that the step disturbs.
+
+        A way back gets the time that Pacemaker allows, since the operator's may be what has just run out.
+        """
+        request, step = self._request, self.step
+        if step.mechanism is Mechanism.UNDO:
+            own = sum(resource.timeout for resource in self.before.among(edit.target for edit in step.moves))
+            return max(own or Resource.timeout, request.options.timeout or 0)
         if request.options.timeout:
             return request.options.timeout
         total = 0.0
-        for resource in filter(None, map(resources.get, {request.resource, *self.step.disturbed})):
-            count = max(1, len(self.step.replicas)) if resource.id == request.resource else 1
+        for resource in self.before.among({*request.named, *step.disturbed}):
+            count = max(1, len(step.replicas)) if resource.id in request.named else 1
             total += count * (request.options_for(resource.id).timeout or resource.timeout)
         return max(total, _SHORTEST_TIMEOUT)
 
     def _with_log(self, end: End) -> End:
-        lines = self._log.last_lines[-_LOG_LINES:] if self._log and end.outcome is Outcome.FAILED else []
-        return end.adding(f"Its log ends: {' / '.join(lines)}") if lines else end
+        return (
+            replace(end, log=tuple(self._log.last_lines[-_LOG_LINES:]))
+            if self._log and end.is_failure
+            else end
+        )

@@ -19,7 +19,8 @@ from ..model.request import Request
 from ..model.snapshot import Replica
 from ..model.verdicts import End
 from ..reasons import Reason
-from .definition import redefinition
+from ..results import Result
+from .definition import recording
 from .lease import Lease
 from .loop import Task
 
@@ -28,9 +29,10 @@ class Journal:
     """That of a command which restarts nothing, and so leaves nothing to carry on with."""
 
     def __init__(
-        self, lease: Lease, procedure: Procedure, request: Request, progress: Progress | None
+        self, lease: Lease, procedure: Procedure, request: Request, progress: Progress | None, result: Result
     ) -> None:
         self.lease, self._session = lease, lease.session
+        self._result = result
         self._procedure, self._request, self._progress = procedure, request, progress
         self._session.loop.observers.append(self._observe)
         self._observe()
@@ -66,27 +68,26 @@ class Journal:
     def going_back(self, request: Request, hosts: Sequence[str]) -> None:
         """What is left to do is `request`: to bring the old definition back, first to these hosts."""
 
-    def close(self) -> Task[End | None]:
-        """The run has succeeded. Return an End if that cannot be stored."""
+    def close(self) -> Task[None]:
+        """The run has succeeded."""
         yield from ()
-        return None
 
     def _observe(self) -> None:
         """The request dates from the first snapshot that can be trusted."""
         snapshot = self._session.snapshot
         if self._progress:
             self._progress = self._progress.observe(snapshot, self._request)
-        elif self._request.resource in snapshot.resources and not (
-            snapshot.unsettled or snapshot.holder(self._request.resource)
+        elif (resource := self._request.resource_in(snapshot)) and not (
+            snapshot.unsettled or snapshot.holder(resource.id)
         ):
             self._progress = Progress.begin(snapshot, self._request)
 
 
 class RestartJournal(Journal):
     def __init__(
-        self, lease: Lease, procedure: Procedure, request: Request, progress: Progress | None
+        self, lease: Lease, procedure: Procedure, request: Request, progress: Progress | None, result: Result
     ) -> None:
-        super().__init__(lease, procedure, request, progress)
+        super().__init__(lease, procedure, request, progress, result)
         self._has_written = False
         self._before_step = self.progress, lease.run.hosts
         self._on_trial: list[str] = []  # the hosts that have passed on a new definition, but for the recheck
@@ -130,7 +131,9 @@ class RestartJournal(Journal):
         self._on_trial += [*(replica.host or "" for replica in arrived), *step.hosts]
         # With the last host the way back ends, so that one waits until the run has succeeded.
         table = states.table(self._session.snapshot, self._request, self.progress)
-        return (yield from self.close()) if table.replicas(State.STALE, State.BROKEN) else None
+        if table.replicas(State.STALE, State.BROKEN):
+            yield from self.close()
+        return None
 
     def failed(self, step: Step, unhealthy: Mapping[str, Collection[int]], end: End) -> Task[End]:
         """Pacemaker sees nothing wrong with an unhealthy replica, so without a note another would go down."""
@@ -148,8 +151,7 @@ class RestartJournal(Journal):
             if replica.host and replica.host in unhealthy
         }
         if problem := (yield from self._amend_notes(rejected)):
-            unrecorded = "That could not be recorded, so later runs will count it as serving."
-            return end.adding(unrecorded, problem.message)
+            return replace(end, unrecorded=problem.message)
         return end
 
     def going_back(self, request: Request, hosts: Sequence[str]) -> None:
@@ -162,11 +164,10 @@ class RestartJournal(Journal):
         self._progress = replace(progress, known=known, done=frozenset())  # what was done is to be undone
         self._store(list(hosts))
 
-    def close(self) -> Task[End | None]:
+    def close(self) -> Task[None]:
         hosts, self._on_trial = self._on_trial, []
-        return (
-            (yield from redefinition.passed(self._session, self._request.resource, hosts)) if hosts else None
-        )
+        if hosts:
+            yield from recording.passed(self._session, self._result, hosts)
 
     @property
     def _cycle(self) -> str:
@@ -178,10 +179,6 @@ class RestartJournal(Journal):
 
     def _amend_notes(self, fields: Mapping[str, Mapping[str, Any]]) -> Task[End | None]:
         """Set these fields in the note of each host."""
-        session, name = self._session, self._request.resource
-        return session.loop.store(
-            name,
-            lambda: edits.notes(
-                session.snapshot, name, fields, lambda note, host: replace(note, **fields[host])
-            ),
+        return self._session.amend_notes(
+            self._request.resource, fields, lambda note, host: replace(note, **fields[host])
         )

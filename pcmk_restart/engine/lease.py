@@ -9,12 +9,12 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..decide import leftovers
 from ..decide.definition import hold
 from ..decide.safety import losses
-from ..formats import ids
+from ..formats import Element, ids
 from ..model import edits, records
 from ..model.edits import Change
 from ..model.records import Run
@@ -23,9 +23,6 @@ from ..reasons import Reason
 from ..system import processes, users
 from .loop import Task, writing
 from .session import Session
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 # An edit that is this many seconds from its expiry is not renewed: the write might revive an expired one.
 _MARGIN = 2.0
@@ -74,9 +71,7 @@ class Lease:
         """The ending of this run, if someone has cancelled it."""
         if self.session.snapshot.properties.get(records.cancel_id(self.resource)) != self.run.id:
             return None
-        return refused(
-            Reason.CANCELLED, f"The {self.run.command} of {self.resource} was cancelled before its next step."
-        )
+        return refused(Reason.CANCELLED, f"The {self.run.title} was cancelled before its next step.")
 
     def lost(self) -> End | None:
         """Return the ending of this run if it had the lease and has it no longer."""
@@ -85,8 +80,8 @@ class Lease:
         how = f"{self.stored.node} took it over" if self.stored else "it was removed"
         return refused(
             Reason.LEASE_LOST,
-            f"This run lost its lease on {self.resource}: {how}.",
-            f"See: pcmk-restart status {self.resource}",
+            f"This run lost its lease on {self.run.subject}: {how}.",
+            "See: pcmk-restart status",
         )
 
     def rival(self, covers: Iterable[str] = ()) -> Run | None:
@@ -100,7 +95,7 @@ class Lease:
         rival = self.rival(covers)
         if rival is None:
             return None
-        why = f"waiting for {rival.command} of {rival.resource} from {rival.node}, which holds the lease"
+        why = f"waiting for {rival.title} from {rival.node}, which holds the lease"
         holds_nothing = not self.mine  # two holders must not wait for each other for ever
         return Wait(why, idle=True, excused=holds_nothing, unhurried=holds_nothing)
 
@@ -155,7 +150,7 @@ class Lease:
         The journal stays if `keep` is set, or if a replica in it is unverified.
         """
         if problem := (yield from self._give_up(end, keep)):
-            self.session.reporter.say(self.resource, problem, kind="warning")
+            self.session.reporter.say(self.run.subject, problem, kind="warning")
 
     def renewal(self, *, alone: bool) -> Sequence[Element]:
         """Return what renews the lease and our edits, if that is due. Beside another write it is sooner."""
@@ -181,8 +176,8 @@ class Lease:
         self.edits.clear()
         self.renews_hold = False
         self._is_leaving = True
-        problem = yield from self.session.loop.store(self.resource, lambda: self._last_write(end, keep))
-        is_left_behind = self.mine
+        problem = yield from self.session.loop.store(self.run.subject, lambda: self._last_write(end, keep))
+        is_left_behind, to_carry_on = self.mine, self.run.to_carry_on
         self._writer.held.remove(self)
         self.displaced = None
         self._reset()
@@ -191,7 +186,7 @@ class Lease:
         cause = problem.message if problem else NO_QUORUM.message
         return (
             f"The end of this run could not be recorded in the CIB. {cause} Its constraints expire by "
-            f"themselves. To tidy up: pcmk-restart recover {self.resource}"
+            f"themselves. To tidy up: {to_carry_on}"
         )
 
     def _last_write(self, end: End | None, keep: bool) -> Change:
@@ -257,8 +252,7 @@ class Lease:
     def _renewed(self) -> tuple[Element, ...]:
         """Return the lease with its next beat, and new dates for our edits that have not expired."""
         snapshot, machine = self.session.snapshot, self.session.machine
-        cib = snapshot.cib
-        assert cib
+        cib = snapshot.known_cib
         shortest_life = hold.PROBE_BAN_LIFE if hold.has_probe_ban(snapshot, self.resource) else edits.LIFE
         if self.age > shortest_life - _MARGIN:
             self.renews_hold = False

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from ..decide.dry_run import DryRuns
+from ..classify.staleness import Finding
 from ..errors import InputError, Refusal
-from ..formats import values
+from ..formats import Element, values
+from ..model import edits
+from ..model.records import Note
 from ..model.snapshot import Snapshot
+from ..model.verdicts import End
 from ..options import Options, spellings
 from ..reasons import Reason
 from ..results import Event
 from ..simulate.simulator import Simulator
+from ..system import images
 from ..system.pacemaker import Pacemaker
-from .loop import DEPLOYMENT_PAUSE, WATCHED_PAUSE, Loop
+from .loop import DEPLOYMENT_PAUSE, WATCHED_PAUSE, Loop, Task
 from .report.reporter import Reporter
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Session:
@@ -35,14 +35,12 @@ class Session:
         """`options` are those that advice may name, if not the usual ones of the command."""
         self.pacemaker, self.machine = pacemaker, pacemaker.machine
         self.command, self.comment = command, comment
-        verb = command.partition(" ")[0]
-        self.reporter = Reporter(listener, tag, comment, spellings(verb) if options is None else options)
-        self.loop = Loop(pacemaker, self.reporter, DEPLOYMENT_PAUSE if verb == "apply" else WATCHED_PAUSE)
+        self.reporter = Reporter(listener, tag, comment, spellings(command) if options is None else options)
+        self.loop = Loop(pacemaker, self.reporter, DEPLOYMENT_PAUSE if command == "apply" else WATCHED_PAUSE)
         self.reporter.is_logged = lambda: self.loop.writer.has_written  # only runs that change something
-        if pacemaker.live and verb not in ("wait", "status"):
+        if pacemaker.live and command not in ("wait", "status"):
             _require_dated_rules(self.snapshot)
         self.simulator = Simulator(pacemaker.scheduler)
-        self.dry_runs = DryRuns(self.simulator)
         self.service_options: Mapping[str, Options] = {}  # from the manifest, by top-level resource
         # The resources and hosts that Pacemaker shows as running, and that this run has not seen to serve.
         self.unverified: set[tuple[str, str]] = set()
@@ -58,6 +56,17 @@ class Session:
     def local(self) -> str | None:
         """Pacemaker's name for this node."""
         return self.pacemaker.local_node(self.snapshot)
+
+    def moved_images(self, name: str) -> Mapping[str, Finding]:
+        """Return, for the resource's containers on this node, whether their image's tag has moved on."""
+        resources = self.snapshot.among([name]) if self.pacemaker.live else []
+        return images.have_moved(self.machine, self.snapshot, resources, self.local)
+
+    def amend_notes(
+        self, name: str, hosts: Collection[str], amend: Callable[[Note, str], Note]
+    ) -> Task[End | None]:
+        """Store what `amend` makes of each host's note on a resource. Return an End if that fails."""
+        return self.loop.store(name, lambda: edits.notes(self.snapshot, name, hosts, amend))
 
     def require_local(self) -> str:
         if self.local is None:

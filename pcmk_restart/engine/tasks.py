@@ -59,18 +59,16 @@ def report(session: Session, results: list[Result], work: Callable[[], None]) ->
     except (Error, Interrupted) as error:
         for result in results:
             if result.kind is Reason.NOT_REACHED:
-                advice = _how_to_carry_on(session, result.resource)
-                end = failed(error.kind, error.message, *advice)
-                if result.changed:
-                    endings.conclude(session, result, end, in_haste=True)
-                else:
-                    session.reporter.conclude(result, end)
+                end = failed(error.kind, error.message, *_how_to_carry_on(session, result.resource))
+                endings.conclude(session, result, end, in_haste=True)
         return Report(results, error.exit_code)
     return Report(results)
 
 
-def _how_to_carry_on(session: Session, name: str) -> list[str]:
-    recover = f"To carry on: pcmk-restart recover {name}"
-    if hold.hides_replicas(session.snapshot, name):
-        return [f"Pacemaker manages {name} again within {edits.LIFE:g} s.", recover]
-    return [recover] if any(held.resource == name for held in session.loop.writer.held) else []
+def _how_to_carry_on(session: Session, subject: str) -> list[str]:
+    runs = (held.run for held in session.loop.writer.held if isinstance(held, Lease))
+    advice = [f"To carry on: {run.to_carry_on}" for run in runs if subject in (run.subject, run.resource)]
+    if hold.hides_replicas(session.snapshot, subject):
+        expiry = f"Pacemaker manages {subject} again within {edits.LIFE:g} s."
+        return [expiry, *(advice or [f"To carry on: pcmk-restart recover {subject}"])]
+    return advice

@@ -6,17 +6,15 @@ import calendar
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from ..errors import ClusterError
+from ..formats import Element
 from ..model import edits
 from ..model.edits import Call, Change
 from ..model.snapshot import Snapshot
 from ..system.pacemaker import Pacemaker
 from ..system.tools import PASSING
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _T = TypeVar("_T")
 _LEAST_PATIENCE = 10.0  # seconds to keep trying a cluster that does not answer

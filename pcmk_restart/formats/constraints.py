@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from . import values
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, values
 
 
 @dataclass(frozen=True)

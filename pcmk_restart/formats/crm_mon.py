@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import values
+from . import Element, values
 
 if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
-
     from .configured import Configured
 
 CONTAINER = re.compile(r"(.+)-(podman|docker|rkt)-([0-9]+)")

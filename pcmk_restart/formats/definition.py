@@ -6,14 +6,10 @@ import copy
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
-from . import ids, legacy, secrets
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, ids, legacy, secrets
 
 ENGINES = ("podman", "docker", "rkt")
 RESOURCES = ("primitive", "group", "clone", "master", "bundle")

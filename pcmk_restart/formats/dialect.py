@@ -6,12 +6,8 @@ Only spellings and labels change. The tools still validate the result, so what t
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
 
-from . import values
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, values
 
 _OLDEST_SCHEMA = (1, 3)  # Pacemaker 3 upgrades from no older one but 1.0 and 1.2, and those it extends
 _NEW_ROLES_SCHEMA = (3, 7)

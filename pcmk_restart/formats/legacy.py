@@ -14,12 +14,9 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from . import documents, ids, packing
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, documents, ids, packing
 
 # A token is a dummy parameter for one host. Like any per-node override, it can go only while that host's
 # replica is down. Unlike the others, it does not mean that the replica is outdated.

@@ -7,17 +7,22 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
-from . import values
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, values
 
 _DATE = re.compile(
     r"(\d{4})-?(\d\d)-?(\d\d)(?:[T ](\d\d):?(\d\d)(?::?(\d\d))?)?\s*(?:Z|([+-])(\d\d):?(\d\d)?)?", re.ASCII
 )
-_ORDER = {"lt": operator.lt, "gt": operator.gt, "lte": operator.le, "gte": operator.ge}
+_COMPARISONS = {
+    "lt": operator.lt,
+    "gt": operator.gt,
+    "lte": operator.le,
+    "gte": operator.ge,
+    "eq": operator.eq,
+    "ne": operator.ne,
+}
+_NUMBERS = {"integer": r"[+-]?[0-9]+", "number": r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"}
 
 
 @dataclass(frozen=True)
@@ -91,10 +96,22 @@ def _compare(test: Element, actual: str | None) -> bool:
         return actual is not None
     if operation == "not_defined":
         return actual is None
-    if operation in _ORDER:
-        return actual is not None and bool(_ORDER[operation](values.score(actual), values.score(expected)))
-    is_equal = actual is not None and actual.lower() == expected.lower()
-    return is_equal if operation == "eq" else not is_equal
+    if actual is None or operation not in _COMPARISONS:
+        return operation == "ne"
+    by_default = "number" if "." in actual + expected else "integer"
+    kind = test.get("type") or ("string" if operation in ("eq", "ne") else by_default)
+    pair = [_comparable(text, kind) for text in (actual, expected)]
+    if None in pair:  # Pacemaker compares as text what is not of the type
+        pair = [actual.lower(), expected.lower()]
+    return bool(_COMPARISONS[operation](*pair))
+
+
+def _comparable(text: str, kind: str) -> Any:
+    """Return the text as a value of one of a rule's types, or None if it is not one."""
+    if kind == "version":
+        return values.version(re.sub(r"(\.0+)+$", "", text))
+    number = re.match(_NUMBERS[kind], text.strip()) if kind in _NUMBERS else None
+    return float(number[0]) if number else None
 
 
 def _instant(text: str | None) -> float | None:

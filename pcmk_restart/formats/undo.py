@@ -14,14 +14,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lxml import etree
 
-from . import definition, secrets
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import Element, definition, secrets
 
 Patch = list[dict[str, Any]]
 _Path = tuple[str, ...]

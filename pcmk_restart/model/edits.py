@@ -5,17 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lxml import etree
 
 from ..cib import Cib
-from ..formats import ids, legacy
+from ..formats import Element, ids, legacy
 from . import records
 from .snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 # Seconds until a dated edit expires, unless its run renews it. Corosync takes at least 2 s to notice that a
 # node is lost, so an edit whose run died with that node delays the failover by 20 s at the most.
@@ -84,6 +81,17 @@ def constraint(cib: Cib, owner: str, edit: Edit, end: str) -> Element:
     for number, node in enumerate(edit.nodes):
         on_node(rule, f"{name}-node-{number}", "eq" if edit.prefers else "ne", node)
     return holder.getroottree().getroot()
+
+
+def only(snapshot: Snapshot, owner: str, edits: Iterable[Edit], end: str) -> Change:
+    """Return what is left to write for these to be the owner's only dated edits."""
+    wanted, present = {edit.id(owner): edit for edit in edits}, snapshot.edits(owner, *ids.DATED)
+    new = (
+        constraint(snapshot.known_cib, owner, edit, end)
+        for name, edit in wanted.items()
+        if name not in present
+    )
+    return Change(put=tuple(new), remove=lifted(ids.shortened(present - set(wanted), wanted)))
 
 
 def renewal(cib: Cib, name: str, end: str) -> Element:

@@ -41,7 +41,7 @@ class Progress:
     @classmethod
     def begin(cls, snapshot: Snapshot, request: Request) -> Progress:
         """Return the progress of a request that is made now, and that makes all that runs stale."""
-        resource = snapshot.resources.get(request.resource)
+        resource = request.resource_in(snapshot)
         if resource is None:
             return cls()
         known = frozenset(failure.key for failure in resource.failures)
@@ -55,7 +55,7 @@ class Progress:
 
     def observe(self, snapshot: Snapshot, request: Request) -> Progress:
         """Return it with every stop and new start noted, since a promote or a probe will erase them."""
-        resource = snapshot.resources.get(request.resource)
+        resource = request.resource_in(snapshot)
         if resource is None:
             return self
         now = starts.of_resource(snapshot, resource)

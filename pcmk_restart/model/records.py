@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
+import shlex
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar, Union
+from typing import Any, TypeVar, Union
 
 from ..errors import ClusterError
-from ..formats import ids
+from ..formats import Element, ids
 from ..reasons import Reason
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 FORMAT = 1
 NOTE, CHANGE, HISTORY = "note", "rollover", "history"  # the kinds of id of those that are cluster properties
@@ -19,7 +17,7 @@ NOTE, CHANGE, HISTORY = "note", "rollover", "history"  # the kinds of id of thos
 # property makes the DC put off its next transition by a second, and in Pacemaker 3 a changed node attribute
 # starts an election.
 RUNS = "resources/template"
-NODES = "the nodes"  # what `drain` and `undrain` take the lease on; no resource's id has a space
+NODES = "the nodes"  # stored in place of a resource by `drain` and `undrain`; no resource's id has a space
 KEPT_RUNS = 10
 LONGEST_COMMENT = 200
 RENEW_EVERY = 5.0  # seconds
@@ -46,6 +44,30 @@ class Run:
     progress: dict[str, Any] = field(default_factory=dict)
     comment: str = ""
     user: str = ""
+
+    @property
+    def node_in_hand(self) -> str | None:
+        """The node that it drains or undrains. The command names it, as in "drain node-1"."""
+        return (self.command.partition(" ")[2] or None) if self.resource == NODES else None
+
+    @property
+    def subject(self) -> str:
+        return self.node_in_hand or self.resource
+
+    @property
+    def title(self) -> str:
+        """As in "restart of web-clone", or "drain of node-1"."""
+        return f"{self.command.partition(' ')[0]} of {self.subject}"
+
+    @property
+    def to_carry_on(self) -> str:
+        """The command line that finishes it, should it be cut short."""
+        words = (
+            [self.command.partition(" ")[0], node]
+            if (node := self.node_in_hand)
+            else ["recover", self.resource]
+        )
+        return shlex.join(["pcmk-restart", *words])
 
     def seems_alive(self, now: float) -> bool:
         """Whether it was renewed lately. Clocks differ, so this is only for display."""

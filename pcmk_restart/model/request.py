@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..formats.crm_mon import base_name
 from ..options import COMMANDS, Options, Reload
 from . import records
-from .snapshot import Replica, Resource
+from .snapshot import Replica, Resource, Snapshot
 
 
 class Staleness(Enum):
@@ -22,9 +22,15 @@ class Staleness(Enum):
     IMAGE = "image"
 
 
+class OnNode(NamedTuple):
+    """The subject of a drain or an undrain."""
+
+    name: str
+
+
 @dataclass(frozen=True)
 class Request:
-    resource: str  # or records.NODES, for a drain or an undrain
+    subject: str | OnNode  # a top-level resource, or a node
     hosts: tuple[str, ...] = ()  # none: all
     member: str | None = None  # of a group: it, and those that follow it
     options: Options = field(default_factory=Options)
@@ -35,15 +41,44 @@ class Request:
     because: tuple[Staleness, ...] = (Staleness.REQUEST,)  # why what runs at the request is stale
     others: tuple[tuple[str, Options], ...] = ()  # for the other resources that the manifest knows
 
+    @property
+    def resource(self) -> str:
+        """The subject, for code that only a request about a resource reaches."""
+        assert isinstance(self.subject, str)
+        return self.subject
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The resource that was named, if one was."""
+        return (self.subject,) if isinstance(self.subject, str) else ()
+
+    @property
+    def title(self) -> str:
+        """The subject's name."""
+        return self.subject if isinstance(self.subject, str) else self.subject.name
+
+    @property
+    def owner(self) -> str:
+        """The name under which its lease and its edits are stored. One lease covers all nodes."""
+        return self.subject if isinstance(self.subject, str) else records.NODES
+
+    def resource_in(self, snapshot: Snapshot) -> Resource | None:
+        """Return the resource that was named, if one was and it still exists."""
+        return snapshot.resources.get(self.subject) if isinstance(self.subject, str) else None
+
+    def within_reach(self, snapshot: Snapshot) -> Collection[str]:
+        """Return the resources that constraints tie to the subject. For a node that is all of them."""
+        return snapshot.linked(self.subject) if isinstance(self.subject, str) else snapshot.resources.keys()
+
     def guarded_by(self, manifest: Mapping[str, Options]) -> Request:
         """Return the request with the manifest's options for each resource, where it leaves them open."""
-        others = ((name, self._for_other(base)) for name, base in manifest.items() if name != self.resource)
-        own = self.options.over(manifest[self.resource]) if self.resource in manifest else self.options
+        others = ((name, self._for_other(base)) for name, base in manifest.items() if name not in self.named)
+        own = self.options.over(manifest[self.resource]) if self.subject in manifest else self.options
         return replace(self, options=own, others=tuple(others))
 
     def options_for(self, resource: str) -> Options:
         """Return the options for any resource that the request disturbs."""
-        if resource == self.resource:
+        if resource in self.named:
             return self.options
         return dict(self.others).get(resource) or self._for_other(Options())
 
@@ -74,6 +109,6 @@ class Request:
     def _for_other(self, base: Options) -> Options:
         """The commands given for a node are for all that runs on it. Those for a resource are its own."""
         options = self.options.over(base)
-        if self.resource == records.NODES:
+        if not self.named:
             return options
         return replace(options, **{name: getattr(base, name) for name in (*COMMANDS, "min_healthy")})

@@ -149,6 +149,12 @@ class Snapshot:
     warnings: tuple[str, ...] = ()  # what is not known
 
     @property
+    def known_cib(self) -> Cib:
+        """The CIB, for code that crm_mon's output alone never leads to."""
+        assert self.cib
+        return self.cib
+
+    @property
     def lacks_status(self) -> bool:
         """Then crm_mon calls every node unclean, or offline."""
         is_blank = self.cib is not None and self.cib.root.find("status/node_state") is None
@@ -197,6 +203,10 @@ class Snapshot:
     @property
     def properties(self) -> Mapping[str, str]:
         return self.cib.properties if self.cib else {}
+
+    def among(self, names: Iterable[str]) -> list[Resource]:
+        """Return the resources of these names that exist."""
+        return [self.resources[name] for name in names if name in self.resources]
 
     def note(self, resource: str, host: str) -> records.Note:
         return records.load(records.Note, self.properties.get(records.note_id(resource, host)))

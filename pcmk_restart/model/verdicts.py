@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, Optional, Union
 
 from ..reasons import Outcome, Reason
@@ -34,19 +35,55 @@ class Stuck(NamedTuple):
     leaving: Collection[str] = ()  # the hosts that the step takes something off
 
 
+class PutBack(Enum):
+    """The values are those of `kind` in a result's `undone`."""
+
+    DEFINITION = "definition"
+    PRIMARY = "primary"
+    MOVE = "move"  # a single instance is back on its node
+    STANDBY = "standby"  # a node is in standby again
+    ONLINE = "online"  # a node is out of standby again
+
+
+class Undone(NamedTuple):
+    kind: PutBack
+    resource: str | None
+    node: str | None = None
+
+
+class Confinement(NamedTuple):
+    """Pacemaker stopped a resource everywhere, since its agent answered "not configured" on these nodes."""
+
+    resource: str
+    nodes: tuple[str, ...]
+    has_worked: bool  # only those nodes are barred now
+
+
 @dataclass(frozen=True)
 class End:
-    """Nothing more will be done."""
+    """Nothing more will be done. engine/report/words.py puts it into words, once all its facts are known."""
 
     outcome: Outcome
     reason: Reason | None
     message: str  # what happened, and why
     advice: tuple[Advice, ...] = ()  # what to do about it
     stuck: Stuck | None = field(default=None, compare=False, repr=False)
+    changed: tuple[str, ...] = ()  # in a deployment's plan: why the replica is stale
+    log: tuple[str, ...] = ()  # the last lines of what has failed
+    unrecorded: str = ""  # why the failure could not be stored for later runs
+    confinement: Confinement | None = None
+    undone: tuple[Undone, ...] = ()
+    way_back_failure: End | None = None
+    left_on_new: tuple[str, ...] = ()  # the hosts that still run a definition which was taken back
 
     @property
     def is_bad(self) -> bool:
         return self.outcome in (Outcome.REFUSED, Outcome.FAILED, Outcome.TIMEOUT)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether something was tried, and has failed or taken too long. No rule tells those two apart."""
+        return self.outcome in (Outcome.FAILED, Outcome.TIMEOUT)
 
     @property
     def is_setback(self) -> bool:
@@ -54,10 +91,6 @@ class End:
         if self.reason in (Reason.CANCELLED, Reason.DISABLED, Reason.ORPHANED):
             return False
         return self.outcome is Outcome.REFUSED or self.reason is Reason.NODE_UNAVAILABLE
-
-    def adding(self, *more: str) -> End:
-        """Return this ending with more sentences after its message."""
-        return replace(self, message=sentences(self.message, *more))
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,16 @@ The functions that take a `root` and return nothing change it in place.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..agents import attributes
 from ..cib import SCORE
-from ..formats import ids, values
+from ..formats import Element, ids, values
 from ..formats.crm_mon import Failure, base_name
 from ..model import edits
 from ..model.snapshot import Resource, Snapshot
 from . import transition
 from .transition import Action, Actions
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _MOST_TRANSITIONS = 6
 _PENDING = "status//lrm_rsc_op[@op-status='-1']"
@@ -198,12 +195,11 @@ def _set_agents_attributes(scheduler: Scheduler, root: Element, actions: Actions
 
     Return whether there was any such attribute.
     """
-    assert first.cib
     stops = [action for action in actions if action.operation == "stop"]
     starts = [action for action in actions if action.operation == "start"]
     has_changed = False
     for action in (*stops, *starts):
-        while_running = transient(first.cib.root, action.host)
+        while_running = transient(first.known_cib.root, action.host)
         after_stop = _attributes_after_stop(scheduler, first, action, while_running)
         if action.operation == "stop":
             set_attributes(root, action.host, after_stop)
@@ -217,20 +213,19 @@ def _attributes_after_stop(
     scheduler: Scheduler, first: Snapshot, action: Action, while_running: Mapping[str, str]
 ) -> Mapping[str, str | None]:
     """Return the attributes that the action's primitive keeps on its host, as its stop leaves them."""
-    assert first.cib
-    owner = first.cib.resources.get(action.resource)
+    owner = first.known_cib.resources.get(action.resource)
     if owner is None or not while_running:
         return {}
     name = base_name(action.unit)
     agent = next((part.agent for part in owner.walk() if part.id == name), None)
     if agent is None:
         return {}
-    parameters = first.cib.parameters(name, action.host)
+    parameters = first.known_cib.parameters(name, action.host)
     kept = attributes.after_stop(name, agent, parameters, while_running)
-    if unexplained := attributes.unexplained(first.cib, action.host, while_running):
+    if unexplained := attributes.unexplained(first.known_cib, action.host, while_running):
         defaults = scheduler.agent_defaults(agent)
         if defaults is None:
-            more = attributes.presumed(unexplained, first.cib, first.resources[owner.id], agent)
+            more = attributes.presumed(unexplained, first.known_cib, first.resources[owner.id], agent)
         else:
             more = attributes.by_default(unexplained, parameters, defaults)
         kept.update(dict.fromkeys(more))

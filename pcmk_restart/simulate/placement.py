@@ -7,18 +7,15 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..cib import SCORE, Cib
-from ..formats import ids, values
+from ..formats import Element, ids, values
 from ..formats.crm_mon import base_name
 from ..model import edits
 from ..model.snapshot import Replica, Resource, Snapshot
 from . import cib_copy, transition
 from .transition import Action
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 # The beginnings of the node attributes that keep resources off a node.
 _NODE_BLOCKERS = ("standby", "shutdown", "terminate", "fail-count-", "last-failure-", "#health")

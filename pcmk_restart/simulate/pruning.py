@@ -5,16 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
 from ..cib import Cib
+from ..formats import Element
 from ..formats.crm_mon import base_name
 from ..model.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _FEWEST_PRIMITIVES = 20  # Leaving out fewer does not pay for the extra run of crm_mon.
 # The constraints that depend on a node attribute, which any agent may set.

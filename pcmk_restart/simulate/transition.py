@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ..formats import Element
 from ..formats.crm_mon import CONTAINER, base_name
 from ..model.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _OPERATIONS = ("stop", "demote", "start", "promote", "probe", "reload", "migrate_to", "migrate_from")
 _ARRIVALS = ("start", "migrate_from")

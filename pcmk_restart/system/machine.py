@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import resource
 import subprocess
+import threading
 import time
 from collections.abc import Mapping, Sequence
 
@@ -19,10 +19,8 @@ class Machine:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def cpu(self) -> float:
-        """Return the CPU seconds used so far, by us and by the programs that we have run."""
-        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    def join(self, thread: threading.Thread, seconds: float) -> None:
+        thread.join(seconds)
 
     def hostname(self) -> str:
         return os.uname().nodename

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lxml import etree
 
+from ..formats import Element
 from . import containers
 from .tools import PATIENCE, Tools
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _IS_PRIVATE = "@private='1' or content/@type='password'"
 

@@ -7,22 +7,18 @@ import copy
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
 from ..agents.base import ELECTED_SCORE
 from ..errors import ClusterError, InputError
-from ..formats import rules
+from ..formats import Element, rules
 from ..model import names
 from ..model.edits import Call
 from ..model.snapshot import Snapshot
 from ..reasons import Reason
 from .scheduler import Scheduler
 from .tools import NOT_FOUND, NOT_QUORATE, OUTDATED, PATIENCE, Tools, parse_output
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _PATCH_TRIES = 10  # any change of the status section makes a patch too old
 _CALLS = {
@@ -69,10 +65,14 @@ class Pacemaker:
 
     def _has_hold_expired(self, snapshot: Snapshot) -> bool:
         """Whether a hold was in force then and is not now. That need not change the CIB."""
-        assert snapshot.cib
-        facts = replace(snapshot.cib.facts, now=self.machine.now())
-        held = (edit for top in snapshot.cib.resources.values() for part in top.walk() for edit in part.edits)
-        dates = (rule for edit in held for rule in snapshot.cib.element(edit).iterfind("rule"))
+        facts = replace(snapshot.known_cib.facts, now=self.machine.now())
+        held = (
+            edit
+            for top in snapshot.known_cib.resources.values()
+            for part in top.walk()
+            for edit in part.edits
+        )
+        dates = (rule for edit in held for rule in snapshot.known_cib.element(edit).iterfind("rule"))
         return not all(rules.holds(rule, facts) for rule in dates)
 
     def forget(self) -> None:

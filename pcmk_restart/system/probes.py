@@ -10,8 +10,8 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from ..agents.base import Reply
 from ..decide.checks.proxies import ConfigTest, Process, Program
 from . import containers
 from .containers import NoAnswer
@@ -83,11 +83,6 @@ tr '\0' '\n' <"/proc/$pid/environ" | {
     exec "$@"
 }
 """
-
-
-class Reply(NamedTuple):
-    code: int
-    output: str
 
 
 @dataclass(frozen=True)

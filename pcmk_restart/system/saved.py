@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ..errors import ClusterError, InputError
-from ..formats import documents
+from ..formats import Element, documents
 from ..model.snapshot import Snapshot
 from ..reasons import Reason
 from ..results import Event
@@ -15,9 +14,6 @@ from .machine import Machine
 from .pacemaker import Pacemaker
 from .scheduler import Scheduler
 from .tools import Tools
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Saved(Pacemaker):

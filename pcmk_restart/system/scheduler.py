@@ -7,22 +7,19 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lxml import etree
 
 from .. import bundle, cib
 from ..errors import ClusterError
-from ..formats import crm_mon
+from ..formats import Element, crm_mon
 from ..model.snapshot import Snapshot
 from ..reasons import Reason
 from ..simulate import cib_copy, placement
 from ..simulate.placement import Expected
 from . import metadata
 from .tools import USAGE, Tools, parse_output
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _TIMEOUT = 600.0  # The scheduler needs minutes for thousands of resources.
 _INVALID_TRANSITION = 1  # With this exit code, crm_simulate has written the graph and the CIB all the same.

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ..errors import ClusterError, InputError
-from ..formats import documents, values
+from ..formats import Element, documents, values
 from ..reasons import Reason
 from .machine import Machine
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 PATIENCE = 30.0  # The timeout of one call to the cluster, in seconds.
 PASSING = (Reason.NO_CLUSTER, Reason.TOOL_FAILED)  # A DC election or a restarting daemon looks like these.

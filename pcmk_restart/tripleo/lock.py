@@ -5,20 +5,17 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
 from ..engine.loop import Task, writing
 from ..engine.session import Session
 from ..errors import ClusterError, Refusal
+from ..formats import Element
 from ..model import edits
 from ..model.edits import Change
 from ..model.verdicts import NO_QUORUM, Verdict, Wait
 from ..reasons import Reason
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 # The script's lock lasts for as long as a restart may take. Ours is renewed, so a killed run frees it sooner.
 LIFE, RENEW_EVERY = 90, 30

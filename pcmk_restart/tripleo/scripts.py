@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..classify import blockers
+from ..decide.dry_run import DryRuns
 from ..decide.restart import switchover
 from ..deploy import guards
 from ..engine.session import Session
@@ -24,7 +25,7 @@ from ..reasons import DATA_LOSS, Outcome, Reason
 from ..results import Event, Report, Result, failure
 from ..system import ipc
 from ..system.pacemaker import Pacemaker
-from ..workflows import restart, waiting
+from ..workflows import requests, restart, waiting
 from .lock import ScriptLock
 
 if TYPE_CHECKING:
@@ -254,7 +255,7 @@ class Scripts:
 
     def _request(self, session: Session, call: Call, *hosts: str) -> Request:
         options = Options(timeout=self._settings.timeout)
-        request = restart.request(session, call.bundle, hosts, local=False, options=options)
+        request = requests.of_name(session, call.bundle, hosts, local=False, options=options)
         if call.resource and session.snapshot.owners.get(call.resource) != request.resource:
             members = ", ".join(session.snapshot.resources[request.resource].members) or "no resource"
             text = f"It holds {members}, not {call.resource}. Going by the bundle's name."
@@ -296,7 +297,7 @@ def _restart(session: Session, request: Request) -> Report:
     options = request.guarded_by(session.service_options).options
     if resource.has_primary and hosts and (options.strategy, options.primary) == ("rolling", "switchover"):
         step = switchover.step(resource, hosts[0], None)
-        if session.dry_runs.of(snapshot, request, Progress.begin(snapshot, request), step).problem:
+        if DryRuns(session.simulator).of(snapshot, request, Progress.begin(snapshot, request), step).problem:
             text = f"No other replica can take over from {hosts[0]}, so it restarts as the primary."
             session.reporter.say(resource.id, text, kind="warning")
             request = replace(request, options=replace(request.options, primary="in-place"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..classify.staleness import OnItsNode
 from ..classify.states import State
 from ..decide.failover import causes, node_loss
 from ..decide.failover.node_loss import Effect, NodeLoss
@@ -30,7 +31,8 @@ Losses = Mapping[str, Sequence[NodeLoss]]  # by resource
 def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str, Any]:
     """Return the status with each service's failover. With `check`, ask the services too, and judge all."""
     pacemaker = session.pacemaker
-    snapshot = status.with_old_images(pacemaker, session.snapshot)
+    snapshot = session.snapshot
+    seen = status.seen_here(pacemaker, snapshot)
     findings = Findings()
     if check and pacemaker.live:
         findings = live_checks.ask(session, status.chosen(snapshot, asked))
@@ -40,7 +42,7 @@ def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str
     losses, unchecked = _predict(session, snapshot, votes, resources)
     now = session.machine.now()
 
-    result = status.document(snapshot, asked, now)
+    result = status.document(snapshot, asked, now, seen)
     for entry in result["resources"]:
         if entry["id"] in losses:
             entry["failover"] = [_loss_as_json(loss) for loss in losses[entry["id"]]]
@@ -55,7 +57,7 @@ def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str
         result["complaint"] = _in_one_line(
             [
                 *_of_cluster(snapshot),
-                *_of_resources(snapshot, watched, now, are_named=bool(asked)),
+                *_of_resources(snapshot, watched, now, seen, are_named=bool(asked)),
                 *findings.complaints,
                 *_of_failover(losses),
             ]
@@ -117,12 +119,12 @@ def _of_cluster(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _of_resources(
-    snapshot: Snapshot, resources: list[Resource], now: float, *, are_named: bool
+    snapshot: Snapshot, resources: list[Resource], now: float, seen: OnItsNode, *, are_named: bool
 ) -> Iterator[str]:
     """Yield the worst thing that is wrong with each resource."""
     for resource in resources:
         run = status.run_on(snapshot, resource)
-        table = status.table_of(snapshot, resource)
+        table = status.table_of(snapshot, resource, seen)
         if snapshot.holder(resource.id):  # its replicas may look stopped meanwhile
             yield f"{resource.id} is temporarily unmanaged while a definition changes"
         elif resource.state != "ready" and (are_named or not _lacks_only_disabled_members(resource)):

@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..decide import leftovers
-from ..decide.restart.rolling import RollingRestart
 from ..engine import tasks
-from ..engine.definition import redefinition, reprobe
-from ..engine.driver import Driver
+from ..engine.definition import recording, reprobe
+from ..engine.definition.pipeline import Pipeline
 from ..engine.lease import Lease
 from ..engine.loop import Task
 from ..engine.report import endings
@@ -33,11 +32,12 @@ _NEEDED_AGAIN = ("health", "before_each", "after_each")  # the check has passed 
 
 def recover(session: Session, resources: Sequence[str], commands: Mapping[str, Any]) -> Report:
     """Tidy up after every dead run, so that no ban counts against another's budget. Then carry each on."""
-    results = _results(session, resources or _unfinished(session.snapshot))
+    owners = _owners(session, resources or _unfinished(session.snapshot))
     drain = session.snapshot.runs.get(records.NODES)
-    if resources and drain and any(result.resource in drain.covers for result in results):
-        results.insert(0, Result(records.NODES))
-    recoveries = [_Recovery(session, result, commands) for result in results]
+    if drain and not set(owners).isdisjoint(drain.covers):
+        owners = list(dict.fromkeys((records.NODES, *owners)))
+    recoveries = [_Recovery(session, owner, commands) for owner in owners]
+    results = [recovery.result for recovery in recoveries]
 
     def one_after_another(lane: list[_Recovery]) -> Task[None]:
         for recovery in lane:
@@ -55,20 +55,21 @@ def recover(session: Session, resources: Sequence[str], commands: Mapping[str, A
     return tasks.report(session, results, work)
 
 
-def _results(session: Session, resources: Sequence[str]) -> list[Result]:
-    """Return a result for each resource, or for each run whose resource has been deleted."""
+def _owners(session: Session, resources: Sequence[str]) -> list[str]:
+    """Return the name of each lease that is meant. Its resource may have been deleted."""
     snapshot = session.snapshot
     if not session.pacemaker.live:
         message = f"{session.command} works on the live cluster. Leave out --cib and --crm-mon."
         raise InputError(Reason.BAD_USAGE, message)
     named = names.untagged(snapshot, resources)
     owners = (name if name in snapshot.runs else names.owner(snapshot, name).id for name in named)
-    return [Result(name) for name in dict.fromkeys(owners)]
+    return list(dict.fromkeys(owners))
 
 
 class _Recovery:
-    def __init__(self, session: Session, result: Result, commands: Mapping[str, Any]) -> None:
-        self.session, self.result, self.name = session, result, result.resource
+    def __init__(self, session: Session, name: str, commands: Mapping[str, Any]) -> None:
+        run = session.snapshot.runs.get(name)
+        self.session, self.result, self.name = session, Result(run.subject if run else name), name
         self.lease = Lease(session, self.name)
         self._given = Options(**commands).over(session.service_options.get(self.name, Options()))
         self._dead: records.Run | None = None  # the run to carry on with
@@ -77,7 +78,7 @@ class _Recovery:
         """Take the dead run's lease and remove its edits. If there is nothing to resume, conclude."""
         session, lease, name = self.session, self.lease, self.name
         yield from tasks.settle(session)
-        end = yield from session.loop.until(name, _PATIENCE, self._claim)
+        end = yield from session.loop.until(self.result.resource, _PATIENCE, self._claim)
         if not end:
             dead, cancelled_id = lease.displaced, session.snapshot.properties.get(records.cancel_id(name))
             self._dead = dead if dead and dead.id != cancelled_id else None
@@ -94,8 +95,10 @@ class _Recovery:
     def resume(self) -> Task[End]:
         """Take the steps that the dead run had left, and give up the lease."""
         end = self._lacking_commands()
-        if end is None and (driver := self._driver()):
-            end = yield from driver.run()
+        if end is None and (pipeline := self._pipeline()):
+            end = yield from pipeline.roll()
+        elif self.name in self.session.snapshot.resources:
+            yield from recording.passed(self.session, self.result, ())
         end = yield from self._finish(end)
         resource = self.session.snapshot.resources.get(self.name)
         if outdated := [r.host or "" for r in (resource.replicas if resource else ()) if r.outdated]:
@@ -109,22 +112,21 @@ class _Recovery:
         return end
 
     def _finish(self, end: End | None) -> Task[End]:
-        session, lease, name = self.session, self.lease, self.name
+        session, lease = self.session, self.lease
         keeps_journal = end is not None and end.is_setback
         if not lease.mine and not lease.lost():
-            yield from session.loop.until(name, _PATIENCE, lease.claim)
+            yield from session.loop.until(self.result.resource, _PATIENCE, lease.claim)
         if not keeps_journal:
             lease.note(hosts=[])
-        if resource := session.snapshot.resources.get(name):
-            is_verified = end and end.outcome in (Outcome.RESTARTED, Outcome.UNCHANGED)
-            if problem := (
-                yield from redefinition.passed(session, name, resource.hosts if is_verified else ())
-            ):
-                session.reporter.note(self.result, problem.message)
         if end:
             return (yield from lease.finish(end, changed=True, keep=keeps_journal))
         # Tidying up vouches for no replica, and may set Pacemaker moving, so nothing is judged after it.
-        end = End(Outcome.READY, None, f"Tidied up after the run on {name} that was cut short.")
+        end = End(
+            Outcome.READY, None, f"Tidied up after the run on {self.result.resource} that was cut short."
+        )
+        if self._dead and self._dead.node_in_hand:  # its checks and hooks are not stored
+            message = f"Tidied up, but the {self._dead.title} was cut short, and may be unfinished."
+            end = refused(Reason.NEEDS_COMMAND, message, f"Run it again: {self._dead.to_carry_on}")
         yield from lease.release(end)
         return end
 
@@ -133,9 +135,12 @@ class _Recovery:
         rival = lease.rival()
         if rival and lease.saw_renewal:
             message = f"{rival.command} from {rival.node} is still at work."
-            return End(
-                Outcome.SKIPPED, Reason.IN_PROGRESS, message, (f"To stop it: pcmk-restart cancel {name}",)
-            )
+            advice = [
+                f"To stop it: pcmk-restart cancel {each}"
+                for each in (name, *rival.covers)
+                if each in snapshot.resources
+            ]
+            return End(Outcome.SKIPPED, Reason.IN_PROGRESS, message, tuple(advice[:1]))
         if rival or lease.mine or name in _unfinished(snapshot) or snapshot.holder(name):
             return lease.claim()
         return End(Outcome.UNCHANGED, None, f"No run on {name} was cut short.")
@@ -153,15 +158,17 @@ class _Recovery:
             *(Suggestion("restart the rest", name) for name in lacking),
         )
 
-    def _driver(self) -> Driver | None:
-        """Return the driver for what is left to do, if anything is."""
+    def _pipeline(self) -> Pipeline | None:
+        """Return the pipeline for what is left to do, if anything is."""
         resumed = self._from_journal() or self._from_pending_actions()
         if resumed is None:
             return None
         request, progress = resumed
         options = replace(request.options, **{name: getattr(self._given, name) for name in _NEEDED_AGAIN})
         request = replace(request, local=self.session.local, options=options)
-        return Driver(self.session, RollingRestart(), request, self.result, progress, lease=self.lease)
+        pipeline = Pipeline(self.session, request, self.result, lease=self.lease)
+        pipeline.aim(request, progress)
+        return pipeline
 
     def _from_journal(self) -> tuple[Request, Progress] | None:
         snapshot, dead = self.session.snapshot, self._dead
@@ -207,10 +214,10 @@ def _unfinished(snapshot: Snapshot) -> list[str]:
 
 def cancel(session: Session, resources: Sequence[str]) -> Report:
     """Ask the runs on these resources to end after their present step."""
-    results = _results(session, resources)
+    results = [Result(name) for name in _owners(session, resources)]
 
     def task(result: Result) -> Task[None]:
-        session.reporter.conclude(result, (yield from _cancel(session, result)))
+        endings.conclude(session, result, (yield from _cancel(session, result)))
 
     return tasks.report(session, results, lambda: session.loop.run(map(task, results)))
 

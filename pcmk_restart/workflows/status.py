@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from ..classify import blockers, states
+from ..classify.staleness import OnItsNode
 from ..classify.states import Row, Table
 from ..decide.failover import restrictions
 from ..decide.failover.restrictions import Restriction
@@ -26,16 +26,19 @@ _MOST_NAMES = 5
 
 def of(pacemaker: Pacemaker, asked: Iterable[str]) -> dict[str, Any]:
     """Read the cluster, and return the document for the resources asked for, or for all."""
-    return document(with_old_images(pacemaker, pacemaker.read()), asked, pacemaker.machine.now())
+    snapshot = pacemaker.read()
+    return document(snapshot, asked, pacemaker.machine.now(), seen_here(pacemaker, snapshot))
 
 
-def document(snapshot: Snapshot, asked: Iterable[str], now: float) -> dict[str, Any]:
+def document(snapshot: Snapshot, asked: Iterable[str], now: float, seen: OnItsNode) -> dict[str, Any]:
     """Return the document for the resources asked for, or for all."""
     barred = restrictions.certain(snapshot)
     return {
         "schema": SCHEMA,
         "cluster": _cluster(snapshot),
-        "resources": [_resource(snapshot, resource, now, barred) for resource in chosen(snapshot, asked)],
+        "resources": [
+            _resource(snapshot, resource, now, barred, seen) for resource in chosen(snapshot, asked)
+        ],
     }
 
 
@@ -55,9 +58,9 @@ def state_of(run: records.Run, now: float) -> str:
     return "in-progress" if is_in_progress(run, now) else "cut-short"
 
 
-def table_of(snapshot: Snapshot, resource: Resource) -> Table:
+def table_of(snapshot: Snapshot, resource: Resource, seen: OnItsNode) -> Table:
     """Return the state of each replica, as every command sees it."""
-    return states.table(snapshot, Request(resource.id))
+    return states.table(snapshot, Request(resource.id), seen=seen)
 
 
 def restriction_as_json(restriction: Restriction) -> dict[str, str | None]:
@@ -77,19 +80,12 @@ def run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
     return drain if drain and resource.id in drain.covers else None
 
 
-def with_old_images(pacemaker: Pacemaker, snapshot: Snapshot) -> Snapshot:
-    """Return the snapshot in which the containers on this node are outdated if their tag has moved on."""
-    if not pacemaker.live or not any(resource.is_bundle for resource in snapshot.resources.values()):
-        return snapshot
-    old = images.outdated(pacemaker.machine, snapshot, pacemaker.local_node(snapshot))
-    resources = {}
-    for name, resource in snapshot.resources.items():
-        replicas = (
-            replace(replica, outdated=True) if replica.container in old else replica
-            for replica in resource.replicas
-        )
-        resources[name] = replace(resource, replicas=tuple(replicas))
-    return replace(snapshot, resources=resources)
+def seen_here(pacemaker: Pacemaker, snapshot: Snapshot) -> OnItsNode:
+    """Return what this node shows of its own replicas' staleness."""
+    bundles = [resource for resource in snapshot.resources.values() if resource.is_bundle]
+    if not pacemaker.live or not bundles:
+        return OnItsNode()
+    return OnItsNode(images.have_moved(pacemaker.machine, snapshot, bundles, pacemaker.local_node(snapshot)))
 
 
 def _cluster(snapshot: Snapshot) -> dict[str, Any]:
@@ -124,7 +120,7 @@ def _warnings(snapshot: Snapshot) -> list[str]:
 
 
 def _resource(
-    snapshot: Snapshot, resource: Resource, now: float, barred: list[Restriction]
+    snapshot: Snapshot, resource: Resource, now: float, barred: list[Restriction], seen: OnItsNode
 ) -> dict[str, Any]:
     run = run_on(snapshot, resource)
     return {
@@ -133,7 +129,7 @@ def _resource(
         "mode": resource.mode,
         "state": resource.state,
         "agent": resource.agent or None,
-        "replicas": [_replica(snapshot, resource, row) for row in table_of(snapshot, resource)],
+        "replicas": [_replica(snapshot, resource, row) for row in table_of(snapshot, resource, seen)],
         "obstacles": _blockers(snapshot, resource),
         "bans": [
             {"id": ban.id, "node": ban.node, "promoted_only": ban.promoted_only} for ban in resource.bans
@@ -191,4 +187,5 @@ def _run(run: records.Run, now: float) -> dict[str, Any]:
         "restarting": run.hosts,
         "done": run.progress.get("done", []),
         "renewed": run.renewed,
+        "to_carry_on": run.to_carry_on,
     }

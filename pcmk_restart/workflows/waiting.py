@@ -36,7 +36,7 @@ def await_goal(session: Session, asked: Request, role: str | None, anywhere: str
         if end := (
             yield from session.loop.until(resource.id, asked.timeout(resource), verdict, by_option=True)
         ):
-            session.reporter.conclude(result, endings.with_causes(session, end))
+            endings.conclude(session, result, end)
 
     return tasks.report(session, [result], lambda: session.loop.run([task()]))
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import re
+import shlex
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from ..decide.definition import change_record, overrides
-from ..engine.definition import definitions, redefinition
+from ..engine.definition import definitions
 from ..engine.session import Session
 from ..errors import InputError, Refusal
-from ..formats import definition, secrets, undo
+from ..formats import Element, definition, secrets, undo
 from ..formats.crm_mon import base_name
 from ..formats.definition import BundleSpec
 from ..model import names
@@ -19,21 +18,24 @@ from ..model.snapshot import Resource
 from ..model.verdicts import sentences
 from ..reasons import Reason
 
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
-
 Given = Iterable[tuple[str, str, "str | None"]]  # the resource as it was named, a name, and a value or None
 _KNOWN_TO_ALL_AGENTS = re.compile(r"trace_(ra|file|dir)|pcmk_\w+|OCF_CHECK_LEVEL")
+_META_ATTRIBUTES = re.compile(
+    r"resource-stickiness|target-role|is-managed|maintenance|priority|critical|requires|migration-threshold|"
+    r"failure-timeout|multiple-active|allow-(migrate|unhealthy-nodes)|container-attribute-target|remote-[a-z-]+|"
+    r"(clone|promoted|master)-(node-)?(max|min)|promotable|notify|interleave|ordered|globally-unique"
+)
 
 
 def parameters(session: Session, given: Given) -> dict[tuple[str, str], str | None]:
     """Return the values by primitive and name. Raise InputError for a new name that the agent lacks."""
     snapshot, found = session.snapshot, {}
-    assert snapshot.cib
     for named, name, value in given:
         resource = names.owner(snapshot, named)
         primitive = _primitive(resource, named)
-        if not snapshot.cib.element(primitive).xpath(".//nvpair[@name=$name]", name=name):
+        if not snapshot.known_cib.element(primitive).xpath(
+            "instance_attributes/nvpair[@name=$name]", name=name
+        ):
             _require_known(session, resource, primitive, name)
         found[primitive, name] = value
     return found
@@ -42,17 +44,18 @@ def parameters(session: Session, given: Given) -> dict[tuple[str, str], str | No
 def changed(session: Session, name: str, old: Element, spec: BundleSpec | None, given: Given) -> Element:
     """Return `old` with the changes. Raise Refusal for a parameter that is not ours to set."""
     snapshot, values = session.snapshot, parameters(session, given)
-    assert snapshot.cib
     new = definition.changed(old, spec, values)
     for (primitive, parameter), value in values.items():
-        present = snapshot.cib.parameters(primitive, session.local or "").get(parameter)
+        present = snapshot.known_cib.parameters(primitive, session.local or "").get(parameter)
         if present == secrets.IN_CIBSECRET != value:
             raise Refusal(
                 Reason.BAD_DEFINITION,
                 f"{parameter} of {primitive} is kept out of the CIB by cibsecret. Change it with: "
                 f"cibsecret set {primitive} {parameter} VALUE. Then: pcmk-restart restart {name}",
             )
-        if overrides.is_set_elsewhere(snapshot.cib, snapshot.resources[name], new, primitive, parameter):
+        if overrides.is_set_elsewhere(
+            snapshot.known_cib, snapshot.resources[name], new, primitive, parameter
+        ):
             raise Refusal(
                 Reason.BAD_DEFINITION,
                 f"{parameter} of {primitive} is also set by a rule, a shared set, a template or a parent, so "
@@ -82,7 +85,7 @@ def rolled_back(session: Session, name: str, spec: BundleSpec | None, given: Giv
             Reason.BAD_USAGE, "A rollback takes no other change than the secrets that it asks for."
         )
     if gaps := undo.gaps(filled):
-        end = redefinition.needs_secret(name, gaps)
+        end = change_record.needs_secret(name, gaps)
         raise Refusal(Reason.NEEDS_SECRET, sentences(end.message, *map(str, end.advice)))
     return filled
 
@@ -103,10 +106,25 @@ def _primitive(resource: Resource, named: str) -> str:
 def _require_known(session: Session, resource: Resource, primitive: str, name: str) -> None:
     agent = next(part.agent for part in resource.parts if part.name == primitive)
     known = definitions.agent_parameters(session, resource, agent)
+    if not (known and name in known.names) and _is_meta_attribute(session, resource, name):
+        command = ["crm_resource", "--meta", f"--resource={primitive}", f"--set-parameter={name}"]
+        raise InputError(
+            Reason.UNKNOWN_PARAMETER,
+            f"{name} is a meta attribute of Pacemaker's, not a parameter of {agent}, and there is nothing to "
+            f"roll. Set it with: {shlex.join(command)} --parameter-value=VALUE",
+        )
     if known is None:
         warning = f"The names were not checked: {agent} does not describe itself on this node."
         session.reporter.say(resource.id, warning, kind="warning")
     elif name not in known.names and not _KNOWN_TO_ALL_AGENTS.fullmatch(name):
+        import difflib
+
         near = difflib.get_close_matches(name[:100], known.names, n=1, cutoff=0.4)
         hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(known.names) or 'none'}."
         raise InputError(Reason.UNKNOWN_PARAMETER, f"{agent} has no parameter named {name!r}. {hint}")
+
+
+def _is_meta_attribute(session: Session, resource: Resource, name: str) -> bool:
+    configured = session.snapshot.known_cib.resources.get(resource.id)
+    is_set = configured is not None and any(part.value(name) is not None for part in configured.walk())
+    return is_set or _META_ATTRIBUTES.fullmatch(name) is not None

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pcmk_restart.agents.base import YES, No
-from pcmk_restart.engine.checks.health import Health
+from pcmk_restart.engine.checks.serving import Serving
 from pcmk_restart.system import listeners, network
 from pcmk_restart.system.network import Knock
 from tests.engine.test_rolls import colocation
@@ -94,7 +94,7 @@ def test_a_service_with_an_agent_that_dies_soon_after_its_start_costs_one_replic
         return YES if proxy.ports(replica.host) else No("it has died")
 
     if evidence == "health":
-        monkeypatch.setattr(Health, "ask", health)
+        monkeypatch.setattr(Serving, "_health", health)
     ran = filed.run("restart", "web-clone", *(["--health-cmd", "true"] if evidence == "health" else []))
 
     assert (ran.verdict, filed.starts("web-clone"), filed.starts("vip")) == (

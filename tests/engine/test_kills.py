@@ -66,7 +66,9 @@ def test_recover_at_once_after_a_kill_at_any_write_restarts_nothing_twice(tools,
         assert filed.run("recover", on="node-1").code == 0
 
         assert filed.starts(name) in (EACH_ONCE, {})
-        assert (filed.configuration(), filed.most_down(name) <= 1) == (before, True)
+        assert filed.most_down(name) <= 1
+        assert filed.configuration() == before
+        assert filed.leftovers() == []
 
 
 @pytest.mark.parametrize(
@@ -291,11 +293,13 @@ def test_what_release_137ddcb_left_is_recovered_and_one_roll_clears_its_tokens(t
     filed.settle()
     filed.log.clear()
 
-    assert filed.run("recover").code in (0, 3)
+    assert filed.run("recover").code == (3 if "disabled" in path.name else 0)
 
     if "disabled" in path.name:  # the operator's word, which pcs wrote into the expired set, holds at last
         assert filed.run("status", "single").json["resources"][0]["state"] == "disabled"
-    assert not filed.leftovers() or not filed.root.xpath("//rule") + filed.ours("run")
+    kept = filed.root.xpath("//nvpair[@name='target-role']/@id | //*[nvpair/@name='target-role']/@id")
+    assert filed.leftovers() == (sorted(kept) if "disabled" in path.name else [])
+    assert filed.root.xpath("//date_expression") == []
     shown = filed.run("status").json["resources"]
     assert all(filed.most_down(each["id"]) <= 1 or "all-at-once" in path.name for each in shown)
     for name in (each["id"] for each in shown if each["tokens"]):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from pcmk_restart.engine.report import endings
+from pcmk_restart.engine.report import words
+from pcmk_restart.model import standing
 from pcmk_restart.model.snapshot import Replica, Resource
 from tests.engine.test_checks import RABBIT, Broker, noting
 from tests.engine.test_rolls import colocation
@@ -115,15 +116,19 @@ def test_what_the_plan_of_a_drain_says_will_run_runs_once(filed, tmp_path):
 def test_a_failure_ends_with_what_was_restarted_what_serves_and_what_is_down(filed):
     filed.add("web-clone").fail("web", "start", "node-1")
 
-    message = filed.run("restart", "web-clone").result["message"]
+    result = filed.run("restart", "web-clone").result
 
-    assert "Restarted: node-0. web-clone serves on node-0, node-2. It is down on node-1." in message
+    assert result["serving"] == {"web-clone": ["node-0", "node-2"]}
+    assert result["down"] == {"web-clone": ["node-1"]}
+    assert "Restarted: node-0. web-clone serves on node-0, node-2. It is down on node-1." in result["message"]
 
 
 def test_a_replica_that_is_being_promoted_is_not_said_to_be_down():
     replicas = Replica("a", "Promoting", False, ("db",), busy=True), Replica("b", "Stopped", False, ("db",))
 
-    said = " ".join(endings.state_of(Resource("db", "clone", "promotable", replicas), (), ()))
+    resource = Resource("db", "clone", "promotable", replicas)
+
+    said = " ".join(words.of_standing(standing.of(resource, resource, (), (), is_held=False)))
 
     assert said == "Pacemaker is at work on db on a. It is down on b."
 
@@ -142,7 +147,10 @@ def test_peers_that_have_stopped_too_are_not_said_to_serve(filed):
     filed.after_transition = stop_the_peers
     ran = filed.run("restart", "web-clone")
 
-    assert (ran.code, "serves on" in ran.result["message"], "left alone" in ran.out) == (1, False, False)
+    assert ran.code == 1
+    assert ran.result["serving"] == {"web-clone": []}
+    assert ran.result["down"] == {"web-clone": list(NODES)}
+    assert "Pacemaker is stopping web-clone on node-0, node-2." in ran.result["message"]
 
 
 @pytest.mark.parametrize(("name", "value"), [("target-role", "Stopped"), ("is-managed", "false")])

@@ -1,8 +1,11 @@
 """Whole restarts on a cluster in a file."""
 
+import time
+
 import pytest
 
 from pcmk_restart.decide import plan
+from pcmk_restart.system import listeners
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
 
 MANY = ["proxy-bundle", "mq-bundle", "kv-bundle", "db-bundle", "web-clone", "store-clone", "multi-clone"]
@@ -354,7 +357,14 @@ def test_a_longer_timeout_is_advised_only_where_that_option_bounds_the_wait(file
     assert (ran.verdict, "--timeout" in ran.result["message"]) == ((4, "timeout"), is_advised)
 
 
-def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, tmp_path):
+def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, tmp_path, monkeypatch):
+    def slowly(services):
+        """On a busy machine, a look at one resource's ports takes longer than that at the others'."""
+        time.sleep(0.4 * any(service.id == "c1" for service in services))
+        return set()
+
+    monkeypatch.setattr(listeners, "of_services", slowly)
+
     def writes(count):
         names = [f"c{number}-clone" for number in range(count)]
         (folder := tmp_path / str(count)).mkdir()

@@ -17,6 +17,7 @@ import pytest
 import yaml
 
 from pcmk_restart import api
+from pcmk_restart.system.machine import Machine
 from tests.files import FIXTURES, pair, run
 
 CHECKOUT = Path(__file__).parents[2]
@@ -233,8 +234,11 @@ def test_console_scripts_lead_to_their_commands(script):
         (("--cib", FIXTURES / "healthy.cib.xml", "restart", "kv-bundle"), 5, "missing-tool"),
     ],
 )
-def test_exit_codes_and_reasons(arguments, code, reason, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_exit_codes_and_reasons(arguments, code, reason, monkeypatch):
+    def missing(*_):
+        raise FileNotFoundError(2, "No such file or directory")
+
+    monkeypatch.setattr(Machine, "run", missing)  # an empty PATH would not do: /usr/sbin is always searched
     ran = run(*arguments, "--json")
     assert (ran.code, ran.json["results"][0]["reason"]) == (code, reason)
 

@@ -211,7 +211,8 @@ def test_the_manifest_s_health_runs_for_each_replica_and_a_sick_peer_is_no_place
     ran = two.run("status", "--check")
 
     assert (
-        f"store-clone is degraded (on {secondary}: the health command exited with 1)" in ran.json["complaint"]
+        f"store-clone is degraded (on {secondary}: the health command for node-1 exited with 1)"
+        in ran.json["complaint"]
     )
     assert blamed(ran, "store-clone", primary) == [("unhealthy", secondary)]
 

@@ -30,7 +30,6 @@ _NAMED = 3  # queues in one message
 
 
 class RabbitMq(Agent):
-    types = ("rabbitmq-cluster",)
     runs = "rabbitmqctl, for each queue's members; after each start, rabbitmq-queues grow, to restore them"
     pacemaker_is_enough = False
     health_is_enough = False  # no health command puts a member back into its queues

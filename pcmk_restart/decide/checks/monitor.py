@@ -23,9 +23,8 @@ _DEFAULT_TIMEOUT = 20.0
 
 def can_be_forced(snapshot: Snapshot) -> bool:
     """Whether the cluster and its CIB's schema know rules about resources and operations."""
-    assert snapshot.cib
     version = values.version(snapshot.properties.get("dc-version", "").partition("-")[0])
-    schema = values.version(snapshot.cib.root.get("validate-with"))
+    schema = values.version(snapshot.known_cib.root.get("validate-with"))
     return (not version or version >= (2, 0, 5)) and (not schema or schema >= (3, 4))
 
 
@@ -34,8 +33,7 @@ def other_timeout(snapshot: Snapshot, resource: Resource) -> str:
 
     It also differs from the last that we set, whose removal Pacemaker may not have acted on yet.
     """
-    assert snapshot.cib
-    return f"{int(_timeout(snapshot, resource) * 1000) + 1 + snapshot.cib.version[1] % 1000}ms"
+    return f"{int(_timeout(snapshot, resource) * 1000) + 1 + snapshot.known_cib.version[1] % 1000}ms"
 
 
 def longest_wait(snapshot: Snapshot, resource: Resource) -> float:
@@ -45,13 +43,12 @@ def longest_wait(snapshot: Snapshot, resource: Resource) -> float:
 
 def forced(snapshot: Snapshot, resource: Resource, timeout: str, expiry: str) -> Change:
     """Return what is left to write for the containers' monitor to have this timeout."""
-    assert snapshot.cib
     name = ids.of(ids.MONITOR, resource.id)
-    stored = snapshot.cib.facts.by_id.get(f"{name}-timeout")
+    stored = snapshot.known_cib.facts.by_id.get(f"{name}-timeout")
     if (
         stored is not None
         and stored.get("value") == timeout
-        and rules.holds(snapshot.cib.element(f"{name}-end"), snapshot.cib.facts)
+        and rules.holds(snapshot.known_cib.element(f"{name}-end"), snapshot.known_cib.facts)
     ):
         return Change()
     root = etree.Element("configuration")
@@ -84,10 +81,9 @@ def is_first_run_pending(now: Snapshot, before: Snapshot, resource: Resource, re
     names = {name for part in services for name in (part.id, part.name)}
 
     def pending(snapshot: Snapshot) -> set[str | None]:
-        assert snapshot.cib
         return {
             entry.get("transition-key")
-            for state in snapshot.cib.root.iterfind("status/node_state")
+            for state in snapshot.known_cib.root.iterfind("status/node_state")
             if state.get("uname") in nodes
             for history in state.iter("lrm_resource")
             if history.get("id") in names
@@ -132,17 +128,17 @@ class Watch:
 
 def _last_monitor(snapshot: Snapshot, replica: Replica) -> str | None:
     """Return the transition key of the container's recurring monitor, if its first run has succeeded."""
-    assert snapshot.cib
     path = "status/node_state[@uname=$host]//lrm_rsc_op[@id=$id and @op-status='0' and @rc-code='0']"
     entry = f"{replica.container}_monitor_{_INTERVAL * 1000}"
-    keys = snapshot.cib.root.xpath(f"{path}/@transition-key", host=replica.host or "", id=entry)
+    keys = snapshot.known_cib.root.xpath(f"{path}/@transition-key", host=replica.host or "", id=entry)
     return str(keys[0]) if keys else None
 
 
 def _timeout(snapshot: Snapshot, resource: Resource) -> float:
-    assert snapshot.cib
-    facts = replace(snapshot.cib.facts, agent=f"ocf:heartbeat:{_engine(resource)}", operation="monitor")
-    defaults = rules.table(snapshot.cib.root.find("configuration/op_defaults"), "meta_attributes", facts)
+    facts = replace(snapshot.known_cib.facts, agent=f"ocf:heartbeat:{_engine(resource)}", operation="monitor")
+    defaults = rules.table(
+        snapshot.known_cib.root.find("configuration/op_defaults"), "meta_attributes", facts
+    )
     return values.duration(defaults.get("timeout")) or _DEFAULT_TIMEOUT
 
 

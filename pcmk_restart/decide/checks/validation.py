@@ -12,17 +12,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
-from ...formats import definition, secrets
+from ...formats import Element, definition, secrets
 from ...formats.configured import Configured
 from ...formats.crm_mon import base_name
 from ...model.snapshot import Replica, Resource, Snapshot
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _COMPLAINT = re.compile(r"(?:^ocf-exit-reason:|\bERROR: )(.+)", re.MULTILINE)
 _PATH = re.compile(r"(?<![\w/:.])/[\w.@+/-]*\w")
@@ -77,8 +73,7 @@ def starts(
     It leaves out those that cannot be judged beforehand. A member that has not run here may need files from
     the members before it, and so may one that follows a member with new values.
     """
-    assert snapshot.cib
-    cib, node = snapshot.cib, replica.guest or replica.site or ""
+    cib, node = snapshot.known_cib, replica.guest or replica.site or ""
     present = {part.name for part in resource.parts if node in part.nodes}
     present |= {base_name(failure.resource) for failure in replica.failures if failure.node == node}
     configured = {primitive.id: primitive for primitive in cib.resources[resource.id].walk()}

@@ -5,20 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ...classify import outdated
-from ...formats import definition, ids, legacy, undo
+from ...formats import Element, definition, ids, legacy, undo
 from ...model import edits, records
 from ...model.edits import Change
 from ...model.records import DefinitionChange
 from ...model.request import Request
 from ...model.snapshot import Snapshot
-from ...model.verdicts import End
-from ...reasons import Outcome, Reason
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from ...model.verdicts import End, overridable, refused
+from ...reasons import Reason
 
 _BAD_FOR_A_DEFINITION = (Reason.REPLICA_FAILED, Reason.UNHEALTHY, Reason.TIMEOUT, Reason.STOPPED)
 
@@ -33,8 +30,7 @@ class Past(NamedTuple):
 
 def current(snapshot: Snapshot, name: str) -> Element:
     """Return the definition that the CIB has."""
-    assert snapshot.cib
-    return definition.of(snapshot.cib.element(name))
+    return definition.of(snapshot.known_cib.element(name))
 
 
 def past(snapshot: Snapshot, name: str, present: Element | None = None) -> Past:
@@ -104,13 +100,15 @@ def begun(snapshot: Snapshot, name: str, new: Element, private: Collection[str])
     )
 
 
-def reverting(snapshot: Snapshot, name: str, good: Element, private: Collection[str]) -> DefinitionChange:
+def reverting(
+    snapshot: Snapshot, name: str, good: Element, private: Collection[str], *, has_failed: bool
+) -> DefinitionChange:
     """Return the record to store before the good definition is written again."""
-    known, now = past(snapshot, name), current(snapshot, name)
+    record, known, now = snapshot.definition_change(name), past(snapshot, name), current(snapshot, name)
     return replace(
-        snapshot.definition_change(name),
+        record,
         before=definition.digest(now),
-        failed=definition.digest(now),
+        failed=definition.digest(now) if has_failed else record.failed,
         way_back={**_patches(known, now, private), **_patches(Past(undo=known.undo), good, private)},
     )
 
@@ -124,7 +122,10 @@ def taking_back(snapshot: Snapshot, request: Request) -> Request:
     if hosts:
         replicas = snapshot.resources[request.resource].replicas
         hosts = tuple(sorted({*hosts, *(each.host for each in replicas if each.host and not each.outdated)}))
-    return replace(request, hosts=hosts, outdated=True, options=replace(request.options, strategy="rolling"))
+    resource = snapshot.resources[request.resource]
+    timeout = max(request.timeout(resource), resource.timeout)  # the operator's may be what has just run out
+    options = replace(request.options, strategy="rolling", timeout=timeout)
+    return replace(request, hosts=hosts, outdated=True, options=options)
 
 
 def before_probes(snapshot: Snapshot, name: str, record: DefinitionChange) -> DefinitionChange:
@@ -132,12 +133,11 @@ def before_probes(snapshot: Snapshot, name: str, record: DefinitionChange) -> De
 
     It has absent nodes too: one that is cut off keeps its container, and is probed when it returns.
     """
-    assert snapshot.cib
     resource = snapshot.resources[name]
     running = {**{node.name: record.before for node in resource.absent}, **record.running}
     for replica in resource.replicas:
         if replica.host and not (
-            replica.host in running and outdated.is_known_by_probe(snapshot.cib, replica)
+            replica.host in running and outdated.is_known_by_probe(snapshot.known_cib, replica)
         ):
             running[replica.host] = record.before
     return replace(record, running=running)
@@ -179,10 +179,8 @@ def is_to_blame(
     if resource is None or end.reason not in _BAD_FOR_A_DEFINITION:
         return False
     replicas = resource.on(hosts)
-    if not has_stopped and any(replica.failed or replica.failures for replica in replicas):
-        return False  # it has failed on the definition that it had
-    if end.outcome is Outcome.TIMEOUT and (now.unsettled or any(replica.busy for replica in replicas)):
-        return False
+    if not has_stopped and any(replica.failed or replica.failures or replica.busy for replica in replicas):
+        return False  # it has failed, or hangs, on the definition that it had
     if {*hosts}.isdisjoint({*record.running, *record.untried}):
         return False
     good = past(now, name).good
@@ -194,6 +192,28 @@ def store(snapshot: Snapshot, name: str, record: DefinitionChange) -> Change:
     if snapshot.definition_change(name) == record and not needs_converting(snapshot, name):
         return Change()
     return Change(put=(edits.record(records.change_id(name), record),))
+
+
+def known_bad(name: str) -> End:
+    return refused(
+        Reason.DEFINITION_FAILED,
+        f"A replica of {name} has failed on this very definition before.",
+        "Correct it.",
+        overridable(Reason.DEFINITION_FAILED, "try it on one replica again"),
+    )
+
+
+def needs_secret(name: str, gaps: Collection[undo.Gap]) -> End:
+    """Return the refusal to go back to a definition whose secrets were not stored."""
+    names = ", ".join(dict.fromkeys(gap.name for gap in gaps))
+    message = f"The earlier value of {names} may be a secret, so it was not stored."
+    if any(gap.attribute == "run-command" or gap.element.xpath("../rule") for gap in gaps):
+        return refused(Reason.NEEDS_SECRET, message, "Put it back the way that it was changed.")
+    given = (f"{gap.name}=VALUE" if gap.primitive else "--container-options OPTIONS" for gap in gaps)
+    target = next((gap.primitive for gap in gaps if gap.primitive), name)
+    return refused(
+        Reason.NEEDS_SECRET, message, f"Give it: pcmk-restart update {target} --rollback {' '.join(given)}"
+    )
 
 
 def _has_outdated(snapshot: Snapshot, name: str) -> bool:
@@ -228,12 +248,11 @@ def _patches(known: Past, present: Element, private: Collection[str]) -> dict[st
 
 def _filled_from_overrides(snapshot: Snapshot, name: str, with_gaps: Element) -> Iterator[Element]:
     """Yield the good definition once for each host, with that host's old values in its gaps."""
-    assert snapshot.cib
     for node in snapshot.hosts:
         good = copy.deepcopy(with_gaps)
         for gap in undo.gaps(good):
             own = ids.of(ids.OLD, name, node.name, gap.primitive)
             old_values = ".//instance_attributes[@id=$own]/nvpair[@name=$name]/@value"
-            for value in snapshot.cib.element(name).xpath(old_values, own=own, name=gap.name):
+            for value in snapshot.known_cib.element(name).xpath(old_values, own=own, name=gap.name):
                 gap.element.set(gap.attribute, value)
         yield good

@@ -14,14 +14,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from lxml import etree
 
 from ...cib import Cib
-from ...formats import ids, legacy, values
-from ...model import edits, records
+from ...formats import Element, ids, legacy, values
+from ...model import edits
 from ...model.edits import Change, child
+from ...model.request import Request
 from ...model.snapshot import Resource, Snapshot
 from ...model.verdicts import End, refused
 from ...reasons import Reason
@@ -29,9 +29,6 @@ from ...simulate.cib_copy import Scheduler
 from ...simulate.transition import Actions
 from . import impact
 from .impact import Instance
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 PROBE_BAN_LIFE = edits.LIFE - 6  # seconds; Pacemaker must begin the probes before the rest expires
 DateIn = Callable[[float], str]  # the date that lies so many seconds ahead
@@ -107,7 +104,6 @@ def put_off_shutdowns(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change
     value 0: the set with the lowest score wins on Pacemaker 2, and that with the highest on Pacemaker 3. The
     nodes only refer to them, since Pacemaker 3 holds an election after each write to the status section.
     """
-    assert snapshot.cib
     name, end = held.resource, date_in(edits.LIFE)
     scores = {_part(name, "shutdown-lowest"): "-INFINITY", _part(name, "shutdown-highest"): "INFINITY"}
     template = _template(name)
@@ -115,10 +111,10 @@ def put_off_shutdowns(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change
         holder = child(template, "instance_attributes", own, score=score)
         edits.dated_rule(holder, own, end, score="0")
         child(holder, "nvpair", f"{own}-value", name="shutdown", value="0")
-    resources = filter(None, map(snapshot.resources.get, (name, *held.neighbours)))
+    resources = snapshot.among((name, *held.neighbours))
     hosts = {host for resource in resources for host in resource.hosts} - set(snapshot.guests)
     status = etree.Element("status")
-    for state in snapshot.cib.root.iterfind("status/node_state"):
+    for state in snapshot.known_cib.root.iterfind("status/node_state"):
         if (host := state.get("uname", "")) in hosts:
             node = state.get("id")
             attributes = child(child(status, "node_state", node, uname=host), "transient_attributes", node)
@@ -131,11 +127,10 @@ def put_off_shutdowns(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change
 
 def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
     """Whether a healthy service inside one of the bundles still has a recurring monitor."""
-    assert snapshot.cib
     monitors = "lrm_rsc_op[@interval!='0' and @op-status='0' and not(contains(@id,'_last_failure_'))]"
     for bundle in _bundles(snapshot, held):
         for instance in impact.services(snapshot, bundle.id, impact.protected(snapshot, bundle.id)):
-            if snapshot.cib.root.xpath(f"{instance.xpath}/{monitors}"):
+            if snapshot.known_cib.root.xpath(f"{instance.xpath}/{monitors}"):
                 return True
     return False
 
@@ -203,17 +198,16 @@ def hides_replicas(snapshot: Snapshot, name: str) -> bool:
     return snapshot.holder(name) == name and not is_undated(snapshot, name)
 
 
-def hiding(snapshot: Snapshot, name: str) -> str | None:
-    """Return a resource whose hold may hide replicas that a run on `name` would disturb."""
-    concerned = snapshot.resources if name == records.NODES else (name,)
+def hiding(snapshot: Snapshot, request: Request) -> str | None:
+    """Return a resource whose hold may hide replicas that the request would disturb."""
+    concerned = request.named or snapshot.resources
     return next((other for other in concerned if hides_replicas(snapshot, other)), None)
 
 
 def conflicting(snapshot: Snapshot, held: Plan) -> str | None:
     """Return another resource whose hold must end first. A ban on all probes would keep off the other's."""
-    assert snapshot.cib
     for other in snapshot.resources:
-        is_cluster_wide = held.bans_all_probes or _all_probes_id(other) in snapshot.cib.facts.by_id
+        is_cluster_wide = held.bans_all_probes or _all_probes_id(other) in snapshot.known_cib.facts.by_id
         if other != held.resource and is_cluster_wide and hides_replicas(snapshot, other):
             return other
     return None
@@ -226,15 +220,15 @@ def is_on_resource(snapshot: Snapshot, name: str) -> bool:
 
 def is_undated(snapshot: Snapshot, name: str) -> bool:
     """Whether an earlier release has left it, so that it does not expire."""
-    assert snapshot.cib
-    parts = map(snapshot.cib.element, snapshot.edits(name, ids.HOLD))
+    parts = map(snapshot.known_cib.element, snapshot.edits(name, ids.HOLD))
     return legacy.is_undated_hold(part for part in parts if part.tag == "meta_attributes")
 
 
 def remembered(snapshot: Snapshot, instances: Collection[Instance]) -> list[Instance]:
     """Return those of the instances that have any history."""
-    assert snapshot.cib
-    return [instance for instance in instances if snapshot.cib.root.xpath(f"{instance.xpath}/lrm_rsc_op")]
+    return [
+        instance for instance in instances if snapshot.known_cib.root.xpath(f"{instance.xpath}/lrm_rsc_op")
+    ]
 
 
 def erasure(instances: Collection[Instance]) -> Change:
@@ -248,18 +242,16 @@ def still_erased(instances: Collection[Instance]) -> tuple[str, ...]:
 
 
 def _once_erased(scheduler: Scheduler, snapshot: Snapshot, held: Plan, then: Change) -> Actions:
-    assert snapshot.cib
     in_force = begin(snapshot, held, lambda _: "2999-01-01 00:00:00Z")
     others = (_all_probes_id(other) for other in snapshot.resources if other != held.resource)
-    awaited = Change(remove=edits.stored(*(key for key in others if key in snapshot.cib.facts.by_id)))
-    root = (in_force + awaited + erasure(held.instances) + then).applied_to(snapshot.cib.root)
+    awaited = Change(remove=edits.stored(*(key for key in others if key in snapshot.known_cib.facts.by_id)))
+    root = (in_force + awaited + erasure(held.instances) + then).applied_to(snapshot.known_cib.root)
     return impact.actions(scheduler, snapshot, root)
 
 
 def _moved(snapshot: Snapshot, planned: Actions) -> set[str]:
-    assert snapshot.cib
     taken_down = (action for action in planned if action.operation in ("stop", "demote", "migrate_to"))
-    return {action.resource for action in taken_down} & set(snapshot.cib.resources)
+    return {action.resource for action in taken_down} & set(snapshot.known_cib.resources)
 
 
 def _bundles(snapshot: Snapshot, held: Plan) -> list[Resource]:

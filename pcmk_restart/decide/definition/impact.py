@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ...formats import Element
 from ...formats.crm_mon import base_name
 from ...model.snapshot import Replica, Snapshot
 from ...simulate import transition
 from ...simulate.cib_copy import Scheduler
 from ...simulate.transition import Actions
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Instance(NamedTuple):
@@ -45,12 +43,11 @@ def containers(replicas: Collection[Replica]) -> list[Instance]:
 
 def services(snapshot: Snapshot, name: str, replicas: Collection[Replica]) -> list[Instance]:
     """Return the operator's primitives in these replicas. A remote connection drops if it is probed anew."""
-    assert snapshot.cib
     resource = snapshot.resources[name]
     nodes = {replica.guest or replica.host for replica in replicas}
     parts = (part for part in resource.parts if part.name in resource.members)
     return [
-        Instance(part.id if part.id in snapshot.cib.history else part.name, node)
+        Instance(part.id if part.id in snapshot.known_cib.history else part.name, node)
         for part in parts
         for node in part.nodes
         if node in nodes and part.name not in snapshot.nodes
@@ -104,8 +101,7 @@ def probed(planned: Actions, instances: Collection[Instance]) -> list[Instance]:
 
 def with_status_of(snapshot: Snapshot, root: Element) -> Element:
     """Give a copy of a CIB the status section of the snapshot, and return it."""
-    assert snapshot.cib
-    root[:] = [*root.findall("configuration"), *map(copy.deepcopy, snapshot.cib.root.findall("status"))]
+    root[:] = [*root.findall("configuration"), *map(copy.deepcopy, snapshot.known_cib.root.findall("status"))]
     return root
 
 

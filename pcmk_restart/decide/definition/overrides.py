@@ -13,15 +13,12 @@ of our sets rank below that one:
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ...cib import Cib
-from ...formats import definition, ids, rules, values
+from ...formats import Element, definition, ids, rules, values
 from ...model.edits import child, on_node
 from ...model.snapshot import Resource
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _ABOVE_ALL, _OLD_SCORE, _NEW_SCORE = "INFINITY", "-1", "-2"
 

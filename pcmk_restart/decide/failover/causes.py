@@ -11,22 +11,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ... import wait
-from ...formats import ids
+from ...formats import Element, ids
 from ...model import edits
 from ...model.snapshot import Snapshot
-from ...model.verdicts import End, Stuck, Suggestion, Verdict, Wait
+from ...model.verdicts import End, Stuck, Suggestion, Verdict, Wait, sentences
 from ...reasons import Reason
 from ...simulate import cib_copy
 from ...simulate.cib_copy import Scheduler
 from ..step import StepContext
 from . import restrictions
 from .restrictions import Kind, Restriction
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _EXPLAINED = (Reason.WOULD_NOT_RETURN, Reason.NO_PEER_TO_PROMOTE)
 _MOST_ALTERNATIVES = 3
@@ -124,7 +120,7 @@ def in_dry_run(problem: Verdict, context: StepContext, is_solved: Callable[[Step
         return is_solved(replace(context, now=snapshot, progress=progress))
 
     step = context.step
-    involved = {context.request.resource, *step.disturbed, *(move.target for move in step.moves)}
+    involved = {*context.request.named, *step.disturbed, *(move.target for move in step.moves)}
     resources = involved & context.before.resources.keys()
     return replace(problem, stuck=Stuck(resources, is_solved_in, context.before, context.now, step.hosts))
 
@@ -161,7 +157,8 @@ def explained(refusal: End, causes: Sequence[Restriction]) -> End:
         return refusal
     remedies = dict.fromkeys(cause.remedy for cause in causes)
     options = [advice for advice in refusal.advice if isinstance(advice, Suggestion)]
-    return replace(refusal.adding(f"That is because {describe(causes)}."), advice=(*options, *remedies))
+    message = sentences(refusal.message, f"That is because {describe(causes)}.")
+    return replace(refusal, message=message, advice=(*options, *remedies))
 
 
 def _allow_in_our_bans(root: Element, before: Snapshot, hosts: Collection[str]) -> None:

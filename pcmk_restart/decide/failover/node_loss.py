@@ -13,8 +13,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from ...formats import Element
 from ...formats.crm_mon import Node
 from ...formats.values import PROMOTED, UNPROMOTED
 from ...model.snapshot import CHECK, Replica, Resource, Snapshot
@@ -25,9 +25,6 @@ from ..node.quorum import Votes
 from . import causes, fencing, restrictions
 from .causes import Lifted, Trials
 from .restrictions import Kind, Restriction
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Effect(Enum):
@@ -124,9 +121,8 @@ class _Scenario:
         node: Node,
         faults: Sequence[Restriction],
     ) -> None:
-        assert snapshot.cib
         self._snapshot = snapshot
-        self._cib = snapshot.cib
+        self._cib = snapshot.known_cib
         self._votes = votes
         self._node = node
         self._cluster_faults = faults

@@ -11,20 +11,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ... import agents
 from ...agents import attributes
 from ...agents.base import Setup
 from ...cib import SCORE, Cib
 from ...classify import settings
-from ...formats import ids, values
+from ...formats import Element, ids, values
 from ...formats.crm_mon import UNNAMED, Failure, Node, base_name
 from ...model.snapshot import CHECK, Replica, Resource, Snapshot
 from ...simulate import cib_copy
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _BY_BAN_COMMAND = "cli-ban-"  # how the id begins of what crm_resource --ban and --move leave
 _BY_DRBD = "drbd-fence-by-"

@@ -53,7 +53,7 @@ class Drain(NodeProcedure):
 
     def notes(self, situation: Situation, dry_run: DryRun) -> list[str]:
         snapshot = situation.snapshot
-        found = [f"Going ahead all the same: {end.message}" for end in self._overridden(situation)]
+        found = [guards.going_ahead(end) for end in self._objections(snapshot)]  # or it would be refused
         found += quorum.notes(snapshot, self.votes(snapshot), self.node)
         if dry_run.last and not dry_run.problem:
             found += moves_back.notes(dry_run.last, self.outlook)
@@ -76,7 +76,7 @@ class Drain(NodeProcedure):
         now, before = context.now, context.before
         if context.step.mechanism is not Mechanism.STANDBY:
             return blockers.of_cluster(now)
-        for resource in filter(None, map(now.resources.get, context.step.disturbed)):
+        for resource in now.among(context.step.disturbed):
             if failure := _new_failure(resource, context):
                 return failure
         node = now.nodes[self.node]
@@ -105,13 +105,6 @@ class Drain(NodeProcedure):
             "what it must run with would not move back.",
             f"See: {shlex.join(['crm_resource', '--constraints', '--resource', lost[0]])}",
         )
-
-    def _overridden(self, situation: Situation) -> list[End]:
-        return [
-            end
-            for end in self._objections(situation.snapshot)
-            if guards.is_overridden(situation.request, end)
-        ]
 
     def _objections(self, snapshot: Snapshot) -> list[End]:
         """Return all that speaks against doing without the node, besides each service's budget."""

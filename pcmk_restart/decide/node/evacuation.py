@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ...formats import ids
 from ...model.edits import Call, Edit
 from ...model.progress import Mechanism
 from ...model.snapshot import Resource, Snapshot
-from ...model.verdicts import Verdict, Wait
+from ...model.verdicts import PutBack, Undone, Verdict, Wait
 from .. import stages
 from ..restart import moves
 from ..safety import guards, losses
-from ..stages.move import MoveAway, MoveBack
+from ..stages.move import MoveAway, MoveBack, put_back_by
 from ..stages.release import Release
 from ..step import Question, Step, StepContext, Topic
 from . import moves_back, standby
@@ -38,7 +39,7 @@ def step(snapshot: Snapshot, outlook: Outlook, stays_down: Sequence[str]) -> Ste
     ]
     return Step(
         Mechanism.STANDBY,
-        (stages.CHECK, _Evacuate(), _StandBy(), _Release()),
+        (*stages.CHECKS, _Evacuate(), _StandBy(), _Release()),
         replicas=(),
         hosts=(node,),
         moves=(*switchovers, *_moves_of(singles, [*switchovers, *kept_off], snapshot, outlook)),
@@ -136,15 +137,15 @@ def _end_standby(context: StepContext, unverified: Iterable[str]) -> Step | None
     back = _back_home(context, sorted(down.union(unverified)))
     if not back or context.now.nodes[node].state not in ("online", "standby"):
         return None
-    undoes = f"ended the standby, and moved {', '.join(edit.target for edit in back)} back to {node}"
-    return Step(Mechanism.UNDO, (_EndStandby(),), (), step.hosts, tuple(back), undoes=undoes)
+    way_back = Step(Mechanism.UNDO, (_EndStandby(),), (), step.hosts, tuple(back))
+    return replace(way_back, undoes=(Undone(PutBack.ONLINE, None, node), *put_back_by(way_back)))
 
 
 def _back_home(context: StepContext, names: Iterable[str]) -> list[Edit]:
     """Return the edits that bring these back to the node, but for those that have failed on it."""
     node, cib = context.step.hosts[0], context.now.cib
     found = []
-    for resource in filter(None, map(context.now.resources.get, names)):
+    for resource in context.now.among(names):
         earlier = context.before.resources[resource.id]
         has_failed_here = any(failure.node == node for failure in resource.failures_since(earlier))
         if cib and resource.id in cib.resources and node in earlier.hosts and not has_failed_here:
@@ -161,6 +162,6 @@ def _late_arrivals(context: StepContext) -> dict[str, tuple[str, ...]]:
 
     return {
         resource.id: new_hosts(resource)
-        for resource in filter(None, map(context.now.resources.get, context.step.taken))
+        for resource in context.now.among(context.step.taken)
         if new_hosts(resource) and not resource.is_fencing and resource.id not in context.step.moved
     }

@@ -5,9 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
-from ...formats import ids, values
+from ...formats import Element, ids, values
 from ...model import edits
 from ...model.edits import Edit
 from ...model.snapshot import Resource, Snapshot
@@ -18,9 +17,6 @@ from ..failover import causes
 from ..failover.restrictions import Kind, Restriction
 from ..restart import moves
 from .outlook import Outlook, bring_back
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _BY_MOVE_COMMAND = "cli-prefer-"  # how the id begins of what crm_resource --move leaves
 _STICKINESS = "100"
@@ -147,8 +143,7 @@ def _place(resource: Resource) -> set[str | None]:
 
 def _remedy(drained: Snapshot, outlook: Outlook, names: list[str]) -> str:
     """Return the cause of the move back and its remedy, which the scheduler has confirmed."""
-    assert drained.cib
-    cib = drained.cib
+    cib = drained.known_cib
 
     def situation(lifted: causes.Lifted) -> Element:
         root = causes.copy_without(cib.root, lifted)
@@ -171,10 +166,9 @@ def _remedy(drained: Snapshot, outlook: Outlook, names: list[str]) -> str:
 
 def _preferences(snapshot: Snapshot, node: str, names: list[str]) -> list[Restriction]:
     """Return the operator's location constraints that may draw these resources to the node."""
-    assert snapshot.cib
     linked = {other for name in names for other in snapshot.linked(name)}
     found = []
-    for location in snapshot.cib.root.iterfind("configuration/constraints/rsc_location"):
+    for location in snapshot.known_cib.root.iterfind("configuration/constraints/rsc_location"):
         name, resource = location.get("id", ""), location.get("rsc", "")
         draws = any(values.score(score) > 0 for score in location.xpath("@score | rule/@score"))
         is_related = snapshot.owners.get(resource) in linked and location.get("node") in (node, None)

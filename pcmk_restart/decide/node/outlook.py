@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING
 
-from ...formats import ids
+from ...formats import Element, ids
 from ...model import edits
 from ...model.edits import Edit
 from ...model.snapshot import Resource, Snapshot
@@ -13,9 +12,6 @@ from ...simulate import cib_copy
 from ...simulate.cib_copy import Scheduler, Settled
 from ..failover import causes, restrictions
 from ..failover.restrictions import Kind, Restriction
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 _NEVER = "2999-01-01 00:00:00Z"
 
@@ -87,11 +83,10 @@ class Outlook:
 
     def _stand_by(self, root: Element, snapshot: Snapshot) -> None:
         """Set the standby, and score the successors of a primary here whose agent has not scored them yet."""
-        assert snapshot.cib
         cib_copy.set_attributes(root, self.node, {"standby": "on"})
         for resource in snapshot.resources.values():
             is_here = any(primary.host == self.node for primary in resource.primaries)
-            if is_here and restrictions.elects_after_loss(resource, snapshot.cib):
+            if is_here and restrictions.elects_after_loss(resource, snapshot.known_cib):
                 for replica in resource.replicas:
                     if replica.ready and replica not in resource.primaries:
                         restrictions.give_promotion_score(resource, replica, root)
@@ -120,8 +115,7 @@ def _score_leaderless(root: Element, snapshot: Snapshot) -> None:
 
 
 def _add(root: Element, snapshot: Snapshot, constraints: Iterable[Edit]) -> None:
-    assert snapshot.cib
-    fragments = [edits.constraint(snapshot.cib, "trial", edit, _NEVER) for edit in constraints]
+    fragments = [edits.constraint(snapshot.known_cib, "trial", edit, _NEVER) for edit in constraints]
     edits.merged(root, fragments)
 
 

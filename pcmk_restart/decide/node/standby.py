@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from ...formats import values
+from ...formats import Element, values
 from ...model.edits import Call
 from ...model.snapshot import Snapshot
 from ...model.verdicts import End, Verdict, Wait, refused
 from ...reasons import Reason
 from ...simulate import cib_copy
 from ..step import Phase, Stage, StepContext
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Standby(Stage):

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from ... import wait
 from ...classify import blockers, states
 from ...classify.states import Row, State
-from ...formats import values
+from ...formats import Element, values
 from ...model.edits import Call, Edit
 from ...model.progress import Mechanism
 from ...model.request import Request
 from ...model.snapshot import Resource, Snapshot
-from ...model.verdicts import End, Suggestion, Verdict, Wait, failed, refused
+from ...model.verdicts import End, PutBack, Suggestion, Undone, Verdict, Wait, failed, refused
 from ...reasons import Outcome, Reason
 from ...simulate import transition
 from .. import stages
@@ -30,9 +29,6 @@ from ..step import Phase, Question, Stage, Step, StepContext, Topic
 from . import moves_back, standby
 from .outlook import bring_back
 from .procedure import NodeProcedure
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 @dataclass(frozen=True)
@@ -55,10 +51,8 @@ class Undrain(NodeProcedure):
         after = returned.snapshot if returned else snapshot
         arriving = _CheckArriving(tuple(r.id for r in after.resources.values() if self.node in r.hosts))
         holds = moves_back.holds(snapshot, self.outlook)
-        if holds:
-            way: tuple[Stage, ...] = (arriving, _Resume(), _CheckFailback(), _Failback(), _AllServes())
-        else:
-            way = (arriving, stages.CHECK, _Resume(), _Failback(), _AllServes())
+        resuming = (_Resume(), _CheckFailback()) if holds else (stages.CHECK, _Resume())
+        way = arriving, stages.TEST_CONFIG, *resuming, _Failback(), _AllServes()
         return Step(Mechanism.RESUME, way, (), hosts, pins=holds, taken=everything)
 
     def objection(self, situation: Situation, dry_run: DryRun) -> Verdict:
@@ -107,10 +101,10 @@ class _CheckArriving(Stage):
     """The operator's check passes for each resource that is about to start on the node."""
 
     names: tuple[str, ...]
-    phase = Phase.CHECK
+    phase = Phase.TEST
 
     def questions(self, context: StepContext) -> Sequence[Question]:
-        resources = filter(None, map(context.now.resources.get, self.names))
+        resources = context.now.among(self.names)
         return [Question(Topic.CONFIG, r.id, context.step.hosts) for r in resources if not r.is_fencing]
 
 
@@ -123,12 +117,14 @@ class _AfterResume(Stage):
 
 
 class _BeforeFailbackIsVerified(_AfterResume):
+    defers_a_move = True
+
     def undo(self, context: StepContext) -> Step | None:
         """Without the standby, Pacemaker would move services to a node that has just failed them."""
         node = context.step.hosts[0]
         if not _moving_back(context) or not context.now.nodes[node].available:
             return None
-        undoes = f"put {node} back in standby, so that no service moves there"
+        undoes = (Undone(PutBack.STANDBY, None, node),)
         return Step(Mechanism.UNDO, (_StandByAgain(),), (), context.step.hosts, undoes=undoes)
 
 
@@ -238,7 +234,7 @@ class _StandByAgain(standby.Standby):
 def _moving_back(context: StepContext) -> list[str]:
     """Return the single instances and the primaries that the dry run has seen move."""
     moving = {effect.resource for effect in context.step.collateral if effect.effect in ("move", "demote")}
-    resources = filter(None, map(context.now.resources.get, sorted(moving)))
+    resources = context.now.among(sorted(moving))
     return [r.id for r in resources if (r.single or r.has_primary) and not r.is_fencing]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ... import wait
 from ...classify.states import State
 from ...formats import ids
@@ -30,6 +32,14 @@ def of_restart(situation: Situation) -> Wait | End:
     elsewhere = ", ".join(sorted(resource.hosts))
     message = f"{name} has no replica on {', '.join(request.hosts)}; it runs on {elsewhere}."
     return End(Outcome.SKIPPED, Reason.NOT_HERE, message)
+
+
+def of_plan(situation: Situation) -> Wait | End:
+    """Return the end of a plan with no step. Nothing has happened yet, so only another plan can be why."""
+    end, request = of_restart(situation), situation.request
+    if isinstance(end, End) and end.outcome is Outcome.UNCHANGED and not request.outdated:
+        return replace(end, message=f"{request.resource} would need no step: an earlier one restarts it too.")
+    return end
 
 
 def _success(situation: Situation, skipped: list[Replica]) -> Wait | End:
@@ -92,9 +102,9 @@ def _lost_since(situation: Situation) -> Verdict:
     lags = {replica.host: replica.lag for replica in resource.replicas if replica.lag}
     if lost <= set(lags):  # it was seen to serve, so a monitor may have looked just before that
         why = f"{resource.id} {lags[min(lost)]} on {min(lost)}"
-        end = failed(Reason.REPLICA_LOST, f"{why}, where it was restarted.", "See its log there.")
+        end = failed(Reason.REPLICA_LOST, f"{why}, where it had been ready.", "See its log there.")
         return Wait(why, idle=True, ending=end, patience=resource.monitor_interval + 2)
-    message = f"{resource.id} restarted on {min(lost)}, but no longer serves there."
+    message = f"{resource.id} was ready on {min(lost)}, but no longer serves there."
     return wait.stays_down(failed(Reason.REPLICA_LOST, message), resource, lost)
 
 

@@ -18,7 +18,7 @@ def adapted(snapshot: Snapshot, request: Request, step: Step) -> Step:
     """Return the step with its moves narrowed to the nodes that the agents allow."""
     moves = [_to_local_candidate(snapshot, request, edit) for edit in step.moves]
     leaving = [*step.moved, *(step.taken if step.vacated else ())]
-    for resource in filter(None, map(snapshot.resources.get, leaving)):
+    for resource in snapshot.among(leaving):
         if pin := pin_to_next_host(snapshot, resource):
             moves.append(pin)
     return replace(step, moves=tuple(dict.fromkeys(moves)))
@@ -32,7 +32,7 @@ def pin_to_next_host(snapshot: Snapshot, resource: Resource) -> Edit | None:
 
 def reaches_agent(request: Request, resource: Resource) -> bool:
     """Whether the request stops the primitive that the module is for. A later member of a group does not."""
-    if request.resource != resource.id or not request.member:
+    if resource.id not in request.named or not request.member:
         return True
     units = {base_name(unit) for replica in resource.replicas for unit in request.units(replica)}
     return not units.isdisjoint(Setup(resource).primitives)
@@ -44,7 +44,7 @@ def bans_of_old_primaries(before: Snapshot, step: Step) -> list[Edit]:
     Pacemaker orders a clone's stops before its promotes, so they must be written with the switchover.
     """
     bans = []
-    for resource in filter(None, map(before.resources.get, step.switched)):
+    for resource in before.among(step.switched):
         if agents.for_resource(resource).demote_needs_stop:
             peers = tuple(host for host in resource.hosts if host not in step.hosts)
             bans.append(Edit(ids.DOWN, resource.id, peers))

@@ -43,7 +43,7 @@ def followers(snapshot: Snapshot, resource: Resource, hosts: Collection[str | No
     names = with_any - with_primary if resource.has_primary else with_any | with_primary
     return [
         follower.id
-        for follower in filter(None, map(snapshot.resources.get, sorted(names)))
+        for follower in snapshot.among(sorted(names))
         if follower.single
         and follower.serving
         and follower.hosts[0] in hosts
@@ -73,7 +73,7 @@ def traffic(
 def targets(snapshot: Snapshot, step: Step) -> dict[str, tuple[str, ...]]:
     """Return, for each resource whose traffic the step moves, the hosts of the replicas that may get it."""
     found = {}
-    for leader in filter(None, map(snapshot.resources.get, step.taken)):
+    for leader in snapshot.among(step.taken):
         if moved := set(followers(snapshot, leader, step.hosts)) & set(step.moved):
             preferred = {edit.nodes[0] for edit in step.moves if edit.prefers and edit.target in moved}
             found[leader.id] = tuple(sorted(preferred) or _ready_peers(leader, step.hosts))

@@ -40,6 +40,7 @@ class _Turn(NamedTuple):
 
 class RollingRestart(Procedure):
     restarts = True
+    _checks: tuple[Stage, ...] = stages.CHECKS  # with which each step begins
 
     def delay(self, situation: Situation) -> Verdict:
         """What fails while we work or wait may be failing of the very change that we are about to spread."""
@@ -75,6 +76,9 @@ class RollingRestart(Procedure):
     def conclusion(self, situation: Situation) -> Wait | End:
         return conclusion.of_restart(situation)
 
+    def without_steps(self, situation: Situation) -> Wait | End:
+        return conclusion.of_plan(situation)
+
     def summary(self, request: Request, steps: Sequence[Step]) -> str:
         count = sum(len(step.replicas) for step in steps)
         verb = "reload" if all(step.mechanism is Mechanism.RELOAD for step in steps) else "restart"
@@ -83,20 +87,38 @@ class RollingRestart(Procedure):
     def _restart(self, situation: Situation, replicas: list[Replica]) -> Step:
         resource = situation.resource
         if not any(replica.host for replica in replicas):
-            return _step(situation, Mechanism.CLEANUP, replicas, (stages.CLEAN_UP, stages.START))
+            return self._step(situation, Mechanism.CLEANUP, replicas, (stages.CLEAN_UP, stages.START))
         if situation.request.reload and all(map(_can_reload, replicas)):
-            return _step(situation, Mechanism.RELOAD, replicas, (stages.RELOAD_FILES,))
+            return self._step(situation, Mechanism.RELOAD, replicas, (stages.RELOAD_FILES,))
         if pin := _restart_by_moving(situation, replicas):
-            return _step(situation, Mechanism.BAN, replicas, (stages.MOVE_AWAY,), [pin])
+            return self._step(situation, Mechanism.BAN, replicas, (stages.MOVE_AWAY,), [pin])
         leaving = _traffic(situation, replicas)
         if _needs_switchover(situation, replicas):
             leaving.insert(0, moves.switchover(resource, _hosts(replicas)))
             if _demote_is_enough(situation, replicas):
-                return _step(situation, Mechanism.SWITCHOVER, replicas, (stages.MOVE_AWAY,), leaving)
+                return self._step(situation, Mechanism.SWITCHOVER, replicas, (stages.MOVE_AWAY,), leaving)
         way: list[Stage] = [stages.MOVE_AWAY, stages.STOP]
         if resource.is_bundle and any(replica.failures for replica in replicas):
             way.append(stages.CLEAN_UP)
-        return _step(situation, Mechanism.BAN, replicas, (*way, stages.START), leaving)
+        return self._step(situation, Mechanism.BAN, replicas, (*way, stages.START), leaving)
+
+    def _step(
+        self,
+        situation: Situation,
+        mechanism: Mechanism,
+        replicas: list[Replica],
+        middle: Sequence[Stage],
+        leaving: Sequence[Edit] = (),
+    ) -> Step:
+        way, hosts = (*self._checks, *middle, stages.VERIFY, stages.RELEASE), _hosts(replicas)
+        taken = {} if mechanism is Mechanism.RELOAD else {situation.request.resource: frozenset(hosts)}
+        return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
+
+
+class TakingBack(RollingRestart):
+    """The roll onto a definition that has been put back. It has served, so no test of it holds that up."""
+
+    _checks = (stages.CHECK,)
 
 
 class ReloadOnly(RollingRestart):
@@ -188,18 +210,6 @@ def _demote_is_enough(situation: Situation, replicas: list[Replica]) -> bool:
     is_bare_clone = resource.kind == "clone" and len(resource.members) == 1
     is_current = not any(replica.outdated for replica in replicas)
     return agents.for_resource(resource).demote_restarts and is_bare_clone and is_current
-
-
-def _step(
-    situation: Situation,
-    mechanism: Mechanism,
-    replicas: list[Replica],
-    middle: Sequence[Stage],
-    leaving: Sequence[Edit] = (),
-) -> Step:
-    way, hosts = (stages.CHECK, *middle, stages.VERIFY, stages.RELEASE), _hosts(replicas)
-    taken = {} if mechanism is Mechanism.RELOAD else {situation.request.resource: frozenset(hosts)}
-    return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
 
 
 def _checks_only(mechanism: Mechanism, replicas: list[Replica], *way: Stage) -> Step:

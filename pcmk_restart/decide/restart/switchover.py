@@ -69,11 +69,11 @@ def step(resource: Resource, host: str, to: str | None) -> Step:
     """Return the step that moves the primary off a host. If it must stop for that, it is started again."""
     replicas, edit = tuple(resource.on([host])), moves.switchover(resource, [host], to)
     if agents.for_resource(resource).demote_needs_stop:
-        restart = stages.CHECK, stages.MOVE_AWAY, stages.STOP, stages.START, stages.VERIFY, stages.RELEASE
+        restart = *stages.CHECKS, stages.MOVE_AWAY, stages.STOP, stages.START, stages.VERIFY, stages.RELEASE
         return Step(
             Mechanism.BAN, restart, replicas, (host,), (edit,), taken={resource.id: frozenset([host])}
         )
-    way = stages.CHECK, stages.MOVE_AWAY, stages.VERIFY, stages.RELEASE
+    way = *stages.CHECKS, stages.MOVE_AWAY, stages.VERIFY, stages.RELEASE
     return Step(Mechanism.SWITCHOVER, way, replicas, (host,), (edit,))
 
 

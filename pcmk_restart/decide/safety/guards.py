@@ -35,8 +35,7 @@ def judge(context: StepContext, *more: Verdict) -> Judgement:
     waits: list[Wait] = []
     for objection in filter(None, (*objections, *more)):
         if is_overridden(context.request, objection):
-            why = objection.message if isinstance(objection, End) else f"{objection.why}."
-            notes.append(f"Going ahead all the same: {why}")
+            notes.append(going_ahead(objection))
         elif isinstance(objection, End):
             return Judgement(objection, waits, notes)
         else:
@@ -61,10 +60,15 @@ def is_overridden(request: Request, objection: Wait | End) -> bool:
     return request.lenient and objection.reason not in DATA_LOSS
 
 
+def going_ahead(despite: Wait | End) -> str:
+    """Return the warning that takes the place of an objection which has been overridden."""
+    return f"Going ahead all the same: {despite.message if isinstance(despite, End) else despite.why + '.'}"
+
+
 def in_place(context: StepContext) -> list[Advice]:
     """Return the advice to restart the primary where it is, if another good copy would be left."""
     step = context.step
-    if context.request.resource not in step.switched or context.request.resource not in step.taken:
+    if not any(name in step.switched and name in step.taken for name in context.request.named):
         return []
     resource = context.earlier
     unmoved = Disruption(Setup(resource, context.now.cib), resource.primaries, is_restart=True)
@@ -82,7 +86,7 @@ def no_candidate(resource: Resource, context: StepContext) -> Verdict:
         f"No other replica of {resource.id} can take over from {host}: none has a positive promotion score "
         "and is allowed the role.",
         "If one is still catching up, try again then.",
-        *(in_place(context) if resource.id == context.request.resource else ()),
+        *(in_place(context) if resource.id in context.request.named else ()),
     )
     waiting = Wait(f"no other replica can take over from {host} yet", idle=True, ending=refusal)
     # A replica that has just started gets its score a little later.
@@ -97,16 +101,17 @@ def _objections(context: StepContext) -> tuple[list[Verdict], list[str]]:
     """Return the objections to all that the step takes down, the gravest first, and the agents' warnings."""
     step, request = context.step, context.request
     budgets: dict[str, Verdict] = {}
-    for resource in filter(None, map(context.now.resources.get, step.taken)):
+    for resource in context.now.among(step.taken):
         taken = [replica for replica in resource.replicas if replica.site in step.taken[resource.id]]
-        if resource.id == request.resource:
+        if resource.id in request.named:
             is_rolling = request.options.strategy == "rolling"
             budgets[resource.id] = _over_budget(resource, taken, context) if is_rolling else None
         elif not (resource.single or resource.is_fencing or request.options.allow_collateral):
             budgets[resource.id] = _as_dependent(resource, taken, context)
     awaited = [name for name, verdict in budgets.items() if isinstance(verdict, Wait)]
     refusals, warnings = _guards(context, awaited)
-    return [budgets.pop(request.resource, None), *refusals, *budgets.values()], warnings
+    own = [budgets.pop(name, None) for name in request.named]
+    return [*own, *refusals, *budgets.values()], warnings
 
 
 def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], list[str]]:
@@ -115,7 +120,7 @@ def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], 
     refusals = _bare_demotes(context)
     warnings = []
     demoted = {*step.switched, *(effect.resource for effect in step.collateral if effect.effect == "demote")}
-    for resource in filter(None, map(context.now.resources.get, sorted({*step.taken, *demoted}))):
+    for resource in context.now.among(sorted({*step.taken, *demoted})):
         if resource.id in awaited:  # the step will begin only once they are back
             resource = replace(resource, replicas=tuple(replace(r, ready=True) for r in resource.replicas))
         primaries = resource.primaries if resource.id in demoted and resource.has_primary else []
@@ -139,7 +144,7 @@ def _skipped_primary(context: StepContext, resource: Resource, taken: list[Repli
     name, request = resource.id, context.request
     hosts = [replica.host or "" for replica in taken if replica in resource.primaries]
     is_skipped = resource.has_primary and request.options_for(name).primary == "skip"
-    if not hosts or not is_skipped or name == request.resource:
+    if not hosts or not is_skipped or name in request.named:
         return None
     return refused(
         Reason.WOULD_DEMOTE_PRIMARY,
@@ -153,7 +158,7 @@ def _guard(context: StepContext, resource: Resource, taken: list[Replica]) -> Gu
     step, request = context.step, context.request
     if not handover.reaches_agent(request, resource):
         return None
-    is_stopped_on_purpose = resource.id == request.resource and step.has(Phase.STOP) and not step.vacated
+    is_stopped_on_purpose = resource.id in request.named and step.has(Phase.STOP) and not step.vacated
     disruption = Disruption(
         Setup(resource, context.now.cib),
         taken,
@@ -184,7 +189,7 @@ def _bare_demotes(context: StepContext) -> list[End]:
 def _as_dependent(dependent: Resource, taken: list[Replica], context: StepContext) -> Verdict:
     """A dependent may follow on the step's hosts, within its budget. Anywhere else it is collateral."""
     hosts = {replica.host or "" for replica in taken if replica.ready}
-    leader = context.now.resources.get(context.request.resource)
+    leader = context.request.resource_in(context.now)
     # A remote node goes down with its connection, and a guest with its machine.
     stopping = {*(leader.members if leader else ()), *context.step.disturbed}
     hosted = {

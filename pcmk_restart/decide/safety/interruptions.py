@@ -10,7 +10,7 @@ def notes(snapshot: Snapshot, step: Step) -> list[str]:
     """Return the sentences in which a plan says who is interrupted, and what migrates live."""
     services = [
         resource
-        for resource in filter(None, map(snapshot.resources.get, sorted({*step.disturbed, *step.switched})))
+        for resource in snapshot.among(sorted({*step.disturbed, *step.switched}))
         if resource.serving and not resource.is_fencing and resource.id not in snapshot.nodes
     ]
     migrated = [resource.id for resource in services if _only_migrates(resource, step)]

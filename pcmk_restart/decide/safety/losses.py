@@ -66,9 +66,9 @@ def stranded(context: StepContext, *advice: Advice) -> End | None:
 
 def doing(context: StepContext) -> str:
     """Return the step as the subject of a sentence."""
-    hosts, name = ", ".join(context.step.hosts), context.request.resource
+    hosts, name = ", ".join(context.step.hosts), context.request.title
     if context.step.is_for_node:
         return f"Draining {hosts}" if context.step.vacated else f"Undraining {hosts}"
     if context.step.mechanism is Mechanism.SWITCHOVER:
         return f"Moving the primary of {name} off {hosts}"
-    return f"Restarting {name} on {hosts}"
+    return f"{'Reloading' if context.step.mechanism is Mechanism.RELOAD else 'Restarting'} {name} on {hosts}"

@@ -1,6 +1,6 @@
 """The stages that commands make their steps of. A new stage needs its own file, and a line here."""
 
-from .check import Check
+from .check import Check, TestConfig
 from .move import MoveAway
 from .release import Release
 from .reload import ReloadFiles, ReloadParameters
@@ -8,7 +8,9 @@ from .start import Start
 from .stop import CleanUp, Stop
 from .verify import Recheck, Verify
 
+TEST_CONFIG = TestConfig()
 CHECK = Check()
+CHECKS = TEST_CONFIG, CHECK
 MOVE_AWAY = MoveAway()
 STOP = Stop()
 CLEAN_UP = CleanUp()

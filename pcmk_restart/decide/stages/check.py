@@ -9,6 +9,13 @@ from ..restart import moves
 from ..step import Phase, Question, Stage, StepContext, Topic
 
 
+class TestConfig(Stage):
+    phase = Phase.TEST
+
+    def questions(self, context: StepContext) -> Sequence[Question]:
+        return [Question(Topic.CONFIG, name, hosts) for name, hosts in disturbed_places(context).items()]
+
+
 class Check(Stage):
     phase = Phase.CHECK
 
@@ -24,7 +31,6 @@ class Check(Stage):
         # A hook may take minutes, so the evidence is asked for before it and again after it.
         evidence_again = [question._replace(again=True) for question in evidence] if hooks else []
         return [
-            *(Question(Topic.CONFIG, name, hosts) for name, hosts in places.items()),
             *evidence,
             *hooks,
             *(Question(Topic.RECORD, name, hosts) for name, hosts in places.items()),

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...agents.base import ELECTED_SCORE, Setup
 from ...cib import SCORE
+from ...formats import Element
 from ...formats.values import STOPPED, UNPROMOTED
 from ...model.edits import Call, Edit
 from ...model.progress import Mechanism
-from ...model.verdicts import Verdict, Wait
+from ...model.verdicts import PutBack, Undone, Verdict, Wait
 from ...simulate import cib_copy
 from ..restart import handover, moves
 from ..safety import guards, losses
 from ..step import Phase, Question, Stage, Step, StepContext, Topic
 from .check import about_candidates
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class _Move(Stage):
@@ -50,7 +47,7 @@ class MoveAway(_Move):
         if not step.moves:
             return ()
         # A pin on a promotable resource counts towards promotion, so those come after the switchover.
-        later = (context.request.resource, *step.switched)
+        later = (*context.request.named, *step.switched)
         pins = (pin for pin in step.pins if pin.target not in later)
         return *step.moves, *handover.bans_of_old_primaries(context.before, step), *pins
 
@@ -66,7 +63,7 @@ class MoveAway(_Move):
             resource = context.now.resources.get(name)
             if resource and set(resource.hosts) & set(step.hosts):
                 return Wait(f"moving {name} away")
-        followers = {*step.moved, *step.disturbed} - {context.request.resource, *step.switched}
+        followers = {*step.moved, *step.disturbed} - {*context.request.named, *step.switched}
         return losses.not_back(context, followers)
 
     def questions(self, context: StepContext) -> Sequence[Question]:
@@ -87,11 +84,18 @@ class MoveAway(_Move):
         if not back:
             return None
         step = Step(Mechanism.UNDO, (_CheckOldPrimary(), MoveBack()), (), hosts, tuple(back))
-        return replace(step, undoes=f"moved {_what_moves(step)} back to {', '.join(hosts)}")
+        return replace(step, undoes=put_back_by(step))
 
     def way_back(self, context: StepContext) -> list[Edit]:
         """Return the edits that bring back what this stage has moved."""
         return moves.back(context.before, context.now, context.step)
+
+
+def put_back_by(way_back: Step) -> tuple[Undone, ...]:
+    """Return the primaries and the services that a way back returns to its hosts."""
+    home = way_back.hosts[0]
+    primaries = (Undone(PutBack.PRIMARY, name, home) for name in way_back.switched)
+    return *primaries, *(Undone(PutBack.MOVE, name, home) for name in way_back.moved)
 
 
 def _what_moves(step: Step) -> str:
@@ -119,7 +123,7 @@ class MoveBack(_Move):
 
     def verdict(self, context: StepContext) -> Verdict:
         step = context.step
-        for resource in filter(None, map(context.now.resources.get, (*step.switched, *step.moved))):
+        for resource in context.now.among((*step.switched, *step.moved)):
             wanted = resource.primaries if resource.id in step.switched else resource.replicas
             if not any(replica.ready and replica.host in step.hosts for replica in wanted):
                 return Wait(f"moving {resource.id} back")
@@ -130,7 +134,7 @@ class MoveBack(_Move):
 
 def about_new_primaries(context: StepContext) -> list[Question]:
     """A replica can be promoted before it takes writes, so each new primary is verified."""
-    switched = filter(None, map(context.now.resources.get, context.step.switched))
+    switched = context.now.among(context.step.switched)
     return [
         Question(Topic.VERIFY, resource.id, tuple(replica.host or "" for replica in resource.primaries))
         for resource in switched
@@ -138,7 +142,7 @@ def about_new_primaries(context: StepContext) -> list[Question]:
 
 
 def _about_arrivals(context: StepContext) -> list[Question]:
-    moved = filter(None, map(context.now.resources.get, context.step.moved))
+    moved = context.now.among(context.step.moved)
     return [Question(Topic.VERIFY, resource.id, resource.hosts) for resource in moved]
 
 

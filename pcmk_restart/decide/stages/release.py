@@ -17,16 +17,16 @@ class Release(Stage):
     phase = Phase.RELEASE
 
     def verdict(self, context: StepContext) -> Verdict:
-        name, now = context.request.resource, context.now
-        ours = {name, *context.step.disturbed}
-        for resource in filter(None, map(now.resources.get, sorted({*ours, *now.dependents(name)}))):
+        named, now = context.request.named, context.now
+        ours = {*named, *context.step.disturbed}
+        for resource in now.among(sorted(ours.union(*map(now.dependents, named)))):
             is_busy = any(replica.busy for replica in resource.replicas)
             is_moving = is_busy or transition.hosts(context.planned(), resource.id)
             if is_moving and (resource.id in ours or not resource.edited):  # else another run is at it
                 return Wait(f"waiting for {resource.id} to settle")
-        if name in now.resources and _has_lost_its_primary(context):
+        if context.request.resource_in(now) and _has_lost_its_primary(context):
             return Wait("waiting for a replica to be promoted", idle=True)
-        return losses.not_back(context, ours - {name})
+        return losses.not_back(context, ours.difference(named))
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         places = _places_to_put_back(context).items()
@@ -40,7 +40,7 @@ class Release(Stage):
 def _about_followers(context: StepContext) -> list[Question]:
     """Return the questions whether the replicas on other hosts follow each new primary."""
     questions = []
-    for resource in filter(None, map(context.now.resources.get, context.step.switched)):
+    for resource in context.now.among(context.step.switched):
         followers = (r for r in resource.replicas if r.ready and r not in resource.primaries)
         hosts = tuple(r.host for r in followers if r.host and r.host not in context.step.hosts)
         if hosts and agents.for_resource(resource).runs:

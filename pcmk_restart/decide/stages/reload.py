@@ -24,8 +24,7 @@ class ReloadParameters(Stage):
         return failures_to_clean(context)
 
     def ended_overrides(self, context: StepContext) -> Sequence[str]:
-        cib, name = context.now.cib, context.request.resource
-        assert cib
+        cib, name = context.now.known_cib, context.request.resource
         return [override for host in context.step.hosts for override in cib.overrides_of(ids.OLD, name, host)]
 
     def announcement(self, context: StepContext) -> str | None:

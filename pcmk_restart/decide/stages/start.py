@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ... import wait
-from ...formats import ids
+from ...formats import Element, ids
 from ...formats.values import UNPROMOTED
 from ...model.edits import Edit
 from ...model.records import Note
@@ -16,9 +15,6 @@ from ...reasons import Reason
 from ...simulate import cib_copy
 from .. import leftovers
 from ..step import Phase, Stage, StepContext
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Start(Stage):

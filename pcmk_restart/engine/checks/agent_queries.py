@@ -24,6 +24,11 @@ def case_of(session: Session, resource: Resource, hosts: Collection[str | None])
     return Case(resource, replicas, session.local, parameters, cib=cib)
 
 
+def is_in_reach(session: Session, resource: Resource) -> bool:
+    """Whether its module can be run from here. A bundle's client programs are in its containers."""
+    return not (session.pacemaker.live and resource.is_bundle) or session.local in resource.hosts
+
+
 def ask(session: Session, resource: Resource, inquiry: Inquiry[_T]) -> Task[_T | CannotAsk]:
     """Run the inquiry's commands beside this node's replica, and return its answer."""
     try:

@@ -12,12 +12,12 @@ import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
+from ...agents.base import Reply
 from ...decide.checks import proxies, validation
 from ...decide.checks.proxies import ConfigTest
 from ...decide.checks.validation import Start
-from ...formats import definition
+from ...formats import Element, definition
 from ...model.request import Request
 from ...model.snapshot import Replica, Snapshot
 from ...model.verdicts import End, overridable, refused
@@ -25,36 +25,20 @@ from ...reasons import Reason
 from ...results import Result
 from ...system import containers
 from ...system.containers import NoAnswer
-from ...system.probes import Launch, Place, Reply
+from ...system.probes import Launch, Place
 from .. import commands
 from ..definition import definitions
 from ..loop import Task
 from ..session import Session
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
+from . import evidence
 
 _REJECTED = (1, 2)  # the exit codes of a config test. With 2, HAProxy would not start for lack of a listener
 
 
-def before_restart(session: Session, request: Request, result: Result) -> Task[End | None]:
-    """Return a refusal if this node's replica would not start again. The caller is about to restart it."""
-    return _ask(session, request, result, None, is_reload=False)
-
-
-def before_reload(session: Session, request: Request, result: Result) -> Task[End | None]:
-    """Return a refusal if this node's replica would reject its configuration."""
-    return _ask(session, request, result, None, is_reload=True)
-
-
-def before_change(session: Session, request: Request, result: Result, new: Element) -> Task[End | None]:
-    """Return a refusal if this node's replica would not start on a definition that is yet to be written."""
-    return _ask(session, request, result, new, is_reload=False)
-
-
-def _ask(
+def ask(
     session: Session, request: Request, result: Result, new: Element | None, *, is_reload: bool
 ) -> Task[End | None]:
+    """Return a refusal if this node's replica would not start or reload, on the definition `new` if given."""
     snapshot = session.snapshot
     resource = snapshot.resources.get(request.resource)
     if not (session.pacemaker.live and session.local and resource and snapshot.cib):
@@ -64,9 +48,8 @@ def _ask(
         return None
     preflight = _Preflight(session, snapshot, request, replica, new, is_reload=is_reload)
     for refusal in (yield from commands.in_background(session, preflight.refusals)):
-        if not request.lenient and not request.options.overrides(refusal.reason):
+        if evidence.unless_overridden(session, request, result, refusal):
             return refusal
-        session.reporter.note(result, f"Going ahead all the same: {refusal.message}")
     for doubt in preflight.doubts:
         session.reporter.note(result, doubt)
     return None
@@ -85,7 +68,6 @@ class _Preflight:
         *,
         is_reload: bool,
     ) -> None:
-        assert snapshot.cib
         self._session = session
         self._snapshot = snapshot
         self._resource = snapshot.resources[request.resource]
@@ -93,7 +75,7 @@ class _Preflight:
         self._node = session.local
         self._is_reload = is_reload
         self._place = Place(session.machine, replica.container)
-        self._current = definition.of(snapshot.cib.element(request.resource))
+        self._current = definition.of(snapshot.known_cib.element(request.resource))
         self._target = self._current if new is None else new
         self._starts = list(
             validation.starts(snapshot, self._resource, replica, self._target, request.member)

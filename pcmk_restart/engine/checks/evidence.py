@@ -1,8 +1,8 @@
 """The evidence that a step needs before it disturbs anything. "Not known" is never "yes".
 
-- Before a replica stops, its peers must serve and hold all that it has. The agent's module and `health` tell.
-- Before a primary is demoted, each candidate must have its data. The same two tell.
-- Before traffic moves to a replica, its ports must answer, or else its container must be alive.
+- Before a replica stops, its peers must serve, and nothing may live only on it.
+- Before a primary is demoted, each candidate must serve and have its data.
+- Before traffic moves to a replica, that must serve on the ports that the traffic uses, or else be alive.
 """
 
 from __future__ import annotations
@@ -22,18 +22,14 @@ from ...results import Result
 from ..loop import Task
 from ..session import Session
 from . import agent_queries, liveness
-from .health import Health
-from .ports import Ports
+from .serving import Serving
 
 _PEER_PATIENCE = 10.0  # seconds for a peer that is not ready to become so, before the run's first step
 
 
 class Evidence:
-    def __init__(
-        self, session: Session, request: Request, result: Result, health: Health, ports: Ports
-    ) -> None:
-        self._session, self._request, self._result = session, request, result
-        self._health, self._ports = health, ports
+    def __init__(self, session: Session, request: Request, result: Result, serving: Serving) -> None:
+        self._session, self._request, self._result, self._serving = session, request, result, serving
         self.step: Step | None = None
         self._unscored_since: dict[str, float] = {}  # by resource: when the wait for fresh scores began
 
@@ -44,62 +40,54 @@ class Evidence:
         case = agent_queries.case_of(self._session, resource, question.hosts)
         if not any(replica.ready for replica in case.replicas):
             return None  # what is down already can always be restarted
-        if resource.id == self._request.resource and not self._result.changed:
+        if resource.id in self._request.named and not self._result.changed:
             case = case._replace(later=resource.on(self._request.hosts))
         answer = yield from agent_queries.ask(
             self._session, resource, agents.for_resource(resource).is_safe_to_stop(case)
         )
         if verdict := self._judge(resource, answer):
             return verdict
-        verdict = yield from self._health_of(resource, case.peers)
-        is_restart = resource.id == self._request.resource
-        if (
-            isinstance(verdict, Wait)
-            and is_restart
-            and (yield from self._are_unhealthy(resource, case.replicas))
-        ):
-            return None  # these do not serve either, and their restart is what may mend them
-        return verdict
-
-    def of_candidates(self, question: Question, resource: Resource) -> Task[Verdict]:
-        agent, case = (
-            agents.for_resource(resource),
-            agent_queries.case_of(self._session, resource, question.hosts),
-        )
-        if verdict := (yield from self._health_of(resource, case.replicas)):
-            return verdict
-        answer = yield from agent_queries.ask(self._session, resource, agent.is_fit_to_promote(case))
-        if isinstance(answer, No):
-            answer = replace(answer, risks_data=True)
-        if verdict := self._judge(resource, answer):
-            return verdict
-        return self._await_scores(resource) if isinstance(answer, CannotAsk) and agent.scores_late else None
-
-    def of_targets(self, question: Question, resource: Resource) -> Task[Verdict]:
-        """This is for a service with no module and no `health`, which have been asked about the peers."""
-        assert self.step
-        for replica in resource.on(question.hosts):
-            answer = yield from self._ports.ask_like(resource, replica, self.step.hosts)
-            if isinstance(answer, CannotAsk) and liveness.is_watched(self._request, resource):
-                answer = (yield from liveness.ask(self._session, resource, [replica])).get(
-                    replica.host or "", YES
-                )
-            if isinstance(answer, No):
-                return self._judge(resource, answer)
-        return None
-
-    def _health_of(self, resource: Resource, replicas: Iterable[Replica]) -> Task[Verdict]:
-        for replica in replicas:
-            answer = yield from self._health.ask(resource, replica)
-            if isinstance(answer, No) and (verdict := self._judge(resource, answer)):
+        for peer in case.peers:
+            answer = yield from self._serving.serves(resource, peer)
+            if isinstance(answer, No) and (yield from self._may_be_mended(resource, case.replicas, answer)):
+                continue
+            if verdict := self._judge(resource, answer):
                 return verdict
         return None
 
-    def _are_unhealthy(self, resource: Resource, replicas: Iterable[Replica]) -> Task[bool]:
-        """Whether the health command runs, and fails for each of these."""
+    def of_candidates(self, question: Question, resource: Resource) -> Task[Verdict]:
+        agent = agents.for_resource(resource)
+        case = agent_queries.case_of(self._session, resource, question.hosts)
+        is_unasked = False
+        answers = [self._serving.serves(resource, replica) for replica in case.replicas]
+        for pending in (*answers, agent_queries.ask(self._session, resource, agent.is_fit_to_promote(case))):
+            answer = yield from pending
+            if isinstance(answer, No) and (answer.is_from_module or pending not in answers):
+                answer = replace(answer, risks_data=True)
+            if verdict := self._judge(resource, answer):
+                return verdict
+            is_unasked |= isinstance(answer, CannotAsk)
+        return self._await_scores(resource) if is_unasked and agent.scores_late else None
+
+    def of_targets(self, question: Question, resource: Resource) -> Task[Verdict]:
+        assert self.step
+        for replica in resource.on(question.hosts):
+            yield from self._serving.ports.expect_like(resource, replica, self.step.hosts)
+            answer = yield from self._serving.serves(resource, replica)
+            if isinstance(answer, CannotAsk) and liveness.is_watched(self._request, resource):
+                dead = yield from liveness.ask(self._session, resource, [replica])
+                answer = dead.get(replica.host or "", YES)
+            if verdict := self._judge(resource, answer):
+                return verdict
+        return None
+
+    def _may_be_mended(self, resource: Resource, replicas: Iterable[Replica], of_peer: No) -> Task[bool]:
+        """Whether the named replicas serve no better than this peer, so that their restart costs nothing."""
+        if resource.id not in self._request.named or of_peer.is_final or of_peer.is_from_module:
+            return False
         for replica in replicas:
-            answer = yield from self._health.ask(resource, replica)
-            if not isinstance(answer, No) or answer.is_final:
+            answer = yield from self._serving.serves(resource, replica)
+            if not isinstance(answer, No):
                 return False
         return True
 
@@ -147,7 +135,7 @@ def cannot_ask(request: Request, resource: Resource, answer: CannotAsk) -> End |
 
 def out_of_reach(session: Session, request: Request, resource: Resource) -> End | None:
     """Return the refusal that a plan can foresee: a bundle has no container here to be asked in."""
-    if not session.pacemaker.live or not resource.is_bundle or session.local in resource.hosts:
+    if agent_queries.is_in_reach(session, resource):
         return None
     refusal = cannot_ask(request, resource, CannotAsk("no replica runs on this node to ask"))
     return (
@@ -158,6 +146,6 @@ def out_of_reach(session: Session, request: Request, resource: Resource) -> End 
 def unless_overridden(session: Session, request: Request, result: Result, refusal: End | None) -> End | None:
     """Return the refusal, or make a warning of it if the operator has overridden its reason."""
     if refusal and guards.is_overridden(request, refusal):
-        session.reporter.note(result, f"Going ahead all the same: {refusal.message}")
+        session.reporter.note(result, guards.going_ahead(refusal))
         return None
     return refusal

@@ -46,8 +46,7 @@ class PortDiscovery:
 
     def addresses(self, resource: Resource, replica: Replica) -> list[str]:
         """Return the IP addresses that go wherever the replica goes."""
-        cib = self._session.snapshot.cib
-        assert cib
+        cib = self._session.snapshot.known_cib
         parts = [
             part for part in resource.parts if replica.host in part.nodes and _is_address_agent(part.agent)
         ]
@@ -74,8 +73,7 @@ class PortDiscovery:
         return network.node_addresses(self._session.pacemaker.tools, self._session.snapshot)
 
     def _listening(self, resource: Resource, replica: Replica) -> set[int]:
-        cib = self._session.snapshot.cib
-        assert cib
+        cib = self._session.snapshot.known_cib
         if replica.container:
             return listeners.of_container(self._session.machine, replica.container)
         services = []

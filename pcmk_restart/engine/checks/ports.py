@@ -5,8 +5,8 @@
 3. Afterwards those must answer again. If none does, the replica has failed. If only some are still gone
    after a while, they were dropped on purpose: we say so, and do not wait for them on other replicas.
 
-A port that has answered is left alone until the next question, since a service such as MySQL blocks a host
-that keeps connecting without logging in.
+A port that has answered is left alone for a while, since a service such as MySQL blocks a host that
+keeps connecting without logging in.
 """
 
 from __future__ import annotations
@@ -16,8 +16,6 @@ from dataclasses import dataclass, field, replace
 
 from ... import agents
 from ...agents.base import YES, Answer, CannotAsk, No
-from ...model import edits, records
-from ...model.records import Note
 from ...model.request import Request
 from ...model.snapshot import CHECK, Replica, Resource
 from ...model.verdicts import End, Suggestion
@@ -28,6 +26,7 @@ from ..session import Session
 from .port_discovery import PortDiscovery, ServicePort, is_address
 
 _STRAGGLING = 30.0  # seconds for a service's other ports to open, once one has
+_FRESH = 4.0  # seconds for which an answer is believed
 _NO_EVIDENCE = CannotAsk("no port is known to have answered")
 
 
@@ -37,6 +36,7 @@ class _Expected:
 
     ports: frozenset[ServicePort]
     host: str | None  # where they were seen to answer, if this replica was
+    needs_all: bool = True
     open: set[ServicePort] = field(default_factory=set)
     first_opened: float | None = None
 
@@ -54,9 +54,13 @@ class Ports:
         self._dropped: set[tuple[str, int]] = set()  # resources, and the ports that they have given up
         self._expected: dict[tuple[str, str], _Expected] = {}  # by resource and host; see `_key`
         self._noted: set[tuple[str, str]] = set()  # in this step
+        self._fresh_until: dict[tuple[str, str | None], float] = {}  # by resource and host
 
     def forget_step(self) -> None:
         self._noted.clear()
+
+    def forget_answers(self) -> None:
+        self._fresh_until.clear()
 
     def expected(self, name: str, host: str) -> frozenset[int]:
         """Return the ports that a replica is expected to answer on."""
@@ -88,33 +92,37 @@ class Ports:
         numbers = {host: sorted(self.expected(resource.id, host)) for host in hosts if not resource.single}
         return self._write(resource, numbers)
 
-    def ask(self, resource: Resource, replica: Replica) -> Task[Answer]:
-        """Return whether the replica answers as it did before. If it was not seen then, as a peer does."""
-        if not self._applies(resource):
-            return _NO_EVIDENCE
+    def expect_back(self, resource: Resource, replica: Replica) -> Task[None]:
+        """A replica has started. If its ports were not noted before, expect those of a drain, or a peer's."""
         host = replica.host or ""
-        key, is_returning = _key(resource, host), self._request.resource == records.NODES
-        stored = self._stored(resource, replica) if is_returning else set()
-        if key not in self._expected and stored:
-            self._expected[key] = _Expected(self._possible(resource, replica, stored), host)
-        elif key not in self._expected:
-            peer = next((r for r in resource.replicas if r.ready and r.host != host), None)
-            answering = (yield from self._answering(resource, peer)) if peer else frozenset()
-            self._expected[key] = _Expected(_on_the_host(answering), None)
-        answer = yield from self._compare(resource, replica, self._expected[key])
-        if stored and answer == YES and (problem := (yield from self._write(resource, {host: []}))):
-            self._session.reporter.note(self._result, problem.message)
-        return answer
+        if not self._applies(resource) or _key(resource, host) in self._expected:
+            return
+        if stored := set() if self._request.named else self._stored(resource, replica):
+            self._expected[_key(resource, host)] = _Expected(self._possible(resource, replica, stored), host)
+            return
+        peer = next((r for r in resource.replicas if r.ready and r.host != host), None)
+        answering = (yield from self._answering(resource, peer)) if peer else frozenset()
+        self._expected[_key(resource, host)] = _Expected(_on_the_host(answering), None)
 
-    def ask_like(self, resource: Resource, replica: Replica, hosts: Collection[str]) -> Task[Answer]:
-        """Return whether the replica answers on a port that answers on these hosts, whose traffic it gets."""
+    def expect_like(self, resource: Resource, replica: Replica, hosts: Collection[str]) -> Task[None]:
+        """A replica is to get the traffic of these hosts, so it must answer on one of their ports."""
         yield from self.note(resource, hosts)
         noted = filter(None, (self._expected.get(_key(resource, host)) for host in hosts))
         ports = _on_the_host(port for expected in noted for port in expected.ports)
-        knocks = yield from self._discovery.knock(ports, replica.host)
-        if Knock.ACCEPTED in knocks.values():
+        self._expected.setdefault(_key(resource, replica.host or ""), _Expected(ports, None, needs_all=False))
+
+    def forget_stored(self, resource: Resource, replica: Replica) -> Task[End | None]:
+        """The replica serves, so the ports that a drain has kept for it are not needed any more."""
+        return self._write(resource, {} if self._request.named else {replica.host or "": []})
+
+    def ask(self, resource: Resource, replica: Replica) -> Task[Answer]:
+        """Return whether the replica answers on the ports that it is expected to."""
+        expected = self._expected.get(_key(resource, replica.host or ""))
+        if expected is None:
+            return _NO_EVIDENCE
+        if self._session.machine.monotonic() < self._fresh_until.get((resource.id, replica.host), 0):
             return YES
-        return _none_answers(ports, replica) if Knock.REFUSED in knocks.values() else _NO_EVIDENCE
+        return (yield from self._compare(resource, replica, expected))
 
     def _compare(self, resource: Resource, replica: Replica, expected: _Expected) -> Task[Answer]:
         dropped = self._dropped_near(resource)
@@ -126,13 +134,14 @@ class Ports:
             return _none_answers(closed, replica) if closed else _NO_EVIDENCE
         now = self._session.machine.monotonic()
         expected.first_opened = expected.first_opened or now
-        if gone := _numbers(closed) - _numbers(expected.open):
+        if expected.needs_all and (gone := _numbers(closed) - _numbers(expected.open)):
             if now < expected.first_opened + _STRAGGLING and not is_address(resource):
                 return No(f"nothing answers on {_listed(gone)} yet")
             text = f"{resource.id} no longer answers on {_listed(gone)}, but does on its other ports."
             self._session.reporter.note(self._result, text)
             self._dropped |= {(resource.id, number) for number in gone}
         expected.open, expected.first_opened = set(), None  # the next question knocks anew
+        self._fresh_until[resource.id, replica.host] = now + _FRESH
         return YES
 
     def _applies(self, resource: Resource) -> bool:
@@ -141,12 +150,8 @@ class Ports:
         return not has_other_check and options.min_healthy != 0 and not resource.is_fencing
 
     def _write(self, resource: Resource, numbers: Mapping[str, list[int]]) -> Task[End | None]:
-        def noted(note: Note, host: str) -> Note:
-            return replace(note, ports=numbers[host])
-
-        session = self._session
-        return session.loop.store(
-            resource.id, lambda: edits.notes(session.snapshot, resource.id, numbers, noted)
+        return self._session.amend_notes(
+            resource.id, numbers, lambda note, host: replace(note, ports=numbers[host])
         )
 
     def _stored(self, resource: Resource, replica: Replica) -> set[int]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from ... import agents
 from ...agents.base import YES, CannotAsk, No, Yes, left_serving
-from ...model import edits
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import End, sentences
@@ -73,8 +72,4 @@ class PostStart:
         self._replaced.clear()
 
     def _store(self, name: str, host: str, pending: str) -> Task[End | None]:
-        session = self._session
-        return session.loop.store(
-            name,
-            lambda: edits.notes(session.snapshot, name, [host], lambda note, _: replace(note, owed=pending)),
-        )
+        return self._session.amend_notes(name, [host], lambda note, _: replace(note, owed=pending))

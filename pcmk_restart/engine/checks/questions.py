@@ -2,43 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import product
 
-from ...decide.step import Phase, Question, Step, Topic
+from ...decide.step import EVIDENCE, Phase, Question, Step, StepContext, Topic
 from ...model.request import Request
 from ...model.snapshot import Resource
-from ...model.verdicts import Verdict, Wait
+from ...model.verdicts import End, Verdict, Wait
 from ...results import Result
 from ..loop import Task
 from ..session import Session
+from .configuration import ConfigChecks
 from .evidence import Evidence
-from .health import Health
 from .hooks import Hooks
-from .ports import Ports
 from .post_start import PostStart
+from .serving import Serving
 from .verification import Verification
 
 _BETWEEN_TRIES = 0.5  # seconds
 _FRESH_FOR = 5.0  # seconds after which evidence is asked for again, if another question has held the step up
-_EVIDENCE = (Topic.PEERS, Topic.TARGET, Topic.CANDIDATE)
 _ACTIONS = (Topic.CONFIG, Topic.BEFORE_HOOK, Topic.RELOAD, Topic.AFTER_HOOK)  # never repeated within a step
 
 
 class Checks:
     """The checks of one run."""
 
-    def __init__(self, session: Session, request: Request, result: Result) -> None:
+    def __init__(self, session: Session, request: Request, result: Result, config: ConfigChecks) -> None:
         self.session, self.request, self.result = session, request, result
+        self._config = config
         self._hooks = Hooks(session, request, result)
-        self._health = Health(session, request)
-        self._ports = Ports(session, request, result)
+        self._serving = Serving(session, request, result)
+        self._ports = self._serving.ports
         self._post_start = PostStart(session, request, result)
-        self._evidence = Evidence(session, request, result, self._health, self._ports)
-        self._verification = Verification(
-            session, request, result, self._health, self._ports, self._post_start
-        )
+        self._evidence = Evidence(session, request, result, self._serving)
+        self._verification = Verification(session, request, result, self._serving, self._post_start)
         self._answerers: dict[Topic, Callable[[Question, Resource], Task[Verdict]]] = {
-            Topic.CONFIG: self._hooks.check_config,
+            Topic.CONFIG: self._check_config,
             Topic.PEERS: self._evidence.of_peers,
             Topic.TARGET: self._evidence.of_targets,
             Topic.CANDIDATE: self._evidence.of_candidates,
@@ -56,31 +56,38 @@ class Checks:
     @property
     def unhealthy(self) -> Mapping[str, frozenset[int]]:
         """The hosts whose replica was last found not to serve, each with its expected ports."""
-        name = self.request.resource
-        hosts = (host for resource, host in self._verification.unhealthy if resource == name)
-        return {host: self._ports.expected(name, host) for host in hosts}
+        own = ((name, host) for name, host in self._verification.unhealthy if name in self.request.named)
+        return {host: self._ports.expected(name, host) for name, host in own}
 
     @property
     def is_reload_unproven(self) -> bool:
         return self._hooks.is_reload_unproven
 
-    def skip_config_checks(self) -> None:
-        """They have been made already, or this is the way back, which no check may hold up."""
-        self._hooks.checks_config = False
-
-    def check_config(self) -> Task[Verdict]:
-        """Run the operator's check ahead of any step."""
-        return self.ask([Question(Topic.CONFIG, self.request.resource, ())])
+    def ahead(
+        self, contexts: Sequence[StepContext], topics: Collection[Topic], timeout: float
+    ) -> Task[End | None]:
+        """Ask now what these steps of a plan would ask on these topics before they write."""
+        for context in contexts:
+            stages = (stage for stage in context.step.stages if stage.phase <= Phase.CHECK)
+            asked = [
+                q for stage in stages for q in stage.questions(context) if q.topic in topics and not q.again
+            ]
+            yield from self.begin(context.step)
+            if end := (
+                yield from self.session.loop.until(self.request.title, timeout, partial(self.ask, asked))
+            ):
+                return end
+        return None
 
     def begin(self, step: Step) -> Task[None]:
         """A step begins. If it was decided anew for the same hosts, its hooks are not run a second time."""
         if self._step and self._step.hosts != step.hosts:
             yield from self.put_back()
-        self._step = self._hooks.step = self._evidence.step = self._verification.step = step
+        self._step = self._evidence.step = self._verification.step = step
         self.forget_answers()
 
     def set_deadline(self, deadline: float) -> None:
-        self._health.deadline = deadline
+        self._serving.deadline = deadline
 
     def ask(self, questions: Iterable[Question]) -> Task[Verdict]:
         """Return the first answer that is not good, or None if all are."""
@@ -103,6 +110,7 @@ class Checks:
         self._passed = {question: at for question, at in self._passed.items() if question.topic in _ACTIONS}
         self._last_wait = 0.0, None
         self._verification.forget()
+        self._ports.forget_answers()
 
     def reached(self, phase: Phase) -> None:
         """A stage of this phase has written."""
@@ -116,7 +124,7 @@ class Checks:
     def succeeded(self) -> None:
         """The step is over. The next one asks everything again, but for the configuration."""
         assert self._step
-        self.session.unverified.difference_update((self.request.resource, host) for host in self._step.hosts)
+        self.session.unverified.difference_update(product(self.request.named, self._step.hosts))
         self._hooks.forget()
         self._post_start.forget()
         self._forget_step()
@@ -136,7 +144,11 @@ class Checks:
         if question not in self._passed:
             return False
         age = self.session.machine.monotonic() - self._passed[question]
-        return question.topic not in _EVIDENCE or age < _FRESH_FOR
+        return question.topic not in EVIDENCE or age < _FRESH_FOR
+
+    def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
+        assert self._step
+        return self._config.of_step(self.request, self._step, resource, next(iter(question.hosts), None))
 
     def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
         yield from self._ports.note(resource, question.hosts)

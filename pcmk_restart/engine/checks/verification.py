@@ -1,15 +1,15 @@
 """Whether a replica that Pacemaker shows as ready really serves, and stays up.
 
-1. It is waited for until its agent's module, and the health command or else its ports, say yes.
+1. It is waited for until it serves.
 2. It is watched for as long as `min_healthy` says. The default is five seconds, unless it has a module, or
    nothing but its agent could tell that it has died.
-3. It is asked once more, and for a plain container on another node Pacemaker runs a fresh monitor.
+3. For a plain container on another node Pacemaker runs a fresh monitor.
 """
 
 from __future__ import annotations
 
 from ... import agents
-from ...agents.base import Answer, CannotAsk, No, Yes
+from ...agents.base import YES, CannotAsk, No
 from ...decide.step import Question, Step
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
@@ -18,11 +18,10 @@ from ...reasons import Outcome, Reason
 from ...results import Result
 from ..loop import Task
 from ..session import Session
-from . import agent_queries, evidence, liveness
-from .health import Health
+from . import evidence, liveness
 from .port_discovery import is_address
-from .ports import Ports
 from .post_start import PostStart
+from .serving import Serving
 
 _WATCH = 5.0  # seconds; Pacemaker may take a monitor's whole interval to notice a death
 _MONITOR_EVERY = 10.0  # seconds, while a plain container is yet to serve
@@ -33,16 +32,10 @@ _ADDRESS_PATIENCE = 5.0  # seconds for an address that has moved to answer, whil
 
 class Verification:
     def __init__(
-        self,
-        session: Session,
-        request: Request,
-        result: Result,
-        health: Health,
-        ports: Ports,
-        post_start: PostStart,
+        self, session: Session, request: Request, result: Result, serving: Serving, post_start: PostStart
     ) -> None:
         self._session, self._request, self._result = session, request, result
-        self._health, self._ports, self._post_start = health, ports, post_start
+        self._serving, self._ports, self._post_start = serving, serving.ports, post_start
         self.step: Step | None = None
         self.unhealthy: set[tuple[str, str]] = set()  # the resources and hosts whose last answer was no
         self._watched_since: dict[Question, float] = {}
@@ -63,10 +56,12 @@ class Verification:
         if not period or not replicas:
             return None
         is_over = now >= self._watched_since[question] + period
+        if is_over:
+            self._ports.forget_answers()
         # A service that passed and then fails has fallen over, so nothing is waited for any more.
         for replica in replicas:
-            answer = yield from self._still_serves(resource, replica, knocks=is_over)
-            if isinstance(answer, No):
+            answer = yield from self._serving.serves(resource, replica)
+            if isinstance(answer, No) and not answer.is_catching_up:
                 return self._unhealthy(resource, replica, answer)
         if not is_over:
             return Wait(f"watching it for {period:g} s", idle=True, excused=True)
@@ -79,7 +74,7 @@ class Verification:
         verdicts: list[Verdict] = [death]
         for replica in replicas:
             if not death or (resource.id, replica.host) not in self.unhealthy:
-                verdicts.append((yield from self._serves(resource, replica, _RECHECK_PATIENCE)))
+                verdicts.append((yield from self._has_come_up(resource, replica, _RECHECK_PATIENCE)))
         return next(filter(None, verdicts), None)
 
     def _watch_period(self, resource: Resource, replicas: list[Replica]) -> float:
@@ -99,7 +94,7 @@ class Verification:
     ) -> Task[Verdict]:
         patience = _ADDRESS_PATIENCE if is_address(resource) else None
         for replica in replicas:
-            verdict = yield from self._serves(resource, replica, patience)
+            verdict = yield from self._has_come_up(resource, replica, patience)
             now = self._session.machine.monotonic()
             if (
                 isinstance(verdict, Wait)
@@ -111,43 +106,25 @@ class Verification:
                 return verdict
         return None
 
-    def _serves(self, resource: Resource, replica: Replica, patience: float | None) -> Task[Verdict]:
-        """Return None if every check that can be made says yes."""
-        answer = self._is_alive_here(resource, replica)
-        module: Answer = CannotAsk("")
+    def _has_come_up(self, resource: Resource, replica: Replica, patience: float | None) -> Task[Verdict]:
+        """Do what must follow the replica's start, and return None once it serves."""
+        yield from self._ports.expect_back(resource, replica)
+        answer = yield from self._post_start.perform(resource, replica)
         if not isinstance(answer, No):
-            answer = module = yield from self._ask_module(resource, replica)
+            is_performed, served = answer, (yield from self._serving.serves(resource, replica))
+            answer = served if is_performed == YES or isinstance(served, No) else is_performed
         if isinstance(answer, CannotAsk) and (verdict := self._unasked(resource, replica, answer)):
             return verdict
-        if not isinstance(answer, No):
-            answer = yield from self._health.ask(resource, replica)
-        if isinstance(answer, CannotAsk):
-            answer = yield from self._ports.ask(resource, replica)
         if isinstance(answer, No):
             end = self._unhealthy(resource, replica, answer)
             return end if answer.is_final else Wait(answer.why, idle=True, ending=end, patience=patience)
         self.unhealthy.discard((resource.id, replica.host or ""))
         self._session.unverified.discard((resource.id, replica.host or ""))
-        return (yield from self._post_start.finish(resource, replica)) if isinstance(module, Yes) else None
-
-    def _still_serves(self, resource: Resource, replica: Replica, *, knocks: bool) -> Task[Answer]:
-        answer = self._is_alive_here(resource, replica)
-        if not isinstance(answer, No):
-            answer = yield from self._health.ask(resource, replica)
-        if isinstance(answer, CannotAsk) and knocks:  # not at each try, or the service may block this host
-            answer = yield from self._ports.ask(resource, replica)
-        return answer
-
-    def _ask_module(self, resource: Resource, replica: Replica) -> Task[Answer]:
-        answer = yield from self._post_start.perform(resource, replica)
-        if not isinstance(answer, Yes):
-            return answer
-        case = agent_queries.case_of(self._session, resource, [replica.host])
-        return (
-            yield from agent_queries.ask(
-                self._session, resource, agents.for_resource(resource).is_ready(case)
-            )
-        )
+        if answer != YES:
+            return None
+        if problem := (yield from self._ports.forget_stored(resource, replica)):
+            self._session.reporter.note(self._result, problem.message)
+        return (yield from self._post_start.finish(resource, replica))
 
     def _unasked(self, resource: Resource, replica: Replica, answer: CannotAsk) -> Verdict:
         assert self.step
@@ -159,11 +136,6 @@ class Verification:
         ending = End(Outcome.FAILED, refusal.reason, refusal.message, refusal.advice)
         patience = None if replica.post_start_pending else _ASKING_PATIENCE
         return Wait(f"it cannot be asked: {answer.why}", idle=True, ending=ending, patience=patience)
-
-    def _is_alive_here(self, resource: Resource, replica: Replica) -> Answer:
-        if not liveness.is_watched(self._request, resource):
-            return CannotAsk("it is not watched")
-        return liveness.ask_engine(self._session, replica)
 
     def _first_death(
         self, resource: Resource, replicas: list[Replica], *, only_at_once: bool = False
@@ -180,7 +152,7 @@ class Verification:
         self.unhealthy.add(place)
         self._session.unverified.add(place)
         # A single instance that was only moved goes back to where it served, and needs no restart there.
-        was_moved = resource.single and resource.id != self._request.resource
+        was_moved = resource.single and resource.id not in self._request.named
         then = "run this again." if was_moved else f"pcmk-restart restart {resource.id}"
         advice = answer.advice or (f"Fix the cause, then: {then}",)
         return failed(

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ...decide.definition import change_record, overrides
-from ...formats import definition
+from ...formats import Element, definition
 from ...model.edits import Change
 from ...model.snapshot import Resource, Snapshot
 from ...system import metadata
 from ..session import Session
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 def current(session: Session, name: str) -> Element:
@@ -25,9 +20,10 @@ def with_overrides(session: Session, seen: Snapshot, name: str, target: Element)
 
     `seen` is a snapshot in which the replicas can be seen.
     """
-    assert seen.cib
     whole = session.pacemaker.verbatim(name)
-    return overrides.with_overrides(seen.cib, seen.resources[name], definition.grafted(target, whole), whole)
+    return overrides.with_overrides(
+        seen.known_cib, seen.resources[name], definition.grafted(target, whole), whole
+    )
 
 
 def agent_parameters(session: Session, resource: Resource, agent: str) -> metadata.Parameters | None:
@@ -39,7 +35,6 @@ def agent_parameters(session: Session, resource: Resource, agent: str) -> metada
 
 def private_parameters(session: Session, seen: Snapshot, name: str) -> set[str]:
     """Return the names of the parameters that the resource's agents call secret."""
-    assert seen.cib
     resource, private = seen.resources[name], set()
     for primitive, agent in {
         (part.name, part.agent) for part in resource.parts if part.name in resource.members
@@ -47,7 +42,9 @@ def private_parameters(session: Session, seen: Snapshot, name: str) -> set[str]:
         if described := agent_parameters(session, resource, agent):
             private.update(described.private)
         else:  # the nodes that run it have asked the agent, and put the answer into its history
-            lists = seen.cib.root.xpath("status//lrm_resource[@id=$id]/*/@op-secure-params", id=primitive)
+            lists = seen.known_cib.root.xpath(
+                "status//lrm_resource[@id=$id]/*/@op-secure-params", id=primitive
+            )
             private.update(" ".join(lists).split())
     return private
 

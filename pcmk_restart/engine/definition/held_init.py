@@ -8,20 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...decide.definition import change_record, hold, impact
-from ...formats import definition
+from ...formats import Element, definition
 from ...model.edits import Change
-from ...model.verdicts import End, Verdict, failed, sentences
+from ...model.verdicts import End, PutBack, Undone, Verdict, failed, sentences
 from ...reasons import Reason
 from ..loop import Task, writing
-from . import definitions, redefinition, reprobe
+from . import definitions, recording, redefinition, reprobe
 from .hold import Hold, await_turn
 from .redefinition import Redefinition
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 # The command must be dead before the probe ban expires. It may go on while the last renewal is younger than
 # the first time, and is killed once nobody has confirmed that for the second.
@@ -118,7 +114,7 @@ class HeldInit:
         old, new = definition.of(held.resource_before), definitions.current(session, name)
         unchanged = change_record.with_nothing_hidden(held.record)
         if not definition.differ(old, new):
-            yield from redefinition.store(session, self._result, name, unchanged)
+            yield from recording.store(session, self._result, name, unchanged)
             return None
         self._result.diff += definitions.diff(session, before, name, old, new)
         problem = self._change.objection(old, new)
@@ -126,14 +122,14 @@ class HeldInit:
         if hidden is None:
             if end := (yield from self._take_back(held, old)):
                 return end
-            yield from redefinition.store(session, self._result, name, unchanged)
+            yield from recording.store(session, self._result, name, unchanged)
             problem = problem or reprobe.all_at_once(name, redefinition.IN_A_WINDOW)
-            return problem.adding("The old definition is back.")
+            return replace(problem, undone=(Undone(PutBack.DEFINITION, name),))
         self._result.changed = True
         session.replaced[definition.digest(old)] = old
         record = change_record.begun(before, name, new, definitions.private_parameters(session, before, name))
         record = replace(record, running=(held.record if hidden else unchanged).running)
-        yield from redefinition.store(session, self._result, name, record)
+        yield from recording.store(session, self._result, name, record)
         return None
 
     def _hidden_by_probes(self, held: Hold) -> list[impact.Instance] | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ...decide.definition import change_record, hold
 from ...decide.definition.impact import Instance
+from ...formats import Element
 from ...model.edits import Call
 from ...model.records import DefinitionChange
 from ...model.snapshot import Snapshot
@@ -16,9 +16,6 @@ from ..lease import Lease
 from ..loop import READ_AGAIN, Task, writing
 from ..session import Session
 from . import reprobe
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 
 class Hold:

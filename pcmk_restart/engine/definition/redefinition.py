@@ -1,6 +1,6 @@
-"""Changes a definition without restarting anything, so that the replicas can then be rolled.
+"""Writes a definition without restarting anything, so that the replicas can then be rolled.
 
-1. Check the new definition, and ask the scheduler what it would restart.
+1. Ask the scheduler what the new definition would restart.
 2. Record the way back. If containers would restart, do that under a hold, and erase their history.
 3. Write the definition, with per-node overrides that keep each replica on its old parameters.
 4. If there is a hold, let Pacemaker probe the containers, and lift it.
@@ -12,32 +12,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from ...classify import blockers
-from ...decide import leftovers
 from ...decide.definition import change_record, hold, impact
 from ...decide.procedure import Situation, pacemaker_at_work
-from ...formats import definition, undo, values
+from ...formats import Element, definition, undo, values
 from ...model.edits import Change
 from ...model.progress import Progress
 from ...model.records import DefinitionChange
 from ...model.request import Request
-from ...model.snapshot import Snapshot
-from ...model.verdicts import End, Verdict, Wait, overridable, refused
+from ...model.verdicts import End, Verdict, Wait, refused
 from ...reasons import Outcome, Reason
 from ...results import Result
 from ...simulate import transition
 from ...system import containers
-from ..checks import before_start
 from ..lease import Lease
-from ..loop import READ_AGAIN, Judge, Task, writing
-from ..session import Session
-from . import definitions, reprobe
+from ..loop import READ_AGAIN, Task, writing
+from . import definitions, recording, reprobe
 from .hold import Hold, await_turn
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 IN_A_WINDOW = "Make the change in a maintenance window."
 
@@ -54,16 +48,14 @@ class Redefinition:
         self.result = result
         self.name = lease.resource
         self._request = request or Request(self.name)
-        self._accepted: set[str] = set()  # the digests of the definitions that have passed their checks
         self._prepared: dict[object, _Prepared | End] = {}
 
     def objection(self, old: Element, new: Element) -> End | None:
         """Return what is wrong with the new definition itself."""
         snapshot, name = self.session.snapshot, self.name
-        assert snapshot.cib
         has_failed = snapshot.definition_change(name).failed == definition.digest(new)
         if has_failed and not self._request.options.overrides(Reason.DEFINITION_FAILED):
-            return known_bad(name)
+            return change_record.known_bad(name)
         if _replicas(new) < _replicas(old):
             return refused(
                 Reason.CANNOT_ABSORB,
@@ -72,8 +64,8 @@ class Redefinition:
             )
         if end := self._missing_image(old, new):
             return end
-        changed = Change(replace=definition.grafted(new, snapshot.cib.element(name)))
-        if not self.session.pacemaker.scheduler.accepts(changed.applied_to(snapshot.cib.root)):
+        changed = Change(replace=definition.grafted(new, snapshot.known_cib.element(name)))
+        if not self.session.pacemaker.scheduler.accepts(changed.applied_to(snapshot.known_cib.root)):
             message = f"Pacemaker rejects the new definition of {name}."
             return refused(Reason.BAD_DEFINITION, message, "Check its fields.")
         return None
@@ -81,44 +73,21 @@ class Redefinition:
     def needed_hold(self, new: Element, failed_hosts: Collection[str] = ()) -> hold.Plan | End | None:
         """Return the hold that this change needs, None if it needs none, or why it cannot be rolled."""
         session, snapshot, name = self.session, self.session.snapshot, self.name
-        assert snapshot.cib
         scheduler = session.pacemaker.scheduler
         changed = Change(replace=definitions.with_overrides(session, snapshot, name, new))
         replicas = impact.protected(snapshot, name, failed_hosts)
         instances = impact.to_reprobe(
-            scheduler, snapshot, changed.applied_to(snapshot.cib.root), name, replicas
+            scheduler, snapshot, changed.applied_to(snapshot.known_cib.root), name, replicas
         )
         if instances is None:
             return replace(reprobe.all_at_once(name, IN_A_WINDOW), outcome=Outcome.REFUSED)
         return hold.plan(scheduler, snapshot, name, instances) if instances else None
 
-    def change(self, wanted: Callable[[Element], Element]) -> Task[End | None]:
-        """Write what `wanted` makes of the present definition.
+    def write(self, old: Element, new: Element) -> Verdict | Task[Verdict]:
+        """Take the next step from `old` to `new`. The caller decides again after each."""
+        return self._write(old, new, (), partial(change_record.begun, self.session.snapshot, self.name, new))
 
-        It is asked again on each snapshot, since a run that we wait for may be making this very change.
-        """
-        session, name = self.session, self.name
-
-        def judge() -> Verdict | Task[Verdict]:
-            if name not in session.snapshot.resources:
-                return self.await_calm()
-            if session.snapshot.holder(name):
-                return self.lease.turn() or reprobe.taking_over(self.lease, self.result)
-            old = definitions.current(session, name)
-            new = wanted(old)
-            if not definition.differ(old, new):
-                return None
-            if verdict := self.await_calm():
-                return verdict
-            if definition.digest(new) not in self._accepted:
-                return self._check(old, new)
-            return self._write(
-                old, new, (), lambda private: change_record.begun(session.snapshot, name, new, private)
-            )
-
-        return self._until(judge)
-
-    def go_back(self, hosts: Collection[str]) -> Task[End | None]:
+    def go_back(self, hosts: Collection[str], *, has_failed: bool = True) -> Task[End | None]:
         """Put the last good definition back. The replicas on these hosts have failed, and may restart."""
         session, name = self.session, self.name
         session.reporter.say(name, "putting the old definition back")
@@ -133,14 +102,19 @@ class Redefinition:
                 return None
             if gaps := undo.gaps(good):
                 record = replace(snapshot.definition_change(name), failed=definition.digest(now))
-                return writing(change_record.store(snapshot, name, record)) or needs_secret(name, gaps)
+                return writing(change_record.store(snapshot, name, record)) or change_record.needs_secret(
+                    name, gaps
+                )
             if snapshot.unsettled:
                 return Wait(snapshot.unsettled)
             return self._write(
-                now, good, hosts, lambda private: change_record.reverting(snapshot, name, good, private)
+                now,
+                good,
+                hosts,
+                partial(change_record.reverting, snapshot, name, good, has_failed=has_failed),
             )
 
-        return self._until(judge)
+        return session.loop.until(name, reprobe.timeout(session, name), judge)
 
     def await_calm(self) -> Verdict:
         """Return None once no other run, and no action of Pacemaker, is in the way of a change."""
@@ -165,9 +139,6 @@ class Redefinition:
                 return Wait(f"Pacemaker is acting on {other}")
         return None
 
-    def _until(self, judge: Judge) -> Task[End | None]:
-        return self.session.loop.until(self.name, reprobe.timeout(self.session, self.name), judge)
-
     def _missing_image(self, old: Element, new: Element) -> End | None:
         session, engine = self.session, definition.engine(new)
         image = engine.get("image")
@@ -180,18 +151,6 @@ class Redefinition:
         except containers.NoAnswer as error:
             session.reporter.note(self.result, f"The image was not checked: {error}.")
         return None
-
-    def _check(self, old: Element, new: Element) -> Task[Verdict]:
-        session, name = self.session, self.name
-        lines = definitions.diff(session, session.snapshot, name, old, new)
-        if end := self.objection(old, new):
-            return end
-        if end := (yield from before_start.before_change(session, self._request, self.result, new)):
-            return end
-        self._accepted.add(definition.digest(new))
-        for line in lines:
-            session.reporter.say(name, f"definition: {line}")
-        return READ_AGAIN
 
     def _write(
         self,
@@ -253,65 +212,9 @@ class Redefinition:
             self.result.changed = had_changed
             earlier = held.before.definition_change(name)
             record = change_record.with_nothing_hidden(replace(held.record, untried=earlier.untried))
-            yield from store(session, self.result, name, record)
+            yield from recording.store(session, self.result, name, record)
         # Pacemaker first deals with the node. Then the caller decides again.
         return READ_AGAIN if end.reason is Reason.NODE_UNAVAILABLE else end
-
-
-def store(session: Session, result: Result, name: str, record: DefinitionChange) -> Task[None]:
-    """Store the record of a change, and warn if the cluster does not take it."""
-    if end := (
-        yield from session.loop.store(name, lambda: change_record.store(session.snapshot, name, record))
-    ):
-        session.reporter.note(result, f"The change of {name} could not be recorded. {end.message}")
-
-
-def passed(session: Session, name: str, hosts: Collection[str]) -> Task[End | None]:
-    """Record that these hosts' replicas work, and return an End if that cannot be written.
-
-    After the last replica, nothing of ours stays in the resource.
-    """
-
-    def rest() -> Change:
-        snapshot = session.snapshot
-        if not _is_writable(snapshot, name):
-            return Change()
-        if leftovers.has_only_needless_overrides(snapshot, name):
-            whole = session.pacemaker.verbatim(name)
-            return Change(replace=definition.grafted(definition.of(whole), whole))
-        change = change_record.passed(snapshot, name, hosts)
-        if change or session.loop.writer.has_written:  # a run with nothing to do writes nothing
-            return definitions.conversion(session, name) or change
-        return change
-
-    return session.loop.store(name, rest)
-
-
-def known_bad(name: str) -> End:
-    return refused(
-        Reason.DEFINITION_FAILED,
-        f"A replica of {name} has failed on this very definition before.",
-        "Correct it.",
-        overridable(Reason.DEFINITION_FAILED, "try it on one replica again"),
-    )
-
-
-def needs_secret(name: str, gaps: Collection[undo.Gap]) -> End:
-    """Return the refusal to go back to a definition whose secrets were not stored."""
-    names = ", ".join(dict.fromkeys(gap.name for gap in gaps))
-    message = f"The earlier value of {names} may be a secret, so it was not stored."
-    if any(gap.attribute == "run-command" or gap.element.xpath("../rule") for gap in gaps):
-        return refused(Reason.NEEDS_SECRET, message, "Put it back the way that it was changed.")
-    given = (f"{gap.name}=VALUE" if gap.primitive else "--container-options OPTIONS" for gap in gaps)
-    target = next((gap.primitive for gap in gaps if gap.primitive), name)
-    return refused(
-        Reason.NEEDS_SECRET, message, f"Give it: pcmk-restart update {target} --rollback {' '.join(given)}"
-    )
-
-
-def _is_writable(snapshot: Snapshot, name: str) -> bool:
-    is_there = snapshot.cib is not None and name in snapshot.cib.resources and name in snapshot.resources
-    return is_there and snapshot.quorum and not snapshot.holder(name)
 
 
 def _replicas(resource: Element) -> int:

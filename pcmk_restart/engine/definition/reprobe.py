@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...decide.definition import change_record, hold, impact, overrides
 from ...decide.definition.impact import Instance
-from ...formats import definition, legacy
+from ...formats import Element, definition, legacy
 from ...model.edits import Call, Change
 from ...model.snapshot import Resource, Snapshot
 from ...model.verdicts import End, Verdict, Wait, failed
@@ -23,9 +22,6 @@ from ..lease import Lease
 from ..loop import READ_AGAIN, Task, writing
 from ..session import Session
 from . import definitions
-
-if TYPE_CHECKING:
-    from lxml.etree import _Element as Element
 
 LOST_AFTER = 10.0  # seconds; Pacemaker drops a refresh for a node that is cut off, and does not say so
 _PROBING = Wait("Pacemaker is probing the replicas")
@@ -84,7 +80,6 @@ class Reprobe:
     def _finish_undated(self) -> Verdict:
         """Write what an earlier release had left unwritten under its hold, which does not expire."""
         session, snapshot, name = self._session, self._session.snapshot, self._name
-        assert snapshot.cib
         if not hold.is_undated(snapshot, name):
             return None
         now, record = definitions.current(session, name), snapshot.definition_change(name)
@@ -96,7 +91,7 @@ class Reprobe:
                     return failed(blocker.reason, blocker.message)
         if target is not None and is_unchanged and definition.differ(now, target):
             return writing(Change(replace=definitions.with_overrides(session, snapshot, name, target)))
-        before_init = legacy.resource_before_init(snapshot.cib.element(name))
+        before_init = legacy.resource_before_init(snapshot.known_cib.element(name))
         if before_init is not None and (rest := restored_overrides(session, snapshot, name, before_init)):
             return writing(rest)
         return writing(definitions.conversion(session, name))
@@ -114,18 +109,16 @@ class Reprobe:
         for instance, replaced in self._refreshed.items():
             if instance.node in snapshot.up and self._last_key(instance) in (None, replaced):
                 return _PROBING
-        assert snapshot.cib
-        return _PROBING if snapshot.cib.state == self._probes_due_in else None
+        return _PROBING if snapshot.known_cib.state == self._probes_due_in else None
 
     def _are_probes_due(self, after_lift: Actions) -> bool:
         """Whether Pacemaker has probes to run now. Some follow a start, so they come only after the hold."""
         snapshot, name = self._session.snapshot, self._name
-        assert snapshot.cib
         if not transition.hosts(after_lift, name, "probe"):
             return False
         if not transition.hosts(self._actions_after(Change()), name, "probe"):
             return False
-        self._probes_due_in = snapshot.cib.state
+        self._probes_due_in = snapshot.known_cib.state
         return True
 
     def _hide(self, restarts: Actions) -> Verdict:
@@ -182,8 +175,7 @@ class Reprobe:
 
     def _actions_after(self, change: Change) -> Actions:
         snapshot = self._session.snapshot
-        assert snapshot.cib
-        root = change.applied_to(snapshot.cib.root)
+        root = change.applied_to(snapshot.known_cib.root)
         return impact.actions(self._session.pacemaker.scheduler, snapshot, root)
 
 
@@ -217,11 +209,10 @@ def restored_overrides(session: Session, seen: Snapshot, name: str, before_init:
 
     `seen` is a snapshot in which the replicas can be seen.
     """
-    assert seen.cib
     resource, whole = seen.resources[name], session.pacemaker.verbatim(name)
     target = definition.grafted(definition.of(whole), whole)
-    wanted = overrides.with_overrides(seen.cib, resource, target, before_init, in_place=True)
-    return Change(replace=wanted) if overrides.differ(seen.cib, resource, whole, wanted) else Change()
+    wanted = overrides.with_overrides(seen.known_cib, resource, target, before_init, in_place=True)
+    return Change(replace=wanted) if overrides.differ(seen.known_cib, resource, whole, wanted) else Change()
 
 
 def timeout(session: Session, name: str) -> float:

@@ -1,18 +1,21 @@
-"""Concludes a result. Bad news gains a fresh reading of what we restarted, what serves and what is down."""
+"""Concludes a result: the ending, and from the last reading what serves and what is down."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from ...decide.failover import causes
 from ...errors import ClusterError
+from ...model import standing
 from ...model.progress import Mechanism
 from ...model.snapshot import Resource, Snapshot
+from ...model.standing import Standing
 from ...model.verdicts import End
 from ...reasons import Outcome
 from ...results import Result
 from ...simulate import transition
+from ...simulate.transition import Actions
 from ..session import Session
+from . import words
 
 _PATIENCE = 1.0  # seconds for the reading after a signal
 _MOST_RESOURCES = 8
@@ -20,90 +23,73 @@ _RESTARTS = (Mechanism.BAN, Mechanism.CLEANUP)
 
 
 def conclude(session: Session, result: Result, end: End, *, in_haste: bool = False) -> None:
-    """Put the ending into the result. Nothing is added to a refusal that has changed nothing."""
+    """Put the ending into the result. Bad news gets a fresh reading, unless it has changed nothing."""
     if not in_haste:
-        end = with_causes(session, end)
-    is_plain_refusal = end.outcome is Outcome.REFUSED and not result.changed
-    if end.is_bad and not is_plain_refusal and session.pacemaker.live:
-        end = end.adding(*_facts(session, result, in_haste))
-    session.reporter.conclude(result, end)
+        end = _with_causes(session, end)
+    is_harmless = (end.outcome is Outcome.REFUSED or in_haste) and not result.changed
+    is_told = end.is_bad and not is_harmless and session.pacemaker.live
+    standings, doubt = _read(session, result.resource, is_fresh=is_told, in_haste=in_haste)
+    known = [each for each in standings if not each.is_held]
+    result.serving = {each.resource: each.serving for each in known}
+    result.down = {each.resource: each.down for each in known if each.down}
+    result.undone = [{**each._asdict(), "kind": each.kind.value} for each in end.undone]
+    session.reporter.conclude(result, end, [*_state(session, result, standings, doubt)] if is_told else ())
 
 
-def with_causes(session: Session, end: End) -> End:
+def _with_causes(session: Session, end: End) -> End:
     """Return the ending with what keeps a resource stuck, as far as the scheduler can tell."""
+    if not end.stuck:
+        return end
+    from ...decide.failover import causes  # slow to import, and needed only here
+
     try:
         return causes.with_causes(session.simulator.scheduler, session.snapshot, end)
     except ClusterError:  # the ending itself matters more than its cause
         return end
 
 
-def _facts(session: Session, result: Result, in_haste: bool) -> Iterator[str]:
+def _read(session: Session, subject: str, *, is_fresh: bool, in_haste: bool) -> tuple[list[Standing], str]:
+    """Return how the subject and all that is tied to it stand, or else why that is not known."""
+    now, first = session.snapshot, session.loop.first_snapshot
+    planned: Actions = ()
+    try:
+        if is_fresh:
+            now = session.pacemaker.peek(_PATIENCE) if in_haste else session.pacemaker.peek()
+            planned = () if in_haste else session.simulator.planned(now)
+    except ClusterError:
+        return [], "the cluster does not answer"
+    if now.unsettled or not now.quorum:
+        return [], now.unsettled or "this node has no quorum"
+
+    def of(resource: Resource) -> Standing:
+        name = resource.id
+        doubted = {host for owner, host in session.unverified if owner == name}
+        earlier, stopping = first.resources.get(name, resource), transition.hosts(planned, name, "stop")
+        return standing.of(resource, earlier, stopping, doubted, is_held=bool(now.holder(name)))
+
+    return [of(resource) for resource in _concerned(now, subject)], ""
+
+
+def _concerned(now: Snapshot, subject: str) -> list[Resource]:
+    """Return the resource that was named and the services linked to it, or for a node all services."""
+    is_node = subject in now.nodes and subject not in now.resources
+    names = now.resources if is_node else sorted(now.linked(subject))
+    return [resource for resource in now.among(names) if resource.id == subject or not resource.is_fencing]
+
+
+def _state(session: Session, result: Result, standings: list[Standing], doubt: str) -> Iterator[str]:
+    """Yield what was restarted, how the subject stands, and what else is not as it was at first."""
     made = (step for step in result.steps if step.seconds is not None)
     if restarted := [step.node or "" for step in made if Mechanism(step.mechanism) in _RESTARTS]:
         yield f"Restarted: {', '.join(restarted)}."
-    try:
-        snapshot = session.pacemaker.peek(_PATIENCE) if in_haste else session.pacemaker.peek()
-        planned = () if in_haste else session.simulator.planned(snapshot)
-    except ClusterError:
-        yield "What serves now is not known, since the cluster does not answer."
-        return
-    if snapshot.unsettled or not snapshot.quorum:
-        yield f"What serves now is not known, since {snapshot.unsettled or 'this node has no quorum'}."
-        return
-    for resource in _concerned(snapshot, session.loop.first_snapshot, result.resource)[:_MOST_RESOURCES]:
-        if snapshot.holder(resource.id):  # its history may be erased
-            yield f"{resource.id} is unmanaged for the moment, so Pacemaker may not show what runs."
-            continue
-        doubted = {host for name, host in session.unverified if name == resource.id}
-        yield from state_of(resource, transition.hosts(planned, resource.id, "stop"), doubted)
+    if doubt:
+        yield f"What serves now is not known, since {doubt}."
 
+    def is_news(now: Standing) -> bool:
+        earlier = session.loop.first_snapshot.resources.get(now.resource)
+        then = earlier and standing.of(earlier, earlier, (), (), is_held=now.is_held)
+        return now.resource == result.resource or now != then
 
-def state_of(resource: Resource, stopping: Collection[str], unverified: Collection[str]) -> Iterator[str]:
-    """Yield the sentences that say where a resource serves, and where it does not."""
-    ready = sorted({replica.host or "" for replica in resource.replicas if replica.ready})
-    serving = [host for host in ready if host not in stopping and host not in unverified]
-    if serving:
-        yield f"{resource.id} serves on {', '.join(serving)}."
-    elif not ready and not any(replica.busy for replica in resource.replicas):
-        yield f"{resource.id} serves nowhere."
-    if serving and _lacks_its_primary(resource, stopping):
-        yield "It has no primary."
-    if doubted := [host for host in ready if host in unverified and host not in stopping]:
-        yield f"{resource.id} was not seen to serve on {', '.join(doubted)}, though Pacemaker shows it there."
-    if leaving := [host for host in ready if host in stopping]:
-        yield f"Pacemaker is stopping {resource.id} on {', '.join(leaving)}."
-    yield from _where_down(resource)
-
-
-def _lacks_its_primary(resource: Resource, stopping: Collection[str]) -> bool:
-    is_promoting = any(replica.role == "Promoting" for replica in resource.replicas)
-    has_one = is_promoting or any(replica.host not in stopping for replica in resource.primaries)
-    return resource.has_primary and not has_one
-
-
-def _where_down(resource: Resource) -> Iterator[str]:
-    if busy := sorted({replica.host for replica in resource.replicas if replica.busy and replica.host}):
-        yield f"Pacemaker is at work on {resource.id} on {', '.join(busy)}."
-    down = [replica for replica in resource.replicas if not replica.ready and not replica.busy]
-    ready = {replica.host for replica in resource.replicas if replica.ready}
-    if sites := sorted({replica.site for replica in down if replica.site and replica.site not in ready}):
-        yield f"It is down on {', '.join(sites)}."
-    if (stopped := sum(not replica.site for replica in down)) and not resource.single:
-        yield "One replica is stopped." if stopped == 1 else f"{stopped} replicas are stopped."
-
-
-def _concerned(now: Snapshot, first: Snapshot, subject: str) -> list[Resource]:
-    """Return the resource that was named, and then those linked to it that are not as they were at first."""
-
-    def places(resource: Resource) -> set[tuple[str | None, str]]:
-        return {(replica.host, replica.role) for replica in resource.replicas if replica.ready}
-
-    linked = now.linked(subject) if subject in now.resources else now.resources  # all, for a node
-    others = [
-        resource
-        for name, resource in now.resources.items()
-        if name != subject and name in linked and not resource.is_fencing
-        if name in first.resources and places(resource) != places(first.resources[name])
-    ]
-    named = [now.resources[subject]] if subject in now.resources else []
-    return named + sorted(others, key=lambda resource: resource.serving)
+    news = sorted(filter(is_news, standings), key=lambda s: (s.resource != result.resource, len(s.serving)))
+    for each in news[:_MOST_RESOURCES]:
+        yield from words.of_standing(each)

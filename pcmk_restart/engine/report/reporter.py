@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import syslog
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from ...model.verdicts import Advice, End, sentences
+from ...model.verdicts import End
 from ...results import Event, Result
+from . import words
 
 
 class Reporter:
@@ -34,23 +35,16 @@ class Reporter:
             result.notes.append(text)
             self.say(result.resource, text, kind="warning")
 
-    def conclude(self, result: Result, end: End) -> None:
+    def conclude(self, result: Result, end: End, state: Sequence[str] = ()) -> None:
+        """`state` has the sentences on how things stand."""
         result.outcome = end.outcome.value
         result.reason = end.reason.value if end.reason else None
-        result.message = self.message(end)
-        self._log(f"{result.resource}: {result.outcome}: {result.message}")
+        result.message = self.message(end, state)
+        self._log(f"{result.resource}: {result.headline}: {result.message}")
 
-    def message(self, end: End) -> str:
-        """Return the cause, with the advice that this command can follow."""
-        return sentences(end.message, *map(self._in_words, end.advice))
-
-    def _in_words(self, advice: Advice) -> str:
-        """Return the advice as a sentence, or nothing if it needs an option that this command lacks."""
-        if isinstance(advice, str):
-            return advice
-        if advice.option not in self._options:
-            return ""
-        return f"To {advice.purpose}, use {self._options[advice.option].format(advice.value).strip()}."
+    def message(self, end: End, state: Sequence[str] = ()) -> str:
+        """Return the ending in words, with the advice that this command can follow."""
+        return words.of(end, self._options, state)
 
     def _log(self, text: str) -> None:
         if self.is_logged():

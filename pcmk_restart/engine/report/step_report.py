@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ... import agents
 from ...decide.safety import interruptions
@@ -14,7 +14,7 @@ from ...model.request import Request
 from ...model.snapshot import Replica, Resource, Snapshot
 from ...model.verdicts import End
 from ...results import Result, StepResult
-from ..checks import evidence
+from ..checks import agent_queries, evidence
 from ..lease import Lease
 from ..session import Session
 
@@ -30,14 +30,14 @@ def planned(
         if refusal := evidence.out_of_reach(session, request, resource):
             return refusal
     notes = [f"Would wait first: {rival.command} from {rival.node} holds the lease."] if rival else []
-    notes += _questions_to_services(taken)
+    notes += _questions_to_services(r for r in taken if agent_queries.is_in_reach(session, r))
     notes += _commands(request, steps)
     notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     for step in steps:
         notes += step.notes
         notes += interruptions.notes(snapshot, step)
         notes += _on_switchovers(snapshot, step)
-        result.steps += _results(step, request.resource, None, _destination(step, request.resource))
+        result.steps += _results(step, request.title, None, _destination(step, request))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
     return None
 
@@ -75,7 +75,7 @@ def succeeded(
 
 def constraint_notes(snapshot: Snapshot, request: Request) -> list[str]:
     """Return a sentence for each of the operator's first few bans on the resource."""
-    resource = snapshot.resources.get(request.resource)
+    resource = request.resource_in(snapshot)
     nodes: dict[tuple[str, bool], list[str]] = {}
     for ban in resource.bans if resource else []:
         nodes.setdefault((ban.id, ban.promoted_only), []).append(ban.node)
@@ -85,7 +85,7 @@ def constraint_notes(snapshot: Snapshot, request: Request) -> list[str]:
     ]
 
 
-def _questions_to_services(resources: Sequence[Resource]) -> Iterator[str]:
+def _questions_to_services(resources: Iterable[Resource]) -> Iterator[str]:
     for resource in resources:
         if runs := agents.for_resource(resource).runs:
             yield f"Would ask {resource.id} itself, with {runs}."
@@ -93,7 +93,7 @@ def _questions_to_services(resources: Sequence[Resource]) -> Iterator[str]:
 
 def _on_switchovers(snapshot: Snapshot, step: Step) -> Iterator[str]:
     """Yield how each new primary is chosen, and whether the old one stops first."""
-    for resource in filter(None, map(snapshot.resources.get, step.switched)):
+    for resource in snapshot.among(step.switched):
         agent = agents.for_resource(resource)
         if agent.demote_needs_stop:
             yield f"The old primary of {resource.id} stops before another replica is promoted."
@@ -113,7 +113,7 @@ def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
     for step in steps:
         has_checks = step.has(Phase.CHECK)
         is_return = step.mechanism is Mechanism.RESUME
-        names = [request.resource] if step.replicas or is_return else []
+        names = [request.title] if step.replicas or is_return else []
         for name in dict.fromkeys((*names, *(name for name, hosts in step.taken.items() if hosts))):
             options = request.options_for(name)
             commands = {
@@ -128,9 +128,10 @@ def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
             )
 
 
-def _destination(step: Step, name: str) -> str | None:
+def _destination(step: Step, request: Request) -> str | None:
     """Return the node to which the step moves the resource itself, if that is how it restarts it."""
-    return next((edit.nodes[0] for edit in step.moves if edit.target == name and name in step.moved), None)
+    own = (edit for edit in step.moves if edit.target in request.named and edit.target in step.moved)
+    return next((edit.nodes[0] for edit in own), None)
 
 
 def _results(step: Step, name: str, seconds: float | None, moved_to: str | None) -> Iterator[StepResult]:

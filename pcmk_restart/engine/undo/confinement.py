@@ -17,11 +17,10 @@ from dataclasses import replace
 
 from ...decide.safety import not_configured
 from ...decide.safety.not_configured import Fatal
-from ...formats import ids
 from ...model import edits
-from ...model.edits import Call, Change, Edit
+from ...model.edits import Call, Edit
 from ...model.snapshot import Snapshot
-from ...model.verdicts import End, Verdict, Wait
+from ...model.verdicts import Confinement, End, Verdict, Wait
 from ...simulate import transition
 from ..lease import Lease
 from ..loop import Task
@@ -35,19 +34,19 @@ def bring_back(lease: Lease, before: Snapshot, end: End) -> Task[End]:
 
     It concerns the resources that the lease covers, and does nothing if none of them has had such a failure.
     """
-    rescue = _Rescue(lease, before)
+    confining = _Confining(lease, before)
     barred: list[Fatal] = []
-    while lease.mine and (failures := rescue.failures()):
+    while lease.mine and (failures := confining.failures()):
         places = {(failure.unit, failure.node) for failure in barred}
         has_recurred = any((failure.unit, failure.node) in places for failure in failures)
-        if has_recurred or (yield from rescue.confine(failures)):
+        if has_recurred or (yield from confining.confine(failures)):
             return _still_stopped(end, failures)
         barred += failures
-        yield from rescue.await_return({failure.resource for failure in barred})
+        yield from confining.await_return({failure.resource for failure in barred})
     return _confined(end, barred) if barred else end
 
 
-class _Rescue:
+class _Confining:
     def __init__(self, lease: Lease, before: Snapshot) -> None:
         self._lease, self._session, self._before = lease, lease.session, before
         self._covered = {lease.resource, *lease.run.covers}
@@ -89,7 +88,7 @@ class _Rescue:
 
         resources = session.snapshot.resources
         timeout = sum(resources[name].timeout for name in watched if name in resources)
-        return session.loop.until(self._lease.resource, timeout, judge)
+        return session.loop.until(self._lease.run.subject, timeout, judge)
 
     def _bar(self, failure: Fatal) -> Task[End | None]:
         session = self._session
@@ -119,38 +118,26 @@ class _Rescue:
 
     def _until(self, what: str, is_done: Callable[[], bool]) -> Task[End | None]:
         return self._session.loop.until(
-            self._lease.resource, _PATIENCE, lambda: self._lease.lost() or (None if is_done() else Wait(what))
+            self._lease.run.subject,
+            _PATIENCE,
+            lambda: self._lease.lost() or (None if is_done() else Wait(what)),
         )
 
     def _keep_only(self, wanted: Sequence[Edit]) -> Task[End | None]:
         """Make these the run's only constraints. The pins of the failed step could forbid a failover."""
         lease, session = self._lease, self._session
-        by_id = {edit.id(lease.resource): edit for edit in wanted}
-        lease.edits = (lease.edits - session.snapshot.edits(lease.resource, *ids.DATED)) | set(by_id)
+        lease.edits = {edit.id(lease.resource) for edit in wanted}
 
         def judge() -> Verdict:
-            cib, present = session.snapshot.cib, session.snapshot.edits(lease.resource, *ids.DATED)
-            assert cib
-            expiry = session.loop.writer.expiry
-            missing = [by_id[name] for name in sorted(by_id.keys() - present)]
-            put = tuple(edits.constraint(cib, lease.resource, edit, expiry) for edit in missing)
-            remove = edits.lifted(sorted(present - by_id.keys()))
-            return lease.lost() or lease.write(Change(put=put, remove=remove))
+            rest = edits.only(session.snapshot, lease.resource, wanted, session.loop.writer.expiry)
+            return lease.lost() or lease.write(rest)
 
-        return session.loop.until(lease.resource, _PATIENCE, judge)
-
-
-def _what_happened(failure: Fatal) -> str:
-    return (
-        f'Since the agent answered "not configured" on {failure.node}, '
-        f"Pacemaker stopped {failure.resource} on every node."
-    )
+        return session.loop.until(lease.run.subject, _PATIENCE, judge)
 
 
 def _confined(end: End, barred: Sequence[Fatal]) -> End:
-    nodes = " and ".join(dict.fromkeys(failure.node for failure in barred))
-    done = f"This run cleaned that up, and left a fail count that bars it from {nodes}."
-    return end.adding(_what_happened(barred[0]), done)
+    nodes = tuple(dict.fromkeys(failure.node for failure in barred))
+    return replace(end, confinement=Confinement(barred[0].resource, nodes, has_worked=True))
 
 
 def _still_stopped(end: End, failures: Sequence[Fatal]) -> End:
@@ -159,5 +146,6 @@ def _still_stopped(end: End, failures: Sequence[Fatal]) -> End:
         f"To let the other nodes run it: crm_resource --ban --resource {resource} --node {node}; "
         f"crm_resource --cleanup --resource {resource}"
     )
-    end = end.adding(_what_happened(failures[0]), f"This run could not confine that to {node}.")
-    return replace(end, advice=(*end.advice, advice))
+    return replace(
+        end, confinement=Confinement(resource, (node,), has_worked=False), advice=(*end.advice, advice)
+    )

@@ -1,4 +1,4 @@
-"""Undoes what a failed step has done, as far as that brings the service back.
+"""Undoes a step that has failed or timed out, as far as that brings the service back.
 
 1. Peers that Pacemaker has stopped for one node's fatal failure are brought back.
 2. The stage's own way back is taken, such as to the old node or the old primary.
@@ -14,21 +14,30 @@ from ...classify import states
 from ...classify.states import State
 from ...decide.definition import change_record
 from ...decide.procedure import Procedure
-from ...decide.step import Phase, Step
+from ...decide.step import Phase, Stage, Step
 from ...model.progress import Mechanism
 from ...model.request import Request
 from ...model.snapshot import Snapshot
-from ...model.verdicts import End, failed, overridable, sentences
-from ...reasons import Outcome, Reason
+from ...model.verdicts import End, PutBack, Undone, overridable
+from ...reasons import DATA_LOSS, Outcome, Reason
 from ..checks.questions import Checks
-from ..definition import redefinition
+from ..definition.redefinition import Redefinition
 from ..executor import StepExecutor
 from ..journal import Journal
 from ..loop import Task
 from . import confinement
 
 
-class Fallback:
+def is_due(end: End, stage: Stage | None = None) -> bool:
+    """The one rule for when a step is undone. `stage` is where it ended, if the step was this run's.
+
+    A refusal leaves all serving, so our edits are only lifted. That will not do where they defer a move.
+    """
+    is_by_our_checks = end.reason in (Reason.PEER_NOT_READY, Reason.CANNOT_ASK, *DATA_LOSS)
+    return end.is_failure or (stage is not None and stage.defers_a_move and is_by_our_checks)
+
+
+class Undo:
     def __init__(
         self,
         procedure: Procedure,
@@ -46,9 +55,11 @@ class Fallback:
         step, before = executor.step, executor.before
         end = yield from self._journal.failed(step, self._checks.unhealthy, end)
         # Peers cannot wait for the way back. The only instance is brought back last, on the old definition.
-        if step.replicas and not before.resources[self._request.resource].single:
+        if step.replicas and not executor.context.earlier.single:
             end = yield from confinement.bring_back(self._lease, before, end)
-        if end.outcome is Outcome.FAILED and (way_back := executor.stage.undo(executor.context)):
+        if not is_due(end, executor.stage):
+            return (yield from confinement.bring_back(self._lease, before, end))
+        if way_back := executor.stage.undo(executor.context):
             end = yield from self._take(way_back, end)
         has_stopped = executor.stage.phase > Phase.STOP
         if step.mechanism is not Mechanism.SWITCHOVER and self._is_to_blame(
@@ -61,7 +72,10 @@ class Fallback:
         """The same for a failure outside a step of ours: in a dead run's, or of a replica that had passed."""
         snapshot, progress = self._session.snapshot, self._journal.progress
         if not (
-            self._procedure.restarts and self._lease.mine and self._request.resource in snapshot.resources
+            is_due(end)
+            and self._procedure.restarts
+            and self._lease.mine
+            and self._request.resource_in(snapshot)
         ):
             return end
         hosts = sorted(progress.interrupted - progress.done)
@@ -79,14 +93,13 @@ class Fallback:
     def _take(self, way_back: Step, end: End) -> Task[End]:
         problem = yield from StepExecutor(self._procedure, self._checks, self._journal, way_back).run()
         if isinstance(problem, End):
-            return end.adding(f"The way back failed too: {problem.message}")
-        return end.adding(f"This run {way_back.undoes}.")
+            return replace(end, way_back_failure=problem)
+        return replace(end, undone=(*end.undone, *way_back.undoes))
 
     def _is_to_blame(self, before: Snapshot, hosts: Sequence[str], end: End, has_stopped: bool) -> bool:
         """Whether a replica on these hosts has failed on a new definition."""
-        now, name = self._session.snapshot, self._request.resource
         return self._procedure.restarts and change_record.is_to_blame(
-            before, now, name, hosts, end, has_stopped=has_stopped
+            before, self._session.snapshot, self._request.resource, hosts, end, has_stopped=has_stopped
         )
 
     def _failed_among(self, hosts: Sequence[str], in_step: Collection[str]) -> list[str]:
@@ -98,26 +111,20 @@ class Fallback:
     def _restore_definition(self, failed_on: Sequence[str], end: End) -> Task[End]:
         request = change_record.taking_back(self._session.snapshot, self._request)
         self._journal.going_back(request, failed_on)
-        change = redefinition.Redefinition(self._lease, self._checks.result)
-        if problem := (yield from change.go_back(failed_on)):
-            message = sentences(end.message, f"Going back to the old definition failed: {problem.message}")
-            return replace(end, outcome=Outcome.FAILED, message=message, advice=problem.advice or end.advice)
-        back = yield from self._roll_outdated(request)
-        retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
-        if back.reason is None:
-            message = sentences(end.message, "The old definition is back, and runs again.")
-            return failed(Reason.DEFINITION_FAILED, message, retry)
-        message = sentences(
-            end.message, f"The old definition is back, but restarting on it failed: {back.message}"
-        )
         name = request.resource
+        if problem := (yield from Redefinition(self._lease, self._checks.result).go_back(failed_on)):
+            advice = problem.advice or end.advice
+            return replace(end, outcome=Outcome.FAILED, way_back_failure=problem, advice=advice)
+        retry = overridable(Reason.DEFINITION_FAILED, "try the new one again")
+        undone = (*end.undone, Undone(PutBack.DEFINITION, name))
+        end = replace(end, outcome=Outcome.FAILED, reason=Reason.DEFINITION_FAILED, stuck=None, undone=undone)
+        back = yield from self._roll_outdated(request)
+        if back.reason is None:
+            return replace(end, advice=(retry,))
         resource = self._session.snapshot.resources.get(name)
         left = sorted(r.host or "" for r in resource.on(request.hosts) if r.outdated) if resource else []
         if not left:
-            return failed(Reason.DEFINITION_FAILED, message, *back.advice, retry)
+            return replace(end, way_back_failure=back, advice=(*back.advice, retry))
         self._journal.going_back(request, failed_on)  # so the journal stays
-        return failed(
-            Reason.DEFINITION_FAILED,
-            sentences(message, f"The new definition still runs on {', '.join(left)}."),
-            f"Fix the cause, then: pcmk-restart recover {name}",
-        )
+        advice = (f"Fix the cause, then: pcmk-restart recover {name}",)
+        return replace(end, way_back_failure=back, left_on_new=tuple(left), advice=advice)
