@@ -8,7 +8,7 @@ from pathlib import Path
 from lab.cluster.node import Node
 from lab.host import CHECKOUT, LabError, call
 
-COMMIT = "512821d"
+COMMIT = "d88e14a"
 COMMAND = f"pcmk-restart-{COMMIT}"
 HOME = f"/opt/{COMMAND}"
 LAUNCHER = f"""\

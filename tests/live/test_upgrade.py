@@ -50,3 +50,17 @@ def test_recover_finishes_a_run_of_the_previous_release(cluster, previous):
 
     assert (killed.starts("web-clone"), killed.most_down("web-clone")) == (EACH_ONCE, 1)
     assert not leftovers(cluster)
+
+
+def test_undrain_asks_the_ports_that_a_drain_of_the_previous_release_has_noted(cluster, previous):
+    for node in cluster.nodes:
+        cluster.path(node, "/var/lib/lab/faults/proxy-bundle.port").write_text("8080\n")
+    cluster.add("proxy-bundle")
+    Run(cluster, "drain", "node-2", on="node-2", program=previous).ends()
+    for node in cluster.nodes:  # so the replica comes back, and listens on nothing
+        cluster.path(node, "/var/lib/lab/faults/proxy-bundle.port").unlink()
+
+    # The run's node has no replica that listens, and so can know the port only from the drain.
+    undrain = Run(cluster, "undrain", "node-2", "--timeout", "15", on="node-2").ends(1)
+
+    assert undrain.result["reason"] == "unhealthy"

@@ -10,7 +10,7 @@ from lab.cluster import previous
 from pcmk_restart import __version__
 from tests.packaging_support import CHECKOUT, Distributions, run
 
-PREVIOUS_VERSION = "0.1.0"
+PREVIOUS_VERSION = "0.2.0"
 
 
 def numbers(version):
