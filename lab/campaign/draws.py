@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     members: tuple[str, ...] = ()  # of a group
     has_primary: bool = False  # exactly one replica is promoted
     is_plain: bool = False  # Pacemaker sees only its container
+    has_address: bool = False  # a floating one, which is with the primary, or else with any replica
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -27,12 +28,12 @@ class Shape(NamedTuple):
 
 
 SHAPES = (
-    Shape("proxy-bundle", 12, is_plain=True),
+    Shape("proxy-bundle", 12, is_plain=True, has_address=True),
     Shape("mq-bundle", 12),
     Shape("kv-bundle", 16, has_primary=True),
     Shape("db-bundle", 24),
     Shape("web-clone", 12),
-    Shape("store-clone", 16, has_primary=True),
+    Shape("store-clone", 16, has_primary=True, has_address=True),
     Shape("multi-clone", 24),
     Shape("app-group", 12, ("app-fs", "app-ip", "app-server")),
 )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
+from lab.campaign.results import Result
 from lab.cluster.journal import EVERY_RESOURCE, Entry, Journal
 
 GRACE = 2.0  # seconds from Pacemaker showing a fault until the product must have seen it
 KILLED = -9
+ADDRESS = "vip"  # the resource of a shape's floating address
+
+Places = Callable[[float], set[str]]  # the hosts on which something was, at a given time
 
 
 class Change(NamedTuple):
@@ -46,6 +52,13 @@ class View(NamedTuple):
     standby: frozenset[str] = frozenset()
 
 
+class Sighting(NamedTuple):
+    """The nodes whose interface had the floating address, from this time until the next sighting."""
+
+    time: float
+    hosts: frozenset[str]
+
+
 @dataclass(frozen=True)
 class Run:
     node: str
@@ -56,6 +69,8 @@ class Run:
     orders: Sequence[Order] = ()
     words: Sequence[str] = ("restart",)  # the command and its arguments
     standby: frozenset[str] | None = None  # as a drain or undrain ended; None if crm_mon did not answer
+    configuration: str = ""  # the CIB's, as a run ended that says that it has undone something
+    results: Sequence[Result] | None = ()  # None if it printed none that can be read
 
     @property
     def command(self) -> str:
@@ -79,15 +94,20 @@ class Evidence:
     is_plain: bool = False  # a plain container, which the product has to watch itself
     unmanaged: frozenset[str] = frozenset()  # what crm_mon showed as unmanaged at `end`
     views: Sequence[View] = ()
+    has_address: bool = False
+    sightings: Sequence[Sighting] = ()
+    fencing: bool = False
     fault: str = ""
-    victim: str | None = None  # the host that the fault hit; none for a fault that hits only the tool
+    victim: str | None = None  # the host that the fault hit; none for a fault that takes no replica down
     struck: float = 0.0
     reconnected: float = 0.0  # for a victim that was cut off
-    healed: float = 0.0  # when the victim was cured of its ailment, or was powered on again
-    had_no_spare: bool = False  # when the victim lost power, every other node was in standby
+    healed: float = 0.0  # when the lab had done its part: the ailment was cured, or the node was back
+    had_no_spare: bool = False  # when the victim left the cluster, every other node was in standby
     rested: float = 0.0  # when all served again before `recover`, which no earlier order outlasts
     change: Change | None = None
     aftermath: Aftermath | None = None  # once the round is over
+
+    # The runs
 
     def orders(self) -> list[Order]:
         """Return the bans of all runs and the standbys of the drains, oldest first."""
@@ -107,6 +127,21 @@ class Evidence:
                 return None if unseen is None else Order(unseen, host)
         return None
 
+    @property
+    def drained(self) -> set[str]:
+        return {run.words[1] for run in self.runs if run.command == "drain"}
+
+    def has_rival(self, run: Run) -> bool:
+        """Whether another run was at work as this one ended."""
+        return any(other is not run and other.began <= run.ended <= other.ended for other in self.runs)
+
+    # The services
+
+    def moments(self, since: float, until: float) -> list[float]:
+        """Return the beginning of that time, and each moment in it at which anything changed."""
+        times = [each.time for each in self.journal] + [each.time for each in self.sightings]
+        return [since, *sorted(t for t in (*times, self.struck, self.reconnected) if since < t <= until)]
+
     def running(self, when: float) -> set[str]:
         """Return the hosts on which a client would have been served."""
         serves = {}
@@ -115,38 +150,51 @@ class Evidence:
                 if entry.time <= when and entry.resource in (unit, EVERY_RESOURCE):
                     serves[entry.node, unit] = entry.serving
         nodes = {node for node, _ in serves if all(serves.get((node, unit)) for unit in self.units)}
-        return nodes - {self.victim} if self.struck <= when < self.reconnected else nodes
+        return nodes - self._out_of_reach(when)
 
     def serving(self, when: float) -> set[str]:
         """Return the hosts on which it served, and was not about to die within its watch."""
         return {host for host in self.running(when) if not self.is_doomed(host, when)}
 
-    def is_doomed(self, host: str | None, when: float) -> bool:
-        """Whether a plain container had started that soon dies. Only the product can see that."""
-        if not (self.is_plain and self.fault == "dies-late" and host == self.victim and when < self.healed):
-            return False
-        return bool(self.starts(self.units[-1], host, self.struck, when))
+    def primaries(self, when: float) -> set[str]:
+        """Return the hosts on which a client would have found a primary."""
+        last = self._last_actions(self.units[-1], when)
+        return {
+            host for host in self.running(when) if (last[host].action, last[host].result) == ("promote", 0)
+        }
+
+    def addressed(self, when: float) -> set[str]:
+        """Return the hosts on which a client would have found the address."""
+        return self.with_address(when) - self._out_of_reach(when)
 
     def has_service(self, when: float) -> bool:
         """Whether any replica served, and where one is needed, a primary."""
-        if not self.has_primary:
-            return bool(self.running(when))
-        acts = [e for e in self.journal if e.time <= when and e.action not in ("monitor", "reload")]
-        last = {entry.node: (entry.action, entry.result) for entry in acts}
-        return any(last[host] == ("promote", 0) for host in self.running(when))
+        return bool(self.primaries(when) if self.has_primary else self.running(when))
 
-    def longest_outage(self, since: float, until: float) -> float:
-        moments = [since, *(entry.time for entry in self.journal if since < entry.time < until), until]
-        longest = lasted = 0.0
-        for begin, end in zip(moments, moments[1:]):
-            lasted = 0.0 if self.has_service(begin) else lasted + end - begin
-            longest = max(longest, lasted)
-        return longest
+    def with_address(self, when: float) -> set[str]:
+        earlier = [sighting for sighting in self.sightings if sighting.time <= when]
+        return set(earlier[-1].hosts) if earlier else set()
 
-    def is_after_fatal_start(self, when: float) -> bool:
-        """Whether Pacemaker had cause to stop every replica: a start had answered "not configured"."""
-        starts = self.journal.select(action="start", phase="end", since=self.struck)
-        return when < self.healed and any(start.result == 6 and start.time <= when for start in starts)
+    def promoted(self, when: float) -> set[str]:
+        """Return the hosts on which a promote had begun, and no demote or stop had ended since."""
+        last = self._last_actions(self.units[-1], when).values()
+        return {e.node for e in last if e.action == "promote" or (e.action, e.phase) == ("demote", "begin")}
+
+    def active(self, unit: str, when: float) -> set[str]:
+        """Return the hosts on which a start had begun, and had neither failed nor been ended since."""
+        last = self._last_actions(unit, when).values()
+        return {entry.node for entry in last if entry.serving or entry.phase == "begin"}
+
+    def _last_actions(self, unit: str, when: float) -> dict[str, Entry]:
+        own = (e for e in self.journal if e.time <= when and e.resource in (unit, EVERY_RESOURCE))
+        return {entry.node: entry for entry in own if entry.action not in ("monitor", "reload")}
+
+    def _out_of_reach(self, when: float) -> set[str | None]:
+        return {self.victim} if self.struck <= when < self.reconnected else set()
+
+    def has_promoted(self, run: Run) -> bool:
+        promotions = self.journal.select(action="promote", phase="end", since=run.began)
+        return any(entry.result == 0 and entry.time <= run.ended for entry in promotions)
 
     def is_empty(self, host: str, when: float) -> bool:
         """Whether all has stopped there, or lost its power. Of a node that is cut off, nobody can know."""
@@ -159,7 +207,7 @@ class Evidence:
             else:
                 last[entry.resource] = entry
         ended = all(entry.phase == "end" and entry.action in ("stop", "exit") for entry in last.values())
-        return ended or (host == self.victim and self.struck <= when < self.reconnected)
+        return ended or host in self._out_of_reach(when)
 
     def has_changed(self, host: str, when: float) -> bool:
         """Whether the last start there was on the new definition."""
@@ -171,8 +219,82 @@ class Evidence:
         began = self.journal.select(unit, "start", phase="begin", node=host, since=since)
         return [entry.time for entry in began if entry.time <= until]
 
+    def is_back(self, order: Order, when: float) -> bool:
+        """Whether the replica has started since the order, and has served since that start."""
+        starts = self.starts(self.units[-1], order.host, order.time, when)
+        entries = self.journal.select(self.units[-1], node=order.host, since=starts[0]) if starts else []
+        return any(entry.serving and entry.time <= when for entry in entries)
+
+    # The fault
+
+    @cached_property
+    def onset(self) -> float:
+        """When the fault first showed. An ailment does at its victim's next start."""
+        if self.fault in ("dies-late", "not-configured"):
+            return min(self.starts(self.units[-1], self.victim, self.struck, self.healed), default=inf)
+        return self.struck
+
+    @cached_property
+    def over(self) -> float:
+        """When it was healed, and both the journal and crm_mon had its victim back. It excuses no more."""
+        healed = max(self.struck, self.reconnected, self.healed)
+        if self.victim is None:
+            return healed
+        moments = [healed, *(view.time for view in self.views if view.time > healed)]
+        return min(next(filter(self._has_recovered, moments), inf), self.rested or inf)
+
+    def _has_recovered(self, when: float) -> bool:
+        earlier = [view for view in self.views if view.time <= when]
+        if not earlier or earlier[-1].time < when - GRACE:
+            return False
+        back = earlier[-1].hosts & self.running(when)
+        is_back = self.victim in back | earlier[-1].standby if self.hosts else bool(back)
+        return is_back and self.has_service(when)
+
+    def has_lasted(self, since: float, until: float) -> bool:
+        """Whether the fault was at work at any moment of that time."""
+        return self.onset <= until and since <= self.over
+
+    def was_hit(self, host: str | None, since: float, until: float) -> bool:
+        return host is not None and host == self.victim and self.has_lasted(since, until)
+
     def is_hit(self, host: str | None, when: float) -> bool:
-        return self.victim is not None and host in (self.victim, None) and self.struck <= when
+        """Whether the fault can be why that replica was down. None is the one replica of a group."""
+        if host is None:
+            return self.has_hit(lambda moment: self.active(self.units[-1], moment), when)
+        return self.was_hit(host, when, when)
+
+    def has_hit(self, places: Places, when: float) -> bool:
+        """Whether the fault still lasted, and had found on its victim something that moves."""
+        if not self.was_hit(self.victim, when, when):
+            return False
+        return any(self.victim in places(moment) for moment in self.moments(self.onset - GRACE, when))
+
+    def was_away(self, node: str, since: float, until: float) -> bool:
+        """Whether the fault had taken the whole node out of the cluster."""
+        return self.fault in ("stop-dc", "cut-off", "power-off") and self.was_hit(node, since, until)
+
+    def is_unfenced(self, node: str) -> bool:
+        """Whether the fault cut that node off, and the others had no way to stop what ran there."""
+        return self.fault == "cut-off" and node == self.victim and not self.fencing
+
+    def is_after_fatal_start(self, when: float) -> bool:
+        """Whether Pacemaker had cause to stop every replica: a start had answered "not configured"."""
+        starts = self.journal.select(action="start", phase="end", since=self.struck)
+        return when < self.healed and any(start.result == 6 and start.time <= when for start in starts)
+
+    def is_doomed(self, host: str | None, when: float) -> bool:
+        """Whether a replica had started that soon dies. The product has to see that, by watching it."""
+        if self.is_excused_for_having_no_port:
+            return False
+        return self.fault == "dies-late" and host == self.victim and self.onset <= when < self.healed
+
+    @property
+    def is_excused_for_having_no_port(self) -> bool:
+        """A known limit: of a service with an agent and no port, a run knows only what Pacemaker shows."""
+        return not self.is_plain
+
+    # What the product could have known
 
     def is_known_down(self, host: str | None, when: float) -> bool:
         """Whether crm_mon had shown that without a break for the whole of the grace period."""
@@ -187,12 +309,6 @@ class Evidence:
     def is_shown_down(self, host: str, when: float) -> bool:
         earlier = [view for view in self.views if view.time <= when]
         return bool(earlier) and host not in earlier[-1].hosts
-
-    def is_back(self, order: Order, when: float) -> bool:
-        """Whether the replica has started since the order, and has served since that start."""
-        starts = self.starts(self.units[-1], order.host, order.time, when)
-        entries = self.journal.select(self.units[-1], node=order.host, since=starts[0]) if starts else []
-        return any(entry.serving and entry.time <= when for entry in entries)
 
     def clock(self, when: float) -> str:
         return f"{when - self.runs[0].began:.2f} s"

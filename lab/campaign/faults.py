@@ -53,8 +53,8 @@ class Injector:
         self.victim: str | None = None
         self.struck = 0.0
         self.reconnected = 0.0  # for a victim that was cut off
-        self.healed = 0.0  # for an ailment or a power cut
-        self.had_no_spare = False  # at a power cut, every other node was in standby
+        self.healed = 0.0  # when the ailment was cured, or the node was back
+        self.had_no_spare = False  # when the victim left the cluster, every other node was in standby
         self._refreshed = 0.0
 
     def target(self) -> str:
@@ -94,13 +94,16 @@ class Injector:
 
     def kill_replica(self) -> None:
         until(self._kill_replica, 60, "a replica to kill")
+        self.healed = time.time()
 
     def stop(self, node: str) -> None:
         self.victim = node
         self.cluster.stop_node(node, deadline=120)
+        self._look_for_spare(node)
         time.sleep(self.draw.hold)
         if self._is_on(node):
             self.cluster.start_node(node)
+        self.healed = time.time()
 
     def cut_off(self, node: str) -> None:
         self.victim = node
@@ -109,6 +112,7 @@ class Injector:
         delay.write_text("30\n")
         self.cluster.cut_off(node)
         self._await_loss(node)
+        self._look_for_spare(node)
         delay.unlink()
         time.sleep(self.draw.hold)
         self.reconnected = time.time()
@@ -116,20 +120,18 @@ class Injector:
             self.cluster.reconnect(node)
         else:
             self.cluster.boot_node(node)
+        self.healed = time.time()
 
     def power_off(self, node: str, has_failed_over: Callable[[], bool]) -> None:
         """Cut the node's power, and keep it off until the others have had their time to take over."""
         self.victim = node
         self.cluster.kill_node(node)
         self._await_loss(node)
-        active = self.cluster.status().root.find(
-            "nodes/node[@type='member'][@online='true'][@standby='false']"
-        )
-        self.had_no_spare = active is None
+        self._look_for_spare(node)
         with contextlib.suppress(LabError):  # the judge finds how long it has taken
             until(lambda: self.had_no_spare or has_failed_over(), 60, every=0.5)
-        self.healed = time.time()
         self.cluster.boot_node(node)
+        self.healed = time.time()
 
     # What an operator does for a cluster that does not heal
 
@@ -187,6 +189,10 @@ class Injector:
             return False
 
         until(is_given_up, 90, f"the others to give up on {node}", every=1)
+
+    def _look_for_spare(self, victim: str) -> None:
+        nodes = self.cluster.status().root.iterfind("nodes/node[@type='member'][@standby='false']")
+        self.had_no_spare = all(node.get("name") == victim for node in nodes)
 
     def _is_on(self, node: str) -> bool:
         return Node(self.cluster.rack, self.cluster.release, node).on

@@ -1,16 +1,17 @@
-"""The verdicts on a round of chaos. They rest on the journal and crm_mon, never on the product's word."""
+"""The verdicts on a round of chaos. They rest on the lab's own witnesses, never on the product's word."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from lab.campaign import leftovers, statements
-from lab.campaign.evidence import GRACE, KILLED, Evidence, Order, Run
+from lab.campaign import leftovers, outages, statements
+from lab.campaign.evidence import GRACE, KILLED, Evidence, Order, Places, Run
+from lab.cluster.journal import Entry
 
-HONEST_CODES = (0, 1, 3, 4, 5)
-# In seconds. With no run, a failover takes up to 20 here, and no edit of the product may add more than 20.
-LONGEST_OUTAGE = {"power-off": 40.0, "not-configured": 30.0}
+GIVING_UP = (1, 3, 4)  # the exit codes for failed, refused and timed out
+NO_CLUSTER = 5
 
 
 class Violation(NamedTuple):
@@ -41,22 +42,40 @@ def _unmanaged(e: Evidence) -> Iterator[str]:
 
 
 def _outage(e: Evidence) -> Iterator[str]:
-    """While the victim was out of action, the other nodes had to carry the service with nobody's help."""
-    if e.fault not in LONGEST_OUTAGE or not e.healed or e.had_no_spare:
-        return
-    if (outage := e.longest_outage(e.struck, e.healed)) > LONGEST_OUTAGE[e.fault]:
-        yield f"nothing served for {outage:.0f} s"
-    if e.is_after_fatal_start(e.healed - 0.001):
-        if stopped := sorted(set(e.hosts) - e.serving(e.healed) - {e.victim}):
+    yield from outages.too_long(e)
+    before_cure = e.healed - 0.001
+    if e.is_after_fatal_start(before_cure):
+        if stopped := sorted(set(e.hosts) - e.serving(before_cure) - {e.victim}):
             yield f"the run left {', '.join(stopped)} stopped for a failure on {e.victim}"
-        elif not e.has_service(e.healed):
+        elif not e.has_service(before_cure):
             yield f"the run left no service after a failure on {e.victim}"
+
+
+def _doubled(e: Evidence) -> Iterator[str]:
+    """Pacemaker ends each of these on one node before it begins it on another."""
+    single: dict[str, Places] = {"the address": e.with_address}
+    if e.has_primary:
+        single["a primary"] = e.promoted
+    if not e.hosts:
+        single.update({unit: partial(e.active, unit) for unit in e.units})
+    for what, places in single.items():
+        for when in e.moments(e.runs[0].began, e.end):
+            hosts = sorted(
+                host for host in places(when) if not (e.is_unfenced(host) and e.is_hit(host, when))
+            )
+            if len(hosts) > 1:
+                yield f"{' and '.join(hosts)} each had {what} at {e.clock(when)}"
+                break
 
 
 def _fenced(e: Evidence) -> Iterator[str]:
     for entry in e.journal.select(action="power-off", since=e.runs[0].began):
-        if entry.node != e.victim or e.fault not in ("cut-off", "power-off"):
+        if not _was_lost(e, entry.node, entry.time):
             yield f"{entry.node} was fenced at {e.clock(entry.time)}"
+
+
+def _was_lost(e: Evidence, node: str, when: float) -> bool:
+    return e.fault in ("cut-off", "power-off") and node == e.victim and e.struck <= when <= e.healed
 
 
 def _over_budget(e: Evidence) -> Iterator[str]:
@@ -64,7 +83,7 @@ def _over_budget(e: Evidence) -> Iterator[str]:
     for order in orders:
         yield from _wrongly_ordered(e, order, orders)
     # A write can also act late or twice, so whatever the orders were, the fault excuses only its victim.
-    for when in (entry.time for entry in e.journal if e.runs[0].began <= entry.time <= e.end):
+    for when in e.moments(e.runs[0].began, e.end):
         down = [host for host in e.hosts if host not in e.serving(when) and not e.is_hit(host, when)]
         if len(down) > 1 and not e.is_after_fatal_start(when):
             yield f"{' and '.join(down)}, which no fault had hit, were down together at {e.clock(when)}"
@@ -144,15 +163,10 @@ def _not_drained(e: Evidence, run: Run) -> Iterator[str]:
 
 
 def _not_switched(e: Evidence, run: Run) -> Iterator[str]:
-    promotions = e.journal.select(action="promote", phase="end", since=run.began)
-    if not any(entry.result == 0 and entry.time <= run.ended for entry in promotions):
+    if not e.has_promoted(run):
         yield "no replica had been promoted since the request"
-    elif not e.has_service(run.ended) and not e.is_hit(None, run.ended) and not _has_rival(e, run):
+    elif not e.has_service(run.ended) and not e.has_hit(e.promoted, run.ended) and not e.has_rival(run):
         yield "there was no primary"
-
-
-def _has_rival(e: Evidence, run: Run) -> bool:
-    return any(other is not run and other.began <= run.ended <= other.ended for other in e.runs)
 
 
 def _not_undrained(e: Evidence, run: Run) -> Iterator[str]:
@@ -164,15 +178,20 @@ def _not_undrained(e: Evidence, run: Run) -> Iterator[str]:
 def _wrong_definition(e: Evidence) -> Iterator[str]:
     if not e.change:
         return
-    # Without fencing, Pacemaker probes a node that rejoins with whatever is configured by then.
     mismatches = e.journal.mismatches(e.change.unit, e.runs[0].began)
-    if wrong := next((m for m in mismatches if not (e.reconnected and e.is_hit(m.node, m.time))), None):
+    if wrong := next((m for m in mismatches if not _has_outlived_a_partition(e, m)), None):
         editions = f"edition {wrong.edition!r} after a start with {wrong.started_with!r}"
         yield f"a {wrong.action} on {wrong.node} got {editions}, at {e.clock(wrong.time)}"
     if e.aftermath:
         is_new = leftovers.is_configured(e.aftermath.after, e.change)
         if odd := sorted(host for host in e.serving(e.end) if e.has_changed(host, e.end) != is_new):
             yield f"the CIB ended with the {'new' if is_new else 'old'} definition, unlike {', '.join(odd)}"
+
+
+def _has_outlived_a_partition(e: Evidence, entry: Entry) -> bool:
+    """Pacemaker probes an instance on a node that rejoins with whatever is configured by then."""
+    has_restarted = e.starts(entry.resource, entry.node, e.reconnected, entry.time)
+    return e.is_unfenced(entry.node) and e.struck <= entry.time and not has_restarted
 
 
 def _left_behind(e: Evidence) -> Iterator[str]:
@@ -189,20 +208,34 @@ def _left_behind(e: Evidence) -> Iterator[str]:
 
 def _misbehaved(e: Evidence) -> Iterator[str]:
     for run in e.runs:
-        may_give_up = _may_give_up(e, run)
         if run.code is None:
             yield f"{run.title} had not ended at {e.clock(run.ended)}"
         elif "Traceback" in run.output:
             yield f"{run.title} printed a traceback"
-        elif run.code not in (*(HONEST_CODES if may_give_up else (0,)), KILLED):
-            yield f"{run.title} exited {run.code}" + ("" if may_give_up else " on a healthy cluster")
+        elif not _may_exit_so(e, run):
+            yield f"{run.title} exited {run.code} at {e.clock(run.ended)}, which no fault explains"
+        elif run.results is None and run.code != KILLED:
+            yield f"{run.title} printed no results with all their fields"
+
+
+def _may_exit_so(e: Evidence, run: Run) -> bool:
+    if run.code == KILLED:
+        is_target = e.fault == "kill-tool" and run.began <= e.struck <= run.ended
+        return is_target or _was_lost(e, run.node, run.ended)
+    if run.code == NO_CLUSTER:  # while a node leaves or joins, the others may have no DC to answer them
+        return e.victim is not None and e.was_away(e.victim, run.began, run.ended)
+    return run.code == 0 or (run.code in GIVING_UP and _may_give_up(e, run))
 
 
 def _may_give_up(e: Evidence, run: Run) -> bool:
-    lost_to_rival = run.command == "drain" and any(
-        other.command == "drain" and other.code == 0 for other in e.runs if other is not run
-    )
-    return run.command == "recover" or lost_to_rival or e.is_hit(None, run.ended)
+    if e.was_hit(e.victim, run.began, run.ended):
+        return True
+    if e.fault == "not-configured" and e.struck <= run.ended and run.began < e.healed:
+        return True  # the validation says so before any start does
+    if any(result.reason == "definition-failed" for result in run.results or ()):
+        return e.was_hit(e.victim, e.runs[0].began, run.began)  # it is refused until somebody overrides that
+    drains = (other for other in e.runs if other.command == "drain" and other is not run)
+    return run.command == "drain" and any(other.code == 0 for other in drains)
 
 
 def _unwitnessed(e: Evidence) -> Iterator[str]:
@@ -211,11 +244,13 @@ def _unwitnessed(e: Evidence) -> Iterator[str]:
         yield "a run succeeded, but none of its writes was recognised as an order"
     if e.victim and not e.views and e.runs[0].ended > e.runs[0].began + GRACE:
         yield "crm_mon never answered"
+    if e.has_address and not any(sighting.hosts for sighting in e.sightings):
+        yield "the address was never seen"
 
 
 def _needed_an_order(e: Evidence, run: Run) -> bool:
     if run.command == "apply":  # it answers for one replica, which the fault may have restarted
-        return run.code == 0 and not e.is_hit(run.node, run.ended)
+        return run.code == 0 and not e.was_hit(run.node, run.began, run.ended)
     return run.code == 0 and run.command in ("restart", "update")
 
 
@@ -235,6 +270,7 @@ CHECKS = {
     "false-success": _false_success,
     "untrue": _untrue,
     "outage": _outage,
+    "doubled": _doubled,
     "unmanaged": _unmanaged,
     "fenced": _fenced,
     "wrong-definition": _wrong_definition,

@@ -11,18 +11,20 @@ from xml.etree.ElementTree import tostring
 
 from lab.campaign import plays
 from lab.campaign.draws import AILMENTS, FAULTS, POWER_OFF, Draw, Shape
-from lab.campaign.evidence import Aftermath, Evidence, View
+from lab.campaign.evidence import ADDRESS, Aftermath, Evidence, Sighting, View
 from lab.campaign.faults import Injector, set_pace
 from lab.campaign.plays import Command
 from lab.campaign.timeline import timeline
-from lab.campaign.witness import LONGEST_RUN, WatchedRun, in_standby, unmanaged, watch
-from lab.cluster import Cluster
+from lab.campaign.witness import LONGEST_RUN, WatchedRun, in_standby, unmanaged, watch, watch_address
+from lab.cluster import Cluster, services
+from lab.cluster.rack import SUBNET
 from lab.cluster.status import Status
 from lab.host import LabError, until
 
 # Seconds for everything to serve again. A dated edit lasts 22.
 # Pacemaker waits 120 for an action that died with its container: the action's timeout, and cluster-delay.
 PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0, "kill-container": 150.0}
+FLOATING_IP = f"{SUBNET}.204"
 
 
 def furnish(cluster: Cluster, shape: Shape, *, fencing: bool = False) -> None:
@@ -30,6 +32,20 @@ def furnish(cluster: Cluster, shape: Shape, *, fencing: bool = False) -> None:
         cluster.enable_fencing()
     set_pace(cluster, shape)
     cluster.add(shape.name)
+    if shape.has_address:
+        cluster.create(_address(shape, cluster.release))
+        cluster.until(lambda: cluster.roles(ADDRESS), 60, "the address to start")
+        cluster.settle()
+
+
+def _address(shape: Shape, release: str) -> str:
+    if shape.has_primary:
+        xml = services.primarys_address(ADDRESS, FLOATING_IP, shape.name)
+        return xml.replace('role="Promoted"', 'role="Master"') if release == "bullseye" else xml
+    colocation = (
+        f'<rsc_colocation id="with-replica" rsc="{ADDRESS}" with-rsc="{shape.name}" score="INFINITY"/>'
+    )
+    return services.address(ADDRESS, FLOATING_IP, 10) + colocation
 
 
 def sweep(cluster: Cluster, shape: Shape) -> None:
@@ -49,6 +65,7 @@ class Round:
         self.runs: list[WatchedRun] = []
         self.exposed: list[WatchedRun] = []  # those under the fault, a rival included
         self.views: list[View] = []
+        self.sightings: list[Sighting] = []
         self.rested = 0.0
 
     def play(self) -> list[Evidence]:
@@ -60,6 +77,8 @@ class Round:
         with contextlib.ExitStack() as watching:
             if self.draw.fault not in ("kill-tool", "rival", "slow-start"):
                 self.views = watching.enter_context(watch(self.cluster, self.draw.node, self._healthy))
+            if self.shape.has_address:
+                self.sightings = watching.enter_context(watch_address(self.cluster, FLOATING_IP))
             self._suffer()
             first = self.evidence(settled=self._comes_to_rest(), status=self.cluster.status())
             self.rested = first.end if first.settled else 0.0
@@ -85,6 +104,9 @@ class Round:
             is_plain=self.shape.is_plain,
             unmanaged=unmanaged(status) if status else frozenset(),
             views=list(self.views),
+            has_address=self.shape.has_address,
+            sightings=list(self.sightings),
+            fencing=self.draw.deck.fencing,
             fault=self.draw.fault,
             victim=self.injector.victim,
             struck=self.injector.struck,

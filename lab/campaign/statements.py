@@ -1,43 +1,94 @@
-"""What a run's output says about where a resource serves, and which of that the journal belies."""
+"""Which fields of a run's results the evidence belies.
+
+A run reports its last reading, so a field is untrue only if it was wrong at every moment at which the run can
+have taken that reading.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from lab.campaign.evidence import Evidence, Run
+from lab.campaign import leftovers
+from lab.campaign.evidence import ADDRESS, GRACE, Evidence, Places, Run
+from lab.campaign.results import Result, Undone
 
 READING = 6.0  # seconds before its end within which a run has taken the reading that it reports
 
 
 def untruths(e: Evidence, run: Run) -> Iterator[str]:
-    """Yield each statement that was wrong at every moment at which the run can have taken its reading."""
-    earliest = max(run.began, run.ended - READING)
-    moments = [earliest, *(entry.time for entry in e.journal if earliest < entry.time <= run.ended)]
-    states = [e.running(moment) for moment in moments]
-    # What the fault has hit may have served, and yet have been out of Pacemaker's sight.
-    always = {host for host in set.intersection(*states) if not e.is_hit(host, run.ended)}
-    ever = set.union(*states)
+    for result in run.results or ():
+        yield from _on_serving(e, run, result)
+        yield from _on_steps(e, run, result)
+        for undone in result.undone:
+            if not _is_back(e, run, undone):
+                yield f"that it had put the {undone.kind} back, which it had not"
 
-    def was_knowably_down(host: str) -> bool:
-        return host not in ever and (not e.is_hit(host, run.ended) or e.is_known_down(host, earliest))
 
-    name = rf"(?<![\w-]){re.escape(e.name)}"
-    serving = _named(rf"{name} serves on", run)
-    denied = _named("It is down on", run)
-    if serving or re.search(rf"{name} serves nowhere\.", run.output):
-        left_open = _named(rf"(?:{name} was not seen to serve|is (?:stopping|at work on) {name}) on", run)
-        denied |= always - serving - left_open
-    for host in sorted(filter(was_knowably_down, serving)):
-        yield f"that it served on {host}, where it was down"
-    for host in sorted(always & denied):
-        yield f"that it did not serve on {host}, where it did"
-    for host in sorted(_named("Restarted:", run)):
-        if not e.starts(e.units[-1], host, e.runs[0].began, run.ended):
+def _reading(e: Evidence, run: Run) -> list[float]:
+    return e.moments(max(run.began, run.ended - READING), run.ended)
+
+
+def _on_serving(e: Evidence, run: Run, result: Result) -> Iterator[str]:
+    if e.name not in result.serving:
+        if _restarted(result):
+            yield "nothing of where it served, although it had restarted it"
+        return
+    serving, down = set(result.serving[e.name]), set(result.down.get(e.name, ()))
+    for host in sorted(serving):
+        if _was_plainly_down(e, run, host):
+            yield f"that it served on {host}, where it was down"
+    for host in sorted(e.running(run.ended)):
+        if (host in down or host not in serving) and _plainly_served(e, run, host):
+            yield f"that it did not serve on {host}, where it did"
+    for host in sorted(set(e.hosts) - serving - down - e.drained):
+        served_at_first = all(host in e.running(when) for when in e.moments(run.began, run.began + GRACE))
+        if served_at_first and _was_plainly_down(e, run, host):
+            yield f"nothing of {host}, where it had gone down"
+
+
+def _was_plainly_down(e: Evidence, run: Run, host: str) -> bool:
+    reading = _reading(e, run)
+    if any(host in e.running(when) for when in reading):
+        return False
+    return not e.is_hit(host, reading[0]) or e.is_known_down(host, reading[0])
+
+
+def _plainly_served(e: Evidence, run: Run, host: str) -> bool:
+    if e.was_hit(host, run.began, run.ended):  # it may have served, and yet been out of Pacemaker's sight
+        return False
+    if e.was_away(run.node, run.began, run.ended):  # a node that has left the cluster sees no peer
+        return False
+    # Pacemaker shows a stop a moment before the service hears of it.
+    return all(host in e.running(when) for when in e.moments(_reading(e, run)[0], run.ended + GRACE))
+
+
+def _restarted(result: Result) -> list[str | None]:
+    return [step.host for step in result.steps if step.mechanism in ("ban", "cleanup")]
+
+
+def _on_steps(e: Evidence, run: Run, result: Result) -> Iterator[str]:
+    for host in _restarted(result):
+        if not e.starts(e.units[-1], host, run.began, run.ended):
             yield f"that it had restarted on {host}, where it had not started"
+    if any(step.mechanism == "switchover" for step in result.steps) and not e.has_promoted(run):
+        yield "that it had moved the primary, although no replica had been promoted"
 
 
-def _named(opening: str, run: Run) -> set[str]:
-    """Return the hosts that are listed after these words."""
-    lists = re.findall(rf"{opening} ([\w, -]+?)(?:\.|, though )", run.output)
-    return {host for hosts in lists for host in hosts.split(", ")}
+def _is_back(e: Evidence, run: Run, undone: Undone) -> bool:
+    """Whether that was as the run had found it. A rival may have changed it again."""
+    if e.has_rival(run):
+        return True
+    if undone.kind == "definition":
+        return not (e.change and run.configuration and leftovers.is_configured(run.configuration, e.change))
+    if undone.kind == "standby":
+        return run.standby is None or (undone.node in run.standby) == (run.command == "undrain")
+    if undone.kind == "primary":
+        return _is_where_it_was(e, run, e.primaries)
+    return _is_where_it_was(e, run, e.addressed if undone.resource == ADDRESS else e.running)
+
+
+def _is_where_it_was(e: Evidence, run: Run, places: Places) -> bool:
+    before = places(run.began)
+    if any(e.was_hit(host, run.began, run.ended) for host in before):  # the fault may have driven it off
+        return True
+    return any(places(when) == before for when in _reading(e, run))

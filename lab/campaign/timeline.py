@@ -13,6 +13,7 @@ def timeline(evidence: Evidence) -> str:
         (evidence.struck, f"FAULT {evidence.fault} {evidence.victim or ''}"),
         (evidence.reconnected, "reconnected"),
         (evidence.healed, "healed"),
+        (evidence.over, "the fault excuses nothing from here on"),
     ]
     for run in evidence.runs:
         events += [
@@ -24,6 +25,8 @@ def timeline(evidence: Evidence) -> str:
         if before is None or (before.hosts, before.standby) != (view.hosts, view.standby):
             standby = "".join(f"; {node} in standby" for node in sorted(view.standby))
             events.append((view.time, f"crm_mon shows healthy: {' '.join(sorted(view.hosts))}{standby}"))
+    for seen in evidence.sightings:
+        events.append((seen.time, f"the address is on: {' '.join(sorted(seen.hosts))}"))
     for e in evidence.journal:
         state = ("serving" if e.serving else "down", e.edition and f"edition {e.edition}", *e.mounts)
         events.append(
@@ -32,5 +35,5 @@ def timeline(evidence: Evidence) -> str:
     return "".join(
         f"{time.strftime('%H:%M:%S', time.gmtime(when))} {when - began:7.2f}  {text}\n"
         for when, text in sorted(events)
-        if when >= began - 1
+        if began - 1 <= when <= evidence.end
     )

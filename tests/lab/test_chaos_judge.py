@@ -1,5 +1,6 @@
 """The judge of lab/chaos, on made-up rounds: each verdict can fail, and what is fair passes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,11 +9,13 @@ from dataclasses import replace
 
 import pytest
 
+from lab.campaign import results
 from lab.campaign.cli import Outcome, summary
 from lab.campaign.draws import AILMENTS, BLOWS, FAULTS, NODES, PLAYS, SHAPES, Deck, Draw
-from lab.campaign.evidence import KILLED, Aftermath, Change, Evidence, Order, Run, View
-from lab.campaign.judge import Violation, judge
+from lab.campaign.evidence import KILLED, Aftermath, Change, Evidence, Order, Run, Sighting, View
+from lab.campaign.judge import CHECKS, Violation, judge
 from lab.campaign.plays import script
+from lab.campaign.results import Result, Step, Undone
 from lab.campaign.witness import ordered_hosts
 from lab.cluster.journal import Entry, Journal
 from lab.host import CHECKOUT
@@ -26,6 +29,10 @@ def entry(time, node, action, phase, serving, unit="app"):
 
 def stop(time, node, unit="app"):
     return [entry(time, node, "stop", "begin", False, unit)]
+
+
+def halt(time, node, unit="app"):
+    return [entry(time, node, "stop", "end", False, unit)]
 
 
 def start(time, node, unit="app"):
@@ -46,6 +53,11 @@ def death(time, node):
 
 def run(code=0, ended=40, began=10, node="a", **orders):
     return Run(node, began, ended, code, "", [Order(time, host) for host, time in orders.items()])
+
+
+def killed(when, **orders):
+    """A run that the fault `kill-tool` ends, and that fault."""
+    return run(KILLED, ended=when, **orders), {"fault": "kill-tool", "struck": when}
 
 
 def views(*changes):
@@ -74,9 +86,9 @@ def test_a_clean_roll_passes():
 
 
 def test_a_replica_that_stays_down_after_a_kill_is_stranded():
-    killed = run(KILLED, ended=13, a=11)
-    assert kinds(evidence(stop(12, "a"), killed)) == ["stranded"]
-    assert kinds(evidence(stop(12, "a") + start(57, "a"), killed)) == []
+    dead, fault = killed(13, a=11)
+    assert kinds(evidence(stop(12, "a"), dead, **fault)) == ["stranded"]
+    assert kinds(evidence(stop(12, "a") + start(57, "a"), dead, **fault)) == []
 
 
 def test_a_cluster_that_does_not_come_to_rest_is_stranded():
@@ -143,27 +155,34 @@ def test_success_over_a_dead_replica_is_false_once_pacemaker_has_shown_it(notice
 @pytest.mark.parametrize(("ordered", "expected"), [(36, ["false-success"]), (39, [])])
 def test_only_a_rivals_very_recent_order_excuses_a_replica_down_at_return(ordered, expected):
     rival = run(KILLED, node="b", began=20, ended=45, a=ordered)
-    assert kinds(evidence(ROLL + restart(39.5, "a"), run(**ORDERS), rival)) == expected
+    assert (
+        kinds(evidence(ROLL + restart(39.5, "a"), run(**ORDERS), rival, fault="kill-tool", struck=45))
+        == expected
+    )
 
 
 def test_a_group_may_move_but_every_member_must_start_and_serve():
     def group(*entries):
-        journal = Journal(start(0, "a", "fs") + start(2, "a", "ip") + stop(12, "a", "ip") + list(entries))
+        journal = Journal(start(0, "a", "fs") + start(2, "a", "ip") + halt(12, "a", "ip") + list(entries))
         return kinds(Evidence(journal, ["fs", "ip"], (), [run()], end=100, settled=True))
 
-    assert group(*stop(13, "a", "fs"), *start(14, "b", "fs"), *start(16, "b", "ip")) == []
+    assert group(*halt(13, "a", "fs"), *start(14, "b", "fs"), *start(16, "b", "ip")) == []
     assert group(*start(16, "a", "ip")) == ["false-success"]
-    assert group(*stop(13, "a", "fs"), *start(14, "b", "fs")) == ["false-success", "stranded"]
+    assert group(*halt(13, "a", "fs"), *start(14, "b", "fs")) == ["false-success", "outage", "stranded"]
 
 
-@pytest.mark.parametrize("change", [{"code": None}, {"code": 3}, {"output": "Traceback (most recent"}])
-def test_a_hang_a_traceback_or_giving_up_on_a_healthy_cluster_is_misbehaviour(change):
+@pytest.mark.parametrize(
+    "change",
+    [{"code": None}, {"code": 3}, {"code": KILLED}, {"results": None}, {"output": "Traceback (most"}],
+)
+def test_a_hang_a_crash_no_results_or_giving_up_on_a_healthy_cluster_is_misbehaviour(change):
     assert kinds(evidence(ROLL, replace(run(**ORDERS), **change))) == ["misbehaved"]
 
 
 def test_a_round_whose_witnesses_saw_nothing_does_not_pass():
     assert kinds(evidence(ROLL, run())) == ["unjudged"]
     assert kinds(evidence(ROLL, run(**ORDERS), victim="a", struck=50)) == ["unjudged"]
+    assert kinds(evidence(ROLL, run(**ORDERS), has_address=True)) == ["unjudged"]
 
 
 def command(words, *arguments, standby=None, **options):
@@ -176,15 +195,56 @@ def test_a_fault_excuses_only_a_run_that_it_could_have_hit():
     assert kinds(evidence([], run(3), struck=41, **fault)) == ["misbehaved"]
 
 
-@pytest.mark.parametrize(("code", "expected"), [(0, []), (3, []), (2, ["misbehaved"])])
-def test_recover_may_give_any_honest_exit_code(code, expected):
-    assert kinds(evidence(ROLL, run(**ORDERS), command("recover", code, began=50, ended=51))) == expected
+# Replica c is killed at 12 s, crm_mon shows that at 13 s, and it is back at 21 s.
+BRIEF_DEATH = death(12, "c") + start(20, "c")
+BRIEF_FAULT = {
+    "fault": "kill-container",
+    "victim": "c",
+    "struck": 12,
+    "views": views((13, "ab"), (21, "abc")),
+}
+
+
+@pytest.mark.parametrize("words", ["restart app", "recover"])
+@pytest.mark.parametrize(("began", "expected"), [(20, []), (22, ["misbehaved"])])
+def test_a_fault_that_is_over_excuses_no_giving_up(words, began, expected):
+    runs = run(1, ended=15), command(words, 3, began=began)
+    assert kinds(evidence(BRIEF_DEATH, *runs, **BRIEF_FAULT)) == expected
+
+
+@pytest.mark.parametrize(("reason", "expected"), [("definition-failed", []), ("unmanaged", ["misbehaved"])])
+def test_a_definition_that_failed_under_the_fault_may_still_be_refused_afterwards(reason, expected):
+    again = replace(command("apply file", 3, began=50, ended=51), results=[Result(reason)])
+    assert kinds(evidence(BRIEF_DEATH, run(1), again, **BRIEF_FAULT)) == expected
+    assert kinds(evidence([], again)) == ["misbehaved"]
+
+
+@pytest.mark.parametrize(("code", "expected"), [(1, []), (2, ["misbehaved"]), (5, ["misbehaved"])])
+def test_a_dead_container_explains_neither_bad_usage_nor_a_cluster_that_does_not_answer(code, expected):
+    assert kinds(evidence(BRIEF_DEATH, run(code), **BRIEF_FAULT)) == expected
+
+
+def test_a_victim_that_has_recovered_counts_against_the_budget_again():
+    entries = BRIEF_DEATH + restart(50, "c") + restart(51, "b")
+    assert kinds(evidence(entries, run(1), **BRIEF_FAULT)) == ["over-budget"]
+
+
+def test_a_victim_that_has_recovered_must_serve_at_a_success():
+    entries = BRIEF_DEATH + restart(26, "a") + restart(32, "b") + stop(39, "c") + start(50, "c")
+    assert kinds(evidence(entries, run(a=25, b=31), **BRIEF_FAULT)) == ["false-success"]
+
+
+def test_an_ailment_excuses_nothing_before_its_victim_has_started():
+    fault = {"fault": "dies-late", "victim": "c", "struck": 9, "healed": 41, "views": views()}
+    assert kinds(evidence(restart(12, "a"), run(1, a=11), **fault)) == ["misbehaved"]
+    assert kinds(evidence(restart(12, "c"), run(1, c=11), **fault)) == []
 
 
 def test_an_order_that_never_took_effect_is_void_once_the_cluster_has_rested():
     runs = run(KILLED, ended=12, a=11), command("recover", began=60, ended=70, b=61)
-    assert kinds(evidence(restart(62, "b"), *runs)) == ["over-budget"]
-    assert kinds(evidence(restart(62, "b"), *runs, rested=59)) == []
+    fault = {"fault": "kill-tool", "struck": 12}
+    assert kinds(evidence(restart(62, "b"), *runs, **fault)) == ["over-budget"]
+    assert kinds(evidence(restart(62, "b"), *runs, rested=59, **fault)) == []
 
 
 def test_what_both_stages_show_is_told_once():
@@ -257,12 +317,13 @@ def test_an_apply_needs_no_order_if_the_fault_has_restarted_its_own_replica(vict
 
 @pytest.mark.parametrize(("change", "new"), [(EDITION, parameter(2)), (MOUNT, MAPPING)])
 def test_a_change_ends_with_the_definition_of_the_cib_on_every_replica(change, new):
-    killed = command("update app", KILLED, **ORDERS)
-    assert changed(renewed("abc"), killed, change=change, after=new) == []
-    assert changed(ROLL, killed, change=change) == []
-    assert changed(renewed("ab"), killed, change=change, after=new) == ["wrong-definition"]
-    assert changed(renewed("a"), killed, change=change) == ["wrong-definition"]
-    assert changed(ROLL, killed, change=change, after=new) == ["wrong-definition"]
+    dead = command("update app", KILLED, **ORDERS)
+    played = {"change": change, "fault": "kill-tool", "struck": 40}
+    assert changed(renewed("abc"), dead, after=new, **played) == []
+    assert changed(ROLL, dead, **played) == []
+    assert changed(renewed("ab"), dead, after=new, **played) == ["wrong-definition"]
+    assert changed(renewed("a"), dead, **played) == ["wrong-definition"]
+    assert changed(ROLL, dead, after=new, **played) == ["wrong-definition"]
 
 
 @pytest.mark.parametrize(
@@ -280,12 +341,20 @@ def test_a_change_excuses_no_other_difference(after, expected):
     )
 
 
-def test_a_monitor_with_another_edition_is_wrong_except_on_a_node_that_was_cut_off():
-    entries = [*renewed("abc"), replace(entry(16, "c", "monitor", "end", True), edition="2")]
-    update = command("update app", **ORDERS)
-    fault = {"victim": "c", "struck": 15, "views": views()}
-    assert changed(entries, update, after=parameter(2), **fault) == ["wrong-definition"]
-    assert changed(entries, update, after=parameter(2), reconnected=15.5, **fault) == []
+@pytest.mark.parametrize(
+    ("when", "more", "expected"),
+    [
+        (16, {}, []),
+        (16, {"fencing": True}, ["wrong-definition"]),
+        (16, {"fault": "stop-dc"}, ["wrong-definition"]),
+        (36, {}, ["wrong-definition"]),
+    ],
+    ids=["partition", "fencing", "clean stop", "restarted since"],
+)
+def test_only_an_instance_that_outlived_a_partition_may_get_another_edition(when, more, expected):
+    entries = [*renewed("abc"), replace(entry(when, "c", "monitor", "end", True), edition="2")]
+    fault = {"fault": "cut-off", "victim": "c", "struck": 15, "reconnected": 15.5, "views": views(), **more}
+    assert changed(entries, command("update app", **ORDERS), after=parameter(2), **fault) == expected
 
 
 def test_update_answers_for_every_replica_and_apply_for_its_own():
@@ -362,7 +431,7 @@ def test_a_standby_that_crm_mon_loses_sight_of_is_not_ordered_again(first_seen):
     shown = [view._replace(standby=frozenset("b" if is_shown(view) else "")) for view in views((14, "a"))]
     fault = {"victim": "c", "struck": 13, "views": shown}
     entries = stop(12, "b") + death(13, "c") + start(40, "c") + start(45, "b")
-    played = evidence(entries, command("drain b", KILLED, 13), **fault)
+    played = evidence(entries, command("drain b", 1, 13), **fault)
 
     assert [order.time <= 13 for order in played.orders()] == [True]
     assert kinds(played) == []
@@ -387,44 +456,111 @@ def test_a_ban_orders_down_the_hosts_that_it_does_not_spare(kind, score, spared,
     assert ordered_hosts(f"<configuration>{write}</configuration>", NODES) == hosts
 
 
-def saying(output, entries, **more):
+def saying(result, entries, node="a", **more):
     """The verdicts on a run that gave up at 40 s. Replica c is the fault's victim, and all is well later."""
-    said = replace(run(1, a=11), output=output)
-    fault = {"victim": "c", "struck": 15, "views": views((17, "ab")), **more}
+    said = replace(run(1, node=node, a=11), results=[result])
+    fault = {"victim": "c", "struck": 15, "views": views((17, "ab")), "healed": 16, **more}
     return kinds(evidence(restart(12, "a") + entries + start(60, "c"), said, name="app", **fault))
 
 
+def stating(serving, down="", restarted="", name="app"):
+    steps = [Step("ban", host) for host in restarted]
+    return Result(serving={name: list(serving)}, down={name: list(down)}, steps=steps)
+
+
 @pytest.mark.parametrize(
-    ("output", "is_true"),
+    ("result", "expected"),
     [
-        ("Restarted: a. app serves on a, b. It is down on c.", True),
-        ("app serves on a. app was not seen to serve on b, though Pacemaker shows it there.", True),
-        ("app serves on a. It has no primary. Pacemaker is stopping app on b. It is down on c.", True),
-        ("app serves on a, b. It has no primary. It is down on b, c.", False),
-        ("app serves on a. Pacemaker is at work on app on b. It is down on c.", True),
-        ("my-app serves nowhere.", True),
-        ("app serves on a, b, c.", False),
-        ("app serves on a.", False),
-        ("app serves on a, b. It is down on b.", False),
-        ("app serves nowhere.", False),
-        ("Restarted: a, b. app serves on a, b.", False),
+        pytest.param(stating("ab", "c", restarted="a"), [], id="true"),
+        pytest.param(stating("", name="other"), [], id="of another resource"),
+        pytest.param(Result(), [], id="it read nothing"),
+        pytest.param(stating("abc"), ["untrue"], id="a dead replica serves"),
+        pytest.param(stating("a", "c"), ["untrue"], id="a live one is left out"),
+        pytest.param(stating("ab", "bc"), ["untrue"], id="a live one is down"),
+        pytest.param(stating("ab"), ["untrue"], id="a dead one is left out"),
+        pytest.param(stating("ab", "c", restarted="ab"), ["untrue"], id="a restart that never was"),
+        pytest.param(Result(steps=[Step("ban", "a")]), ["untrue"], id="a restart and no reading"),
+        pytest.param(Result(steps=[Step("switchover", "a")]), ["untrue"], id="a switchover that never was"),
     ],
 )
-def test_what_a_message_says_about_the_replicas_is_held_against_the_journal(output, is_true):
-    assert saying(output, death(16, "c")) == ([] if is_true else ["untrue"])
+def test_the_fields_of_a_result_are_held_against_the_journal(result, expected):
+    assert saying(result, death(16, "c")) == expected
 
 
-def test_a_message_may_be_as_old_as_its_reading_and_need_not_know_what_pacemaker_did_not_show():
-    assert saying("app serves on a, b, c.", death(37, "c"), views=views((37, "ab"))) == []
-    assert saying("app serves on a, b, c.", death(16, "c"), views=views()) == []
+def test_a_result_may_be_as_old_as_its_reading_and_need_not_know_what_pacemaker_did_not_show():
+    assert saying(stating("abc"), death(37, "c"), views=views((37, "ab"))) == []
+    assert saying(stating("abc"), death(16, "c"), views=views()) == []
+
+
+@pytest.mark.parametrize(("node", "expected"), [("c", []), ("a", ["untrue"])])
+def test_only_a_run_on_the_node_that_is_cut_off_may_miss_its_peers(node, expected):
+    assert saying(stating("", "abc"), [], node, fault="cut-off", reconnected=50) == expected
+
+
+def test_results_are_read_from_json_and_not_at_all_if_a_field_is_missing():
+    fields = {
+        "reason": "unhealthy",
+        "serving": {"app": ["b"]},
+        "down": {},
+        "steps": [{"mechanism": "ban", "node": "a", "moved_to": "b"}],
+        "undone": [{"kind": "move", "resource": "app", "node": None}],
+    }
+    read = Result("unhealthy", {"app": ["b"]}, {}, [Step("ban", "b")], [Undone("move", "app")])
+    assert results.parse(json.dumps({"results": [fields]})) == [read]
+    assert results.parse("app serves on b.") is None
+    for missing in fields:
+        fewer = {name: value for name, value in fields.items() if name != missing}
+        assert results.parse(json.dumps({"results": [fewer]})) is None
+
+
+def undoing(undone, words="restart app", **more):
+    return replace(command(words, 1), results=[Result(undone=[undone])], **more)
+
+
+def untruths(played):
+    return [violation.detail for violation in judge(played) if violation.kind == "untrue"]
+
+
+@pytest.mark.parametrize(("edition", "count"), [(1, 0), (2, 1)])
+def test_a_definition_that_is_said_to_be_back_is_held_against_the_cib(edition, count):
+    said = undoing(Undone("definition", "app"), configuration=configuration(parameter(edition)))
+    assert len(untruths(evidence([], said, change=EDITION))) == count
+
+
+@pytest.mark.parametrize(
+    ("words", "standby", "count"),
+    [("drain b", "", 0), ("drain b", "b", 1), ("undrain b", "b", 0), ("undrain b", "", 1)],
+)
+def test_a_standby_that_is_said_to_be_undone_is_held_against_crm_mon(words, standby, count):
+    said = undoing(Undone("standby", node="b"), words, standby=frozenset(standby))
+    assert len(untruths(evidence([], said))) == count
+
+
+@pytest.mark.parametrize(("host", "count"), [("a", 0), ("b", 1)])
+def test_what_is_said_to_have_moved_back_must_be_where_it_was(host, count):
+    primary = promotion(2, "a") + demotion(12, "a") + promotion(14, host)
+    group = on_one_node(halt(12, "a") + start(14, host), undoing(Undone("move", "app")))
+    address = seen((12, ""), (14, host))
+
+    assert len(untruths(evidence(primary, undoing(Undone("primary", "app"))))) == count
+    assert len(untruths(group)) == count
+    assert len(untruths(evidence([], undoing(Undone("move", "vip")), sightings=address))) == count
 
 
 def test_a_plain_container_that_dies_within_its_watch_is_down_whatever_pacemaker_shows():
     fault = {"fault": "dies-late", "victim": "a", "struck": 10, "healed": 41, "views": views()}
     entries = [*ROLL, *death(16, "a"), *start(50, "a")]
-    assert kinds(evidence(entries, run(**ORDERS), **fault)) == []
     assert kinds(evidence(entries, run(**ORDERS), is_plain=True, **fault)) == ["false-success", "over-budget"]
     assert kinds(evidence(entries, run(1, a=11), is_plain=True, **fault)) == []
+
+
+def test_a_late_death_of_a_service_with_an_agent_and_no_port_is_excused(monkeypatch):
+    fault = {"fault": "dies-late", "victim": "a", "struck": 10, "healed": 41, "views": views()}
+    played = evidence([*ROLL, *death(16, "a"), *start(50, "a")], run(**ORDERS), **fault)
+    assert kinds(played) == []
+
+    monkeypatch.setattr(Evidence, "is_excused_for_having_no_port", False)
+    assert kinds(played) == ["false-success", "over-budget"]
 
 
 @pytest.mark.parametrize(
@@ -442,6 +578,21 @@ def promotion(time, node):
     return [replace(entry(time, node, "promote", "end", True), result=0)]
 
 
+def demotion(time, node):
+    return [replace(entry(time, node, "demote", "end", True), result=0)]
+
+
+def on_one_node(entries, *runs, **more):
+    """A round on a resource with one instance, which begins on node a."""
+    journal = Journal(sorted(start(0, "a") + entries, key=lambda each: each.time))
+    return Evidence(journal, ["app"], (), runs, end=200, settled=True, **more)
+
+
+def seen(*changes):
+    """Each change is a time and the nodes that have the address from then on. At first, node a has it."""
+    return [Sighting(time, frozenset(hosts)) for time, hosts in [(0, "a"), *changes]]
+
+
 def power_cut(time, node):
     return [entry(time, node, "power-off", "end", False, "*")]
 
@@ -455,37 +606,164 @@ def test_a_primary_must_fail_over_in_time_when_the_runs_node_loses_power(promote
 
 @pytest.mark.parametrize(("fault", "expected"), [("cut-off", []), ("stop-dc", ["fenced"])])
 def test_only_a_node_that_was_lost_may_be_fenced(fault, expected):
-    hit = {"fault": fault, "victim": "c", "struck": 15, "views": views()}
+    hit = {"fault": fault, "victim": "c", "struck": 15, "healed": 45, "views": views()}
     assert kinds(evidence(power_cut(25, "c") + start(50, "c"), run(3), **hit)) == expected
+
+
+def test_a_node_that_is_back_may_not_be_fenced():
+    hit = {"fault": "cut-off", "victim": "c", "struck": 15, "healed": 20, "views": views()}
+    assert kinds(evidence(power_cut(25, "c") + start(50, "c"), run(3), **hit)) == ["fenced"]
+
+
+@pytest.mark.parametrize(("node", "expected"), [("c", []), ("a", ["misbehaved"])])
+def test_a_power_cut_explains_the_death_only_of_a_run_on_that_node(node, expected):
+    hit = {"fault": "power-off", "victim": "c", "struck": 15, "healed": 45, "views": views()}
+    assert kinds(evidence(power_cut(15, "c") + start(50, "c"), run(KILLED, 15, node=node), **hit)) == expected
+
+
+@pytest.mark.parametrize(("back", "expected"), [(21, []), (23, ["outage"])])
+def test_with_no_fault_a_group_a_primary_and_an_address_each_have_the_time_of_a_handover(back, expected):
+    primary = promotion(2, "a") + demotion(12, "a") + promotion(back, "b")
+    address = seen((12, ""), (back, "b"))
+
+    assert kinds(on_one_node(halt(12, "a") + start(back - 1, "b"), run())) == expected
+    assert kinds(evidence(primary, command("switchover app"), has_primary=True)) == expected
+    assert kinds(evidence(ROLL, run(**ORDERS), sightings=address)) == expected
+
+
+def test_replicas_that_all_serve_have_no_outage_however_short_and_whatever_the_fault():
+    entries = BRIEF_DEATH + restart(14, "a") + restart(14, "b")
+    assert "outage" in kinds(evidence(entries, run(1), **BRIEF_FAULT))
+
+
+@pytest.mark.parametrize(
+    ("fault", "allowed"),
+    [
+        ("rival", 10),
+        ("slow-start", 18),
+        ("kill-container", 25),
+        ("kill-tool", 32),
+        ("stop-dc", 40),
+        ("cut-off", 40),
+        ("power-off", 40),
+    ],
+)
+def test_each_fault_adds_only_so_much_to_an_outage(fault, allowed):
+    hit = {"victim": "a", "views": views()} if fault not in ("rival", "slow-start", "kill-tool") else {}
+
+    def verdict(lasted):
+        entries = halt(12, "a") + start(11 + lasted, "b")
+        return kinds(on_one_node(entries, command("recover"), fault=fault, struck=12, healed=13, **hit))
+
+    assert verdict(allowed - 1) == []
+    assert verdict(allowed + 1) == ["outage"]
+
+
+@pytest.mark.parametrize(("began", "expected"), [(15, []), (50, ["outage"])])
+def test_a_fault_adds_nothing_to_an_outage_that_begins_when_it_is_over(began, expected):
+    fault = {"fault": "stop-dc", "victim": "c", "struck": 12, "healed": 30, "views": views()}
+    assert kinds(on_one_node(halt(began, "a") + start(began + 20, "b"), run(1), **fault)) == expected
+
+
+@pytest.mark.parametrize(("host", "expected"), [("c", []), ("a", ["outage"])])
+def test_only_the_death_of_the_primary_explains_a_late_promotion(host, expected):
+    entries = promotion(2, host) + BRIEF_DEATH + demotion(12, "a") + promotion(30, "b")
+    assert kinds(evidence(entries, run(1), has_primary=True, **BRIEF_FAULT)) == expected
+
+
+@pytest.mark.parametrize(("begun", "expected"), [(True, []), (False, ["outage"])])
+def test_pacemaker_may_stall_only_for_an_action_that_died_with_its_container(begun, expected):
+    action = [entry(12, "a", "demote", "begin", True)] * begun
+    entries = promotion(2, "a") + action + death(15, "a") + promotion(90, "b") + start(95, "a")
+    fault = {"fault": "kill-container", "victim": "a", "struck": 15, "views": views()}
+    assert kinds(evidence(entries, run(1), name="app-bundle", has_primary=True, **fault)) == expected
+
+
+@pytest.mark.parametrize(("demoted", "expected"), [(13, []), (14.1, ["doubled"])])
+def test_a_promote_that_begins_before_the_demote_has_ended_makes_two_primaries(demoted, expected):
+    old = [*promotion(2, "a"), entry(12, "a", "demote", "begin", True), *demotion(demoted, "a")]
+    new = [entry(14, "b", "promote", "begin", True), *promotion(15, "b")]
+    assert kinds(evidence(old + new, command("switchover app"), has_primary=True)) == expected
+
+
+def test_a_group_or_an_address_on_two_nodes_is_doubled_however_briefly():
+    assert kinds(on_one_node(start(12, "b") + halt(12.1, "a"), run())) == ["doubled"]
+    assert kinds(evidence(ROLL, run(**ORDERS), sightings=seen((70, "ab"), (70.1, "b")))) == ["doubled"]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "when", "fencing", "expected"),
+    [
+        ("ac", 20, False, []),
+        ("ac", 20, True, ["doubled"]),
+        ("ab", 20, False, ["doubled"]),
+        ("ac", 60, False, ["doubled"]),
+    ],
+    ids=["partition", "fencing", "both on one side", "afterwards"],
+)
+def test_only_a_partition_without_fencing_excuses_a_doubled_address(hosts, when, fencing, expected):
+    fault = {"fault": "cut-off", "victim": "c", "struck": 15, "reconnected": 30, "views": views()}
+    address = seen((when, hosts), (when + 1, "a"))
+    assert kinds(evidence([], run(3), sightings=address, fencing=fencing, **fault)) == expected
+
+
+@pytest.mark.parametrize(("victim", "expected"), [("a", []), ("c", ["false-success"])])
+def test_a_group_that_is_down_at_a_success_is_excused_only_by_a_fault_on_its_node(victim, expected):
+    entries = restart(12, "a") + death(39, "a") + start(44, "b")
+    fault = {"fault": "stop-dc", "victim": victim, "struck": 38, "healed": 50, "views": views()}
+    assert kinds(on_one_node(entries, run(), **fault)) == expected
 
 
 @pytest.mark.parametrize(("had_no_spare", "expected"), [(True, []), (False, ["outage"])])
 def test_no_failover_is_due_to_a_node_that_the_operator_has_put_in_standby(had_no_spare, expected):
-    journal = Journal(start(0, "a") + power_cut(15, "a") + start(80, "a"))
+    journal = Journal(start(0, "a") + power_cut(15, "a") + start(75, "a"))
     fault = {"fault": "power-off", "victim": "a", "struck": 15, "healed": 70, "views": views()}
     played = Evidence(journal, ["app"], (), [command("drain b", KILLED, 15)], 100, True, **fault)
     assert kinds(replace(played, had_no_spare=had_no_spare)) == expected
 
 
 def test_what_stays_unmanaged_is_a_violation_even_before_recover():
-    assert kinds(evidence([], run(KILLED), unmanaged=frozenset({"app"}))) == ["unmanaged"]
+    dead, fault = killed(40)
+    assert kinds(evidence([], dead, unmanaged=frozenset({"app"}), **fault)) == ["unmanaged"]
 
 
 def test_a_switchover_must_end_with_a_new_primary():
     def verdict(entries):
         return kinds(evidence(promotion(2, "a") + entries, command("switchover app"), has_primary=True))
 
-    demotion = [entry(12, "a", "demote", "end", True)]
-    assert verdict(demotion + promotion(14, "b")) == []
-    assert verdict([]) == verdict(demotion + promotion(45, "b")) == ["false-success"]
+    assert verdict(demotion(12, "a") + promotion(14, "b")) == []
+    assert verdict([]) == ["false-success"]
+    assert verdict(demotion(38, "a") + promotion(45, "b")) == ["false-success"]
 
 
 def test_a_drain_is_no_success_while_the_service_is_down_elsewhere():
     def verdict(started):
-        entries = [*start(0, "a"), entry(12, "a", "stop", "end", False), *start(started, "b")]
-        return kinds(Evidence(Journal(entries), ["app"], (), [command("drain a")], 100, True))
+        return kinds(on_one_node(halt(36, "a") + start(started, "b"), command("drain a")))
 
-    assert (verdict(14), verdict(50)) == ([], ["false-success"])
+    assert verdict(37) == []
+    assert verdict(42) == ["false-success"]
+
+
+# For each verdict, what to change in a clean roll so that the judge gives it, and no other.
+PLANTED = {
+    "stranded": {"settled": False},
+    "over-budget": {"runs": [run(a=11, b=12, c=31)]},
+    "false-success": {"runs": [run(ended=33.5, **ORDERS)]},
+    "untrue": {"name": "app", "runs": [replace(run(**ORDERS), results=[stating("bc", "a")])]},
+    "outage": {"sightings": seen((12, ""), (30, "b"))},
+    "doubled": {"sightings": seen((12, "ab"), (13, "b"))},
+    "unmanaged": {"unmanaged": frozenset({"app"})},
+    "fenced": {"journal": evidence(ROLL + power_cut(50, "a") + start(60, "a")).journal},
+    "wrong-definition": {"change": EDITION, "aftermath": Aftermath(*[configuration(parameter(2))] * 2)},
+    "left-behind": {"aftermath": Aftermath(configuration(), configuration(image="v2"))},
+    "misbehaved": {"runs": [run(3, **ORDERS)]},
+    "unjudged": {"runs": [run()]},
+}
+
+
+@pytest.mark.parametrize("kind", CHECKS)
+def test_every_verdict_is_given_for_a_fault_that_is_planted_in_a_clean_roll(kind):
+    assert kinds(replace(evidence(ROLL, run(**ORDERS)), **PLANTED[kind])) == [kind]
 
 
 def test_on_two_nodes_every_round_can_be_played():

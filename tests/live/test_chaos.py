@@ -4,10 +4,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import pytest
+
 from lab.campaign.draws import BLOWS, SHAPES, Deck, Draw
 from lab.campaign.judge import judge
-from lab.campaign.round import Round, furnish
+from lab.campaign.round import FLOATING_IP, Round, furnish
 from lab.host import CHECKOUT
+from tests.live.support import other_than, primary
 
 SEED = 375  # Five shapes, no fault near the end of its run, and no wait for a ban to expire.
 ROUNDS = range(1, len(BLOWS) + 1)
@@ -55,3 +58,71 @@ def test_a_container_killed_in_its_stop_fails_the_run_and_is_not_taken_for_stran
     assert [(each.node, each.phase) for each in stops] == [("node-2", "begin")]
     assert played.exposed[0].code == 1
     assert not violations
+
+
+STORE = next(each for each in SHAPES if each.name == "store-clone")
+AGENT = "OCF_RESOURCE_INSTANCE=store OCF_RESKEY_journal_as=store-clone /usr/lib/ocf/resource.d/lab/Service"
+LIAR = """#!/opt/venv/bin/python
+import json, subprocess, sys
+
+done = subprocess.run(["/usr/local/bin/pcmk-restart", *sys.argv[1:]], stdout=subprocess.PIPE)
+document = json.loads(done.stdout)
+for result in document["results"]:
+    result["down"] = result["serving"]
+print(json.dumps(document))
+sys.exit(done.returncode)
+"""
+
+
+class Planted(Round):
+    """A switchover that no fault hits. A script runs afterwards, on a node that is not the primary."""
+
+    def __init__(self, cluster, script="true"):
+        draw = Draw.of(SEED, 1, Deck(("switchover",), ("kill-tool",), (STORE,)))
+        super().__init__(cluster, replace(draw, node="node-0"))
+        self.planted = script
+
+    def _strike(self, dc):
+        self._finish(self.exposed)
+        standby = other_than(self.cluster, primary(self.cluster, STORE.name))
+        self.cluster.run(standby, "sh", "-ec", self.planted)
+
+
+@pytest.mark.parametrize(
+    ("script", "what"),
+    [
+        (f"{AGENT} promote; {AGENT} demote", "a primary"),
+        (
+            f"ip address add {FLOATING_IP}/32 dev lo; sleep 1; ip address del {FLOATING_IP}/32 dev lo",
+            "the address",
+        ),
+    ],
+    ids=["primary", "address"],
+)
+def test_the_judge_finds_what_is_doubled_behind_pacemakers_back(cluster, script, what):
+    furnish(cluster, STORE)
+
+    (violation,) = judge(*Planted(cluster, script).play())
+
+    assert violation.kind == "doubled"
+    assert what in violation.detail
+
+
+def test_the_judge_finds_an_outage_that_no_fault_of_the_round_explains(cluster):
+    furnish(cluster, STORE)
+    cluster.fault(STORE.name, promote=12)
+
+    violations = judge(*Planted(cluster).play())
+
+    assert [each.kind for each in violations] == ["outage", "outage"]  # of the primary, and of its address
+
+
+def test_the_judge_finds_a_result_that_is_untrue(cluster):
+    furnish(cluster, STORE)
+    liar = cluster.path("node-0", "/usr/local/sbin/pcmk-restart")  # before the real one on the PATH
+    liar.write_text(LIAR)
+    liar.chmod(0o755)
+
+    violations = judge(*Planted(cluster).play())
+
+    assert {each.kind for each in violations} == {"untrue"}
