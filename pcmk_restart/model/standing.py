@@ -17,7 +17,7 @@ class Standing(NamedTuple):
     stopping: list[str]  # Pacemaker is about to stop it there
     busy: list[str]
     failed: list[str]  # it has failed there, or runs and is not ready
-    vacated: list[str]  # it served there when the run began, and no other host has taken over
+    vacated: list[str]  # it ran there when the run began, or belongs there, and no other host has taken over
     stopped: int  # the replicas that are nowhere
     lacks_primary: bool
     is_held: bool  # its history may be erased, so none of this is certain
@@ -36,7 +36,9 @@ def of(
     is_held: bool,
 ) -> Standing:
     """`earlier` is the resource when the run began."""
-    ready, served = _ready(resource), _ready(earlier)
+    ready = _ready(resource)
+    homes = {*earlier.hosts, *(node.name for node in resource.absent if not resource.single)}
+    lacks_one = len(ready) < max(len(resource.replicas), len(earlier.hosts))
     down = [replica for replica in resource.replicas if not replica.ready and not replica.busy]
     return Standing(
         resource.id,
@@ -45,7 +47,7 @@ def of(
         stopping=sorted(ready.intersection(stopping)),
         busy=sorted(_sites(replica for replica in resource.replicas if replica.busy)),
         failed=sorted(_sites(down) - ready),
-        vacated=sorted(served - ready) if len(ready) < len(served) else [],
+        vacated=sorted(homes - ready) if lacks_one else [],
         stopped=0 if resource.single else sum(not replica.site for replica in down),
         lacks_primary=resource.has_primary and not _keeps_a_primary(resource, stopping),
         is_held=is_held,
