@@ -97,6 +97,7 @@ class Cluster:
         outdated: bool = False,
         parallel: bool = False,
         dry_run: bool = False,
+        preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
         """Restart one replica at a time, and verify each before the next."""
@@ -113,21 +114,23 @@ class Cluster:
             )
         from .workflows import requests
 
-        session = self._guarded_session("restart", comment)
+        session = self._guarded_session("restart", comment, preflight=preflight)
         named = requests.in_order(session.snapshot, None if all else resources)
         _check_budget(session, named, options)
         if is_conditional and named:
             from .deploy import apply
 
             deployments = apply.if_changed(session, named, options, if_changed, config_hash)
-            return apply.Apply(deployments, strict=True, parallel=parallel).report(dry_run=dry_run)
+            return apply.Apply(deployments, strict=True, parallel=parallel).report(
+                dry_run=dry_run or preflight
+            )
         from .workflows import restart
 
         asked = [
             replace(requests.of_name(session, name, nodes, local=local, options=options), outdated=outdated)
             for name in named
         ]
-        return restart.restart(session, asked, parallel=parallel, dry_run=dry_run)
+        return restart.restart(session, asked, parallel=parallel, dry_run=dry_run or preflight)
 
     def reload(
         self,
@@ -138,6 +141,7 @@ class Cluster:
         options: Options | None = None,
         if_changed: Sequence[str] = (),
         dry_run: bool = False,
+        preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
         """Have this node's replica read its files again, without a restart."""
@@ -146,16 +150,16 @@ class Cluster:
         how = _reload(signal, command)
         from .workflows import requests, restart
 
-        session = self._guarded_session("reload", comment)
+        session = self._guarded_session("reload", comment, preflight=preflight)
         request = replace(requests.of_name(session, resource, (), local=True, options=options), reload=how)
         requests.check_reload(session.snapshot.resources[request.resource], how)
         restart.require_running_here(session, request)
         if not if_changed:
-            return restart.restart(session, [request], dry_run=dry_run)
+            return restart.restart(session, [request], dry_run=dry_run or preflight)
         from .deploy import apply
 
         deployments = apply.if_changed(session, [resource], options, if_changed, None, how)
-        return apply.Apply(deployments, strict=True, parallel=False).report(dry_run=dry_run)
+        return apply.Apply(deployments, strict=True, parallel=False).report(dry_run=dry_run or preflight)
 
     def update(
         self,
@@ -169,6 +173,7 @@ class Cluster:
         rollback: bool = False,
         options: Options | None = None,
         dry_run: bool = False,
+        preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
         """Change a definition, and restart one replica at a time on the new one."""
@@ -179,9 +184,11 @@ class Cluster:
             raise _bad_usage("Give something to change, or --rollback.")
         from .workflows import update
 
-        session = self._guarded_session("update", comment)
+        session = self._guarded_session("update", comment, preflight=preflight)
         _check_budget(session, [resource], options)
-        return update.update(session, resource, bundle, changes, options, rollback=rollback, dry_run=dry_run)
+        return update.update(
+            session, resource, bundle, changes, options, rollback=rollback, dry_run=dry_run or preflight
+        )
 
     def switchover(
         self,
@@ -190,6 +197,7 @@ class Cluster:
         to: str | None = None,
         options: Options | None = None,
         dry_run: bool = False,
+        preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
         """Move the primary to another replica."""
@@ -198,27 +206,44 @@ class Cluster:
             raise _empty("--to")
         from .workflows import switchover
 
-        session = self._guarded_session("switchover", comment)
-        return switchover.switchover(session, resource, to, options, dry_run=dry_run)
+        session = self._guarded_session("switchover", comment, preflight=preflight)
+        return switchover.switchover(session, resource, to, options, dry_run=dry_run or preflight)
 
     def drain(
-        self, node: str, *, options: Options | None = None, dry_run: bool = False, comment: str | None = None
+        self,
+        node: str,
+        *,
+        options: Options | None = None,
+        dry_run: bool = False,
+        preflight: bool = False,
+        comment: str | None = None,
     ) -> Report:
         """Empty a node safely, and leave it in standby."""
         options = accepted_by("drain", options)
         from .workflows import drain
 
-        return drain.drain(self._guarded_session("drain", comment), node, options, dry_run=dry_run)
+        return drain.drain(
+            self._guarded_session("drain", comment, preflight=preflight),
+            node,
+            options,
+            dry_run=dry_run or preflight,
+        )
 
     def undrain(
-        self, node: str, *, options: Options | None = None, dry_run: bool = False, comment: str | None = None
+        self,
+        node: str,
+        *,
+        options: Options | None = None,
+        dry_run: bool = False,
+        preflight: bool = False,
+        comment: str | None = None,
     ) -> Report:
         """End a node's standby, and wait until everything serves again."""
         options = accepted_by("undrain", options)
         from .workflows import drain
 
-        session = self._guarded_session("undrain", comment)
-        return drain.undrain(session, node, options, dry_run=dry_run)
+        session = self._guarded_session("undrain", comment, preflight=preflight)
+        return drain.undrain(session, node, options, dry_run=dry_run or preflight)
 
     def wait(
         self,
@@ -249,6 +274,7 @@ class Cluster:
         override: Sequence[str] = (),
         parallel: bool = False,
         dry_run: bool = False,
+        preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
         """Run a manifest's init commands, then restart on this node what has changed."""
@@ -257,11 +283,11 @@ class Cluster:
 
         reasons = Options(override=override).override  # type: ignore[arg-type]  # any sequence will do
         services = tuple(service.overriding(reasons) for service in load(manifest))
-        session = self._guarded_session("apply", comment, applied=services)
+        session = self._guarded_session("apply", comment, preflight=preflight, applied=services)
         deployments = apply.of_manifest(session, services, step, force=force)
         if not deployments:
             return Report([])
-        return apply.Apply(deployments, strict=strict, parallel=parallel).report(dry_run=dry_run)
+        return apply.Apply(deployments, strict=strict, parallel=parallel).report(dry_run=dry_run or preflight)
 
     def recover(
         self,
@@ -284,6 +310,16 @@ class Cluster:
 
         return recover.cancel(self._session("cancel"), resources)
 
+    def install_observer(self) -> Report:
+        """Let runs on other nodes see this one. The packages need no such step."""
+        from .observer import install
+
+        path, has_changed = install.install()
+        message = f"Installed {path}." if has_changed else f"{path} is installed already."
+        return Report(
+            [Result("observer", "ready" if has_changed else "unchanged", None, message, changed=has_changed)]
+        )
+
     def _session(self, command: str, comment: str | None = None) -> Session:
         from .engine.session import Session
 
@@ -293,11 +329,19 @@ class Cluster:
         return Session(self._pacemaker, self._on_event, command, "pcmk-restart", comment or "")
 
     def _guarded_session(
-        self, command: str, comment: str | None = None, applied: Sequence[Service] | None = None
+        self,
+        command: str,
+        comment: str | None = None,
+        applied: Sequence[Service] | None = None,
+        *,
+        preflight: bool = False,
     ) -> Session:
         """Return a session that knows the manifest's options for each resource."""
         services = guards.load(None) if self._services is None else self._services
+        if preflight and not self._pacemaker.live:
+            raise _bad_usage("--preflight asks the nodes of a live cluster. For saved files, use --dry-run.")
         session = self._session(command, comment)
+        session.is_preflight = preflight
         guards.install(session, services, applied)
         return session
 
@@ -343,7 +387,7 @@ def _check_budget(session: Session, resources: Iterable[str], options: Options) 
 
 
 def _reload(signal: str | None, command: Sequence[str]) -> Reload:
-    if (signal is None) == (not command):
+    if signal is not None and command:
         raise _bad_usage("Give either --signal or --cmd.")
     if signal is None:
         return Reload(command=_command("command", command))

@@ -41,6 +41,7 @@ def join(status: Status, cib: Cib | None, expect: Expect = lambda: None) -> Snap
     described = [
         _describe(listed, status, cib, failures.get(listed.id, []), bans.get(listed.id, []))
         for listed in status.resources
+        if not listed.id.startswith(ids.OBSERVER)
     ]
     hosts = [node for node in status.nodes.values() if not node.is_bundles_guest]
     warnings = []

@@ -100,7 +100,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Reload:
-    """How a service is made to read its files again: by a signal to its container, or by a command."""
+    """How a service is made to read its files again: by a signal, by a command, or else by its unit."""
 
     signal: str | None = None
     command: tuple[str, ...] = ()

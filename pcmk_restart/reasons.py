@@ -49,6 +49,8 @@ class Reason(Enum):
     CANNOT_ASK = "cannot-ask"
     CHECK_FAILED = "check-failed"
     COLLATERAL = "collateral"
+    ENABLED_AT_BOOT = "enabled-at-boot"
+    FILESYSTEM_IN_USE = "filesystem-in-use"
     INVALID_CONFIG = "invalid-config"
     INVALID_PARAMETERS = "invalid-parameters"
     MEMBER_MISSING = "member-missing"
@@ -56,6 +58,7 @@ class Reason(Enum):
     NEEDS_VENDOR_PROCEDURE = "needs-vendor-procedure"
     NO_PEER_TO_PROMOTE = "no-peer-to-promote"
     NODE_BOUND = "node-bound"
+    NOT_INSTALLED = "not-installed"
     PEER_NOT_READY = "peer-not-ready"
     PRIMARY_WOULD_NOT_REJOIN = "primary-would-not-rejoin"
     SERVICE_DOWN = "service-down"
@@ -122,11 +125,15 @@ OVERRIDABLE = frozenset(
     {
         Reason.CANNOT_ASK,
         Reason.DEFINITION_FAILED,
+        Reason.ENABLED_AT_BOOT,
+        Reason.FILESYSTEM_IN_USE,
+        Reason.IMAGE_MISSING,
         Reason.INVALID_CONFIG,
         Reason.INVALID_PARAMETERS,
         Reason.MEMBER_MISSING,
         Reason.NEEDS_VENDOR_PROCEDURE,
         Reason.NODE_BOUND,
+        Reason.NOT_INSTALLED,
         Reason.PEER_NOT_READY,
         Reason.PRIMARY_WOULD_NOT_REJOIN,
         Reason.SERVICE_DOWN,

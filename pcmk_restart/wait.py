@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from . import agents
 from .classify import blockers
-from .formats.crm_mon import UNNAMED, Failure
+from .formats.crm_mon import UNNAMED, Failure, base_name
 from .formats.values import PROMOTED, STARTED, STOPPED, UNPROMOTED
 from .model.request import Request
 from .model.snapshot import CHECK, Replica, Resource, Snapshot
-from .model.verdicts import End, Stuck, Wait, failed, refused
+from .model.verdicts import End, Site, Stuck, Wait, failed, refused
 from .reasons import Outcome, Reason
 from .simulate import transition
 from .simulate.transition import Actions
@@ -74,7 +74,8 @@ def ending_of(resource: Resource, host: str | None, failure: Failure) -> End:
         else f"The {failure.operation} of {failure.resource}"
     )
     message = f"{what} failed on {host or failure.node}: {failure.cause.rstrip('.')}."
-    return failed(Reason.REPLICA_FAILED, message, f"Fix the cause, then: pcmk-restart restart {resource.id}")
+    end = failed(Reason.REPLICA_FAILED, message, f"Fix the cause, then: pcmk-restart restart {resource.id}")
+    return replace(end, at=Site(resource.id, host or failure.node, base_name(failure.resource)))
 
 
 def failed_action(snapshot: Snapshot, before: Snapshot, name: str) -> End | None:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pcmk_restart import agents
-from pcmk_restart.agents.base import YES, CannotAsk, Case, Disruption, No, Reply, Setup, Unanswered
+from pcmk_restart.agents.base import YES, CannotAsk, Case, Disruption, No, Read, Reply, Setup, Unanswered
 from pcmk_restart.formats import packing
 from pcmk_restart.model.snapshot import Replica, Resource
 from pcmk_restart.reasons import Reason
@@ -32,21 +32,29 @@ def asked(question, subject, hosts, replies, *, owed="", local="a", **parameters
     `replies` is the output of every command, or else maps a pattern in a command line to its reply.
     """
     case = Case(subject, subject.on(list(hosts)), local, parameters, owed)
-    inquiry, commands = getattr(agents.for_resource(subject), question)(case), []
+    agent, commands = agents.for_resource(subject), []
 
     def reply_to(command):
         table = replies if isinstance(replies, dict) else {"": replies}
         found = next(reply for pattern, reply in table.items() if re.search(pattern, " ".join(command.argv)))
         return found if isinstance(found, Reply) else Reply(0, found)
 
-    try:
-        commands.append(next(inquiry))
-        while True:
-            commands.append(inquiry.send(reply_to(commands[-1])))
-    except StopIteration as end:
-        return end.value, commands
-    except Unanswered as error:
-        return CannotAsk(str(error)), commands
+    def result_of(inquiry):
+        """Every replica is read from `local`, as it is where there are no observers."""
+        try:
+            request = next(inquiry)
+            while True:
+                if isinstance(request, Read):
+                    request = inquiry.send(Reply(0, "", result_of(agent.read(case, request.replica))))
+                else:
+                    commands.append(request)
+                    request = inquiry.send(reply_to(request))
+        except StopIteration as end:
+            return end.value
+        except Unanswered as error:
+            return CannotAsk(str(error))
+
+    return result_of(getattr(agent, question)(case)), commands
 
 
 def rows(*records):

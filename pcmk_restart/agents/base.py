@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, Union
 
 from ..cib import Cib
 from ..formats.values import PROMOTED, UNPROMOTED
-from ..model.snapshot import Replica, Resource
+from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import Advice
 from ..reasons import Reason
 
 ELECTED_SCORE = 100  # what we give a candidate whose agent scores none
 _TIMED_OUT = 124  # the exit code of timeout(1)
+_SILENCE = re.compile(r"timed out|No route to host|timeout expired|\((110|113)\)")
+_CATCHING_UP = (None, 0.0, 0.5, 0.5, 0.5, 0.5)  # the pauses before the readings of a replica that is behind
 _UNREACHABLE = re.compile("Connection (refused|reset|timed out)|No route to host|timeout expired")
 
 
@@ -34,6 +36,8 @@ class No:
     is_catching_up: bool = False  # the service is working on it, so it is worth a long wait
     risks_data: bool = False  # going ahead could lose data, so not even TripleO's scripts do
     is_from_module: bool = False  # so it may be about data, which no restart mends
+    is_broken_check: bool = False  # it tells nothing of the service, but must not be taken for a yes
+    is_silence: bool = False  # nothing came back, which a firewall would explain too
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class CannotAsk:
 
 YES = Yes()
 Answer = Union[Yes, No, CannotAsk]
+Reading = Mapping[str, str]  # what a server says of itself. It is logged on every node, so it holds no secret
 
 
 class Unanswered(Exception):
@@ -63,9 +68,17 @@ class Command(NamedTuple):
         return self._replace(argv=("timeout", str(seconds), *self.argv))
 
 
+class Read(NamedTuple):
+    """Have the module's `read` run for a replica: on its own node, or else from here over the network."""
+
+    replica: Replica
+    after: float | None = None  # seconds to wait first. With None, a reading of a moment ago will do
+
+
 class Reply(NamedTuple):
     code: int
     output: str
+    reading: Reading | No | CannotAsk = CannotAsk("")  # in reply to a Read
 
     @property
     def timed_out(self) -> bool:
@@ -75,6 +88,10 @@ class Reply(NamedTuple):
     def is_unreachable(self) -> bool:
         """Whether a client program found no server that answers, as opposed to one that denies its login."""
         return self.timed_out or (self.code != 0 and _UNREACHABLE.search(self.output) is not None)
+
+    @property
+    def is_silence(self) -> bool:
+        return self.timed_out or (self.code != 0 and _SILENCE.search(self.output) is not None)
 
     @property
     def first_line(self) -> str:
@@ -182,8 +199,14 @@ class Case(NamedTuple):
         return next(iter(self.resource.primaries), None)
 
 
+def case_of(snapshot: Snapshot, resource: Resource, hosts: Collection[str | None], local: str | None) -> Case:
+    """Return what a question about the replicas on these hosts is about, when it is put on `local`."""
+    replicas = [replica for replica in resource.replicas if replica.site in hosts]
+    return Case(resource, replicas, local, Setup(resource, snapshot.cib).parameters(local), cib=snapshot.cib)
+
+
 _T = TypeVar("_T")
-Inquiry = Generator[Command, Reply, _T]
+Inquiry = Generator[Union[Command, Read], Reply, _T]
 
 
 class Agent:
@@ -191,9 +214,10 @@ class Agent:
 
     only_if_promotable = False  # otherwise the agent runs a lone server, which needs no care
     runs = ""  # for the plan: what it asks, and with which program
+    reads_each_replica = False  # its questions run no command, but go by what `read` finds
     pacemaker_is_enough = True  # when the service cannot be asked; if not, the step is refused
     health_is_enough = True  # the operator's health command can stand in for the module's check
-    how_to_ask = "Run this as root on a node that has a replica, with the service's own tools in reach."
+    how_to_ask = "The service's own tools must be installed beside each replica."
     promotes_all = False  # the service runs only while promoted
     scores_late = False  # a promotion score can be wrong until the next monitor
     demote_restarts = False  # a demote stops the server and starts it again
@@ -221,6 +245,14 @@ class Agent:
     def next_host(self, setup: Setup) -> str | None:
         """Return the node on which a single instance must start next, if only one will do."""
         return None
+
+    def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
+        """Ask one server about itself: on its own node as its agent does, and otherwise over the network.
+
+        A `port` in the reading is one on which it must listen for other hosts.
+        """
+        yield from ()
+        raise Unanswered("its agent has no check of its own")
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
         """Ask whether these replicas serve and hold their data. It changes nothing."""
@@ -288,6 +320,23 @@ def ask_all(replicas: Iterable[Replica], ask: Callable[[Replica], Inquiry[Answer
         if isinstance(worst, Yes):
             worst = answer
     return worst
+
+
+def reading_of(replica: Replica, after: float | None = None) -> Inquiry[Reading | No]:
+    reading = (yield Read(replica, after)).reading
+    if isinstance(reading, CannotAsk):
+        raise Unanswered(reading.why)
+    return reading
+
+
+def caught_up(replica: Replica, judge: Callable[[Reading], Answer]) -> Inquiry[Answer]:
+    """Read a replica again while it is catching up, since under load a healthy one is a moment behind."""
+    for pause in _CATCHING_UP:
+        reading = yield from reading_of(replica, pause)
+        answer = reading if isinstance(reading, No) else judge(reading)
+        if not (isinstance(answer, No) and answer.is_catching_up):
+            break
+    return answer
 
 
 def secret(case: Case, name: str) -> Inquiry[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..formats import values
 from ..model.snapshot import Replica
 from ..reasons import Reason
 from . import base
-from .base import YES, Agent, Answer, CannotAsk, Case, Disruption, Guard, Inquiry, No, Unanswered
+from .base import YES, Agent, Answer, CannotAsk, Case, Disruption, Guard, Inquiry, No, Reading, Unanswered
 from .mysql_client import Client, over_tcp
 
 _STATUS = (
@@ -25,8 +25,6 @@ done
 printf '%s\\n' "user=$MYSQL_USERNAME" "password=$MYSQL_PASSWORD" "host=$MYSQL_HOST" "port=$MYSQL_PORT"
 """
 
-Status = Mapping[str, str]
-
 
 class _Login(NamedTuple):
     client: Client
@@ -35,6 +33,7 @@ class _Login(NamedTuple):
 
 class Galera(Agent):
     runs = "the agent's MySQL client, for whether each member is synced"
+    reads_each_replica = True
     promotes_all = True
     pacemaker_is_enough = True  # the promote waits for Synced, and the monitor fails outside the majority
 
@@ -51,10 +50,26 @@ class Galera(Agent):
             ("Bring that member back first.",),
         )
 
-    def is_ready(self, case: Case) -> Inquiry[Answer]:
+    def read(self, case: Case, member: Replica) -> Inquiry[Reading | No]:
         login = yield from _login(case)
         local = yield from _local_status(case, login)
-        return (yield from base.ask_all(case.replicas, lambda member: _serves(case, member, login, local)))
+        if member.host == case.local and not isinstance(local, CannotAsk):
+            return local
+        node = case.setup.node_name(member)
+        host = base.host_map(case.parameters.get("cluster_host_map", "")).get(node, node)
+        port = None if isinstance(local, (No, CannotAsk)) else local.get("port", "0")
+        try:
+            if port == "0":
+                raise Unanswered("the servers listen on no port")
+            return (yield from _status(login.client, member.host, over_tcp(host, port)))
+        except Unanswered:
+            # The check user is often let in only from localhost. This node's member still counts the others.
+            if not isinstance(local, (No, CannotAsk)) and (split := _split(case, case.local, local)):
+                return split
+            raise
+
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
+        return base.ask_all(case.replicas, lambda member: _serves(case, member))
 
 
 def _login(case: Case) -> Inquiry[_Login]:
@@ -69,8 +84,10 @@ def _login(case: Case) -> Inquiry[_Login]:
     return _Login(Client(case.parameters.get("client_binary", "mysql"), user, password), here)
 
 
-def _local_status(case: Case, login: _Login) -> Inquiry[Status | No | CannotAsk]:
-    if not any(member.ready and member.host == case.local for member in case.resource.replicas):
+def _local_status(case: Case, login: _Login) -> Inquiry[Reading | No | CannotAsk]:
+    if not any(
+        member.role == values.PROMOTED and member.host == case.local for member in case.resource.replicas
+    ):
         return CannotAsk("no member serves on this node")
     try:
         return (yield from _status(login.client, case.local, login.here))
@@ -78,38 +95,22 @@ def _local_status(case: Case, login: _Login) -> Inquiry[Status | No | CannotAsk]
         return CannotAsk(str(error))
 
 
-def _serves(case: Case, member: Replica, login: _Login, local: Status | No | CannotAsk) -> Inquiry[Answer]:
-    """Ask a member over the network, as its clients do.
-
-    The check user is often let in only from localhost. Then this node's member still tells its own state,
-    and whether all the others are in its cluster.
-    """
-    node = case.setup.node_name(member)
-    host = base.host_map(case.parameters.get("cluster_host_map", "")).get(node, node)
-    port = None if isinstance(local, (No, CannotAsk)) else local.get("port")
-    try:
-        if port == "0":
-            raise Unanswered("the servers listen on no port")
-        status = yield from _status(login.client, member.host, over_tcp(host, port))
-    except Unanswered as error:
-        if member.host == case.local:
-            return local if isinstance(local, (No, CannotAsk)) else _judge(case, member, local)
-        split = None if isinstance(local, (No, CannotAsk)) else _split(case, case.local, local)
-        return split or CannotAsk(str(error))
+def _serves(case: Case, member: Replica) -> Inquiry[Answer]:
+    status = yield from base.reading_of(member)
     return status if isinstance(status, No) else _judge(case, member, status)
 
 
-def _status(client: Client, node: str | None, where: Sequence[str]) -> Inquiry[Status | No]:
+def _status(client: Client, node: str | None, where: Sequence[str]) -> Inquiry[Reading | No]:
     rows = yield from client.query(node, where, _STATUS)
     if isinstance(rows, No):
         return rows
     status = {row.get("Variable_name", ""): row.get("Value", "") for row in rows}
     if "wsrep_cluster_status" not in status:
         raise Unanswered(f"{client.program} did not tell the state of {node}")
-    return status
+    return {name: value for name, value in status.items() if (name, value) != ("port", "0")}
 
 
-def _judge(case: Case, member: Replica, status: Status) -> Answer:
+def _judge(case: Case, member: Replica, status: Reading) -> Answer:
     state = status.get("wsrep_local_state_comment", "not replicating")
     if state != "Synced":
         why = f"the member on {member.host} is {state[:40]}, not Synced"
@@ -117,9 +118,9 @@ def _judge(case: Case, member: Replica, status: Status) -> Answer:
     return _split(case, member.host, status) or YES
 
 
-def _split(case: Case, node: str | None, status: Status) -> No | None:
+def _split(case: Case, node: str | None, status: Reading) -> No | None:
     """Return No if the member on this node is not in one cluster with all that Pacemaker shows as serving."""
-    if status["wsrep_cluster_status"] != "Primary":
+    if status.get("wsrep_cluster_status") != "Primary":
         return No(f"the member on {node} is outside Galera's primary component")
     size = values.integer(status.get("wsrep_cluster_size"))
     if size < case.resource.serving:

@@ -6,30 +6,42 @@ replication has stopped like any other, and the mariadb agent scores no replica 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from ..formats import values
 from ..model.snapshot import Replica
 from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
-from .base import YES, Agent, Answer, Case, Disruption, Guard, Inquiry, No, Unanswered
-from .mysql_client import Client, Row, UnknownStatement, over_tcp
+from .base import YES, Agent, Answer, Case, Disruption, Guard, Inquiry, No, Reading, Unanswered
+from .mysql_client import Client, UnknownStatement, over_tcp
 
 _USUAL_SOCKET = "/var/run/mysqld/mysqld.sock"
 _SERVER = "select @@server_id as server_id, @@read_only + 0 as read_only"
-_CATCHING_UP = 2  # seconds in which a replica must reach the position that the primary has just had
+# The second is the spelling of MySQL 8.4, which has dropped the first.
+_SPELLINGS = (
+    f"{_SERVER}; show master status; show slave status",
+    f"{_SERVER}; show binary log status; show replica status",
+)
+_KEPT = (
+    *("server_id", "read_only", "File", "Position", "Slave_IO_Running", "Slave_SQL_Running", "Last_IO_Errno"),
+    *("Last_SQL_Errno", "Master_Server_Id", "Master_Host", "Relay_Master_Log_File", "Exec_Master_Log_Pos"),
+    "Seconds_Behind_Master",
+)
+# With "loose", each client takes the option that it knows: MySQL's the first, and MariaDB's the second.
+_TLS = ("--loose-ssl-mode=REQUIRED", "--loose-ssl")
 
 
 class MySql(Agent):
     only_if_promotable = True
     runs = "the agent's MySQL client, for whether each replica replicates and has caught up"
     pacemaker_is_enough = False
+    reads_each_replica = True
     how_to_ask = (
-        "Run this as root on a node that has a replica, and let the agent's replication_user log in from "
-        "there to every node, with REPLICATION CLIENT (on MariaDB 10.5 and later: BINLOG MONITOR and "
-        "SLAVE MONITOR)."
+        "The agent's replication_user must be able to log in, with REPLICATION CLIENT (on MariaDB 10.5 and "
+        "later: BINLOG MONITOR and SLAVE MONITOR)."
     )
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
@@ -47,13 +59,23 @@ class MySql(Agent):
             ),
         )
 
-    def is_ready(self, case: Case) -> Inquiry[Answer]:
+    def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
+        given, setup = case.parameters, case.setup
         password = yield from base.secret(case, "replication_passwd")
-        given = case.parameters
-        options = ("--ssl-mode=REQUIRED",) if values.boolean(given.get("replication_require_ssl")) else ()
-        user = given.get("replication_user", "root")
-        servers = _Servers(case, Client(given.get("client_binary", "mysql"), user, password, options))
-        return (yield from base.ask_all(case.replicas, servers.serves))
+        options = _TLS if values.boolean(given.get("replication_require_ssl")) else ()
+        client = Client(
+            given.get("client_binary", "mysql"), given.get("replication_user", "root"), password, options
+        )
+        node, port = setup.node_name(replica), given.get("replication_port", "3306")
+        if replica.host == case.local:
+            with contextlib.suppress(Unanswered):
+                state = yield from _state(client, replica, [f"--socket={given.get('socket', _USUAL_SOCKET)}"])
+                return state if isinstance(state, No) else {**state, "port": port}
+        host = setup.node_attribute(node, f"{setup.primitive}_mysql_master_IP") or node
+        return (yield from _state(client, replica, over_tcp(host, port)))
+
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
+        return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
         """Ask about every replica. The agent sets all to the new primary's position, whatever they lack."""
@@ -83,78 +105,44 @@ class MariaDb(MySql):
         )
 
 
-@dataclass(frozen=True)
-class _Servers:
-    """The replicas of one resource, as the agent's replication user sees them."""
-
-    case: Case
-    client: Client
-
-    def serves(self, replica: Replica) -> Inquiry[Answer]:
-        """Ask whether the primary takes writes, or whether another replica has what the primary has."""
-        primary = self.case.primary
-        if primary and replica not in self.case.resource.primaries:
-            return (yield from self._replicates(replica, primary))
-        server = yield from self._query(replica, [_SERVER])
-        if isinstance(server, No):
-            return server
-        if primary and server["read_only"] != "0":
-            return No(f"the primary on {replica.host} is read-only")
-        return YES
-
-    def _replicates(self, replica: Replica, primary: Replica) -> Inquiry[Answer]:
-        # Each list ends with the spelling of MySQL 8.4, which has dropped the older one.
-        source = yield from self._query(
-            primary, [f"{_SERVER}; show master status", f"{_SERVER}; show binary log status"]
-        )
-        if isinstance(source, No):
-            return source
-        if "File" not in source:
-            return No(f"the primary on {primary.host} writes no binary log", is_final=True)
-        position = f"0x{source['File'].encode().hex()}, {values.integer(source['Position'])}, {_CATCHING_UP}"
-        status = yield from self._query(
-            replica,
-            [
-                f"{_SERVER}; select master_pos_wait({position}) as waited; show slave status",
-                f"{_SERVER}; select source_pos_wait({position}) as waited; show replica status",
-            ],
-        )
-        return status if isinstance(status, No) else _judge(replica, status, source)
-
-    def _query(self, replica: Replica, spellings: Sequence[str]) -> Inquiry[Row | No]:
-        """Run the first spelling that the server knows, and return its columns under their older names."""
-        try:
-            rows = yield from self._connect_and_run(replica, spellings[0])
-        except UnknownStatement:
-            rows = yield from self._connect_and_run(replica, spellings[-1])
-        if isinstance(rows, No):
-            return rows
-        columns = {
-            name.replace("Source", "Master").replace("Replica_", "Slave_"): value
-            for row in rows
-            for name, value in row.items()
-        }
-        if "server_id" not in columns:
-            raise Unanswered(f"{self.client.program} did not tell the state of {replica.host}")
-        return columns
-
-    def _connect_and_run(self, replica: Replica, statements: str) -> Inquiry[list[Row] | No]:
-        """Use the address that other replicas follow. On this node, the agent's socket is a second way."""
-        case, setup = self.case, self.case.setup
-        node = setup.node_name(replica)
-        host = setup.node_attribute(node, f"{setup.primitive}_mysql_master_IP") or node
-        address = over_tcp(host, case.parameters.get("replication_port", "3306"))
-        try:
-            return (yield from self.client.query(replica.host, address, statements))
-        except Unanswered:
-            if replica.host != case.local:
-                raise
-        socket = case.parameters.get("socket", _USUAL_SOCKET)
-        return (yield from self.client.query(replica.host, [f"--socket={socket}"], statements))
+def _state(client: Client, replica: Replica, where: Sequence[str]) -> Inquiry[Reading | No]:
+    """Run the first spelling that the server knows, and return its columns under their older names."""
+    try:
+        rows = yield from client.query(replica.host, where, _SPELLINGS[0])
+    except UnknownStatement:
+        rows = yield from client.query(replica.host, where, _SPELLINGS[1])
+    if isinstance(rows, No):
+        return rows
+    columns = {
+        name.replace("Source", "Master").replace("Replica_", "Slave_"): value
+        for row in rows
+        for name, value in row.items()
+    }
+    if "server_id" not in columns:
+        raise Unanswered(f"{client.program} did not tell the state of {replica.host}")
+    return {name: columns[name] for name in _KEPT if name in columns}
 
 
-def _judge(replica: Replica, status: Row, source: Row) -> Answer:
-    """Judge a replica's status, read after it has waited for the primary's position."""
+def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
+    """Ask whether the primary takes writes, or whether another replica has what the primary has."""
+    is_follower = case.primary is not None and replica not in case.resource.primaries
+    source = yield from base.reading_of(case.primary if is_follower and case.primary else replica)
+    if isinstance(source, No):
+        return source
+    if not is_follower:
+        is_read_only = case.primary and source.get("read_only") != "0"
+        return No(f"the primary on {replica.host} is read-only") if is_read_only else YES
+    if "File" not in source:
+        return No(f"the primary on {case.resource.primaries[0].host} writes no binary log", is_final=True)
+    return (yield from base.caught_up(replica, partial(_judge, replica, source)))
+
+
+def _position(file: str | None, offset: str | None) -> tuple[int, int]:
+    return values.integer((file or "").rpartition(".")[2]), values.integer(offset)
+
+
+def _judge(replica: Replica, source: Reading, status: Reading) -> Answer:
+    """Judge a replica's status by the position that the primary has just had."""
     subject = f"the replica on {replica.host}"
     advice = (f"See SHOW SLAVE STATUS on {replica.host}, and get it to replicate from the primary again.",)
     if "Slave_IO_Running" not in status:
@@ -166,9 +154,10 @@ def _judge(replica: Replica, status: Row, source: Row) -> Answer:
             return No(
                 f"{subject} does not replicate: its {thread} thread is not running{cause}", advice=advice
             )
-    if status.get("Master_Server_Id") != source["server_id"]:
+    if status.get("Master_Server_Id") != source.get("server_id"):
         return No(f"{subject} follows {status.get('Master_Host')}, which is not the primary", advice=advice)
-    if not status.get("waited", "").isdigit():  # -1 after the time limit, and NULL if a thread has stopped
+    applied = _position(status.get("Relay_Master_Log_File"), status.get("Exec_Master_Log_Pos"))
+    if applied < _position(source.get("File"), source.get("Position")):
         seconds = values.integer(status.get("Seconds_Behind_Master"))
         lag = f" (it is {seconds} s behind)" if seconds else ""
         return No(f"{subject} has not caught up with the primary{lag}", is_catching_up=True)

@@ -37,10 +37,10 @@ class Client:
             rows = re.split(r"^\*+ \d+\. row \*+$", reply.output, flags=re.MULTILINE)[1:]
             return [dict(re.findall(r"^ *(\w+): ?(.*?)\r?$", row, re.MULTILINE)) for row in rows]
         if reply.timed_out:
-            return No(f"the server on {node} did not answer within {_PATIENCE} s")
+            return No(f"the server on {node} did not answer within {_PATIENCE} s", is_silence=True)
         code, error = _error_of(reply)
         if code in _NOT_SERVING or _is_refusal(error):
-            return No(f"the server on {node} does not serve ({error})")
+            return No(f"the server on {node} does not serve ({error})", is_silence=reply.is_silence)
         kind = UnknownStatement if code == _SYNTAX_ERROR else Unanswered
         raise kind(f"{self.program} could not ask {node} as {self.user} ({error})")
 

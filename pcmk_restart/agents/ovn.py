@@ -33,7 +33,7 @@ class Ovn(Agent):
     runs = "ovs-appctl and ovsdb-client, for whether a backup is in sync"
     pacemaker_is_enough = True  # for a backup that stays one; `is_fit_to_promote` insists on an answer
     prefers_local_candidate = True
-    how_to_ask = "Run this as root on the node of the backup that is to be promoted."
+    how_to_ask = "A backup can be asked only on its own node, as root."
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
         return ask_all(case.replicas, lambda replica: _serves(case, replica))

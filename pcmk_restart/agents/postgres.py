@@ -10,7 +10,20 @@ from ..model.snapshot import Replica
 from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
-from .base import YES, Agent, Answer, Case, Command, Disruption, Guard, Inquiry, No, Setup, Unanswered
+from .base import (
+    YES,
+    Agent,
+    Answer,
+    Case,
+    Command,
+    Disruption,
+    Guard,
+    Inquiry,
+    No,
+    Reading,
+    Setup,
+    Unanswered,
+)
 
 # Under both agents, a standby gives its node's name as its application_name.
 _STREAMING = "select application_name from pg_stat_replication where state = 'streaming'"
@@ -39,7 +52,7 @@ class _Psql(NamedTuple):
         errors = (line for line in reply.output.splitlines() if line.startswith("psql:"))
         cause = next(errors, reply.first_line)[:200] or f"no answer within {_PATIENCE} s"
         if reply.is_unreachable or _NOT_SERVING in reply.output:
-            return No(f"the server on {replica.host} does not serve ({cause})")
+            return No(f"the server on {replica.host} does not serve ({cause})", is_silence=reply.is_silence)
         raise Unanswered(f"psql could not ask {replica.host} ({cause})")
 
 
@@ -48,30 +61,41 @@ class _Postgres(Agent):
     runs = "psql, for which standbys stream from the primary"
     pacemaker_is_enough = True  # the primary's monitor puts the same facts into the CIB
     scores_late = True
+    reads_each_replica = True
 
     def psql(self, parameters: Mapping[str, str]) -> _Psql:
         raise NotImplementedError
 
-    def is_ready(self, case: Case) -> Inquiry[Answer]:
-        return base.ask_all(case.replicas, lambda replica: self._serves(case, replica))
-
-    def _serves(self, case: Case, replica: Replica) -> Inquiry[Answer]:
-        psql, primary = self.psql(case.parameters), case.primary
+    def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
+        psql, is_here = self.psql(case.parameters), replica.host == case.local
         try:
-            own = yield from psql.query(replica, case.setup.node_name(replica), "select 1")
+            output = yield from psql.query(
+                replica, psql.local_host if is_here else case.setup.node_name(replica), _STREAMING
+            )
         except Unanswered:
-            own = ""  # pg_hba.conf need not let us in: only a server that is not there counts
-        if isinstance(own, No):
-            return own
-        if primary is None:
-            return YES
-        host = psql.local_host if primary.host == case.local else case.setup.node_name(primary)
-        streaming = yield from psql.query(primary, host, _STREAMING)
-        if isinstance(streaming, No):
-            return streaming
-        if replica != primary and case.setup.node_name(replica).lower() not in streaming.lower().split():
-            return No(f"the standby on {replica.host} does not stream from the primary")
+            if replica in case.resource.primaries:
+                raise
+            return {}  # pg_hba.conf need not let us in: only a server that is not there counts
+        if isinstance(output, No):
+            return output
+        return {"streaming": " ".join(output.lower().split()), **({"port": psql.port} if is_here else {})}
+
+    def is_ready(self, case: Case) -> Inquiry[Answer]:
+        return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
+
+
+def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
+    own = yield from base.reading_of(replica)
+    if isinstance(own, No):
+        return own
+    if case.primary is None or replica == case.primary:
         return YES
+    source = yield from base.reading_of(case.primary)
+    if isinstance(source, No):
+        return source
+    if case.setup.node_name(replica).lower() not in source.get("streaming", "").split():
+        return No(f"the standby on {replica.host} does not stream from the primary")
+    return YES
 
 
 class Pgsqlms(_Postgres):

@@ -5,45 +5,60 @@ The agent's monitor does not look at that link, so Pacemaker would promote a rep
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import partial
 
 from ..formats import values
 from ..model.snapshot import Replica
-from .base import YES, Agent, Answer, Case, Command, Inquiry, No, Unanswered, ask_all, host_map
+from . import base
+from .base import YES, Agent, Answer, Case, Command, Inquiry, No, Reading, Unanswered, host_map
 
 _USUAL_CONFIGS = ("/etc/redis.conf", "/etc/redis/redis.conf")
 _TURNED_AWAY = re.compile("DENIED|LOADING|Server closed the connection|max number of clients")
 _PATIENCE = 5  # seconds for one answer
-_READINGS = 3  # of a candidate's offset, since under load a healthy one is always a moment behind
-
-Info = Mapping[str, str]
+_KEPT = (
+    "role",
+    "master_link_status",
+    "master_sync_in_progress",
+    "master_replid",
+    "master_repl_offset",
+    "slave_repl_offset",
+)
 
 
 class Redis(Agent):
     only_if_promotable = True
     runs = "redis-cli, for whether each replica's link to the primary is up"
     pacemaker_is_enough = False
-    how_to_ask = (
-        "Run this as root on a node that has a replica. The requirepass in the agent's config file there "
-        "must be the one that the servers use."
-    )
+    reads_each_replica = True
+    how_to_ask = "The requirepass in the agent's config file must be the one that the servers use."
+
+    def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
+        password, (host, port) = (yield from _password(case)), _address(case, replica)
+        if replica.host == case.local:
+            given = case.parameters
+            socket = f"{given.get('rundir', '/var/run/redis')}/{given.get('socket_name', 'redis.sock')}"
+            with contextlib.suppress(Unanswered):
+                info = yield from _replication_info(case, replica, ("-s", socket), password)
+                is_tunnelled = host != case.setup.node_name(replica)
+                return info if isinstance(info, No) or is_tunnelled else {**info, "port": port}
+        return (yield from _replication_info(case, replica, ("-h", host, "-p", port), password))
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
-        password = yield from _password(case)
-        return (yield from ask_all(case.replicas, lambda replica: _serves(case, replica, password)))
+        return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        password = yield from _password(case)
-        return (yield from ask_all(case.replicas, lambda replica: _has_caught_up(case, replica, password)))
+        return base.ask_all(case.replicas, lambda replica: _has_caught_up(case, replica))
 
 
-def _serves(case: Case, replica: Replica, password: str) -> Inquiry[Answer]:
-    info = yield from _replication_info(case, replica, password)
+def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
+    info = yield from base.reading_of(replica)
     if isinstance(info, No):
         return info
     if replica in case.resource.primaries:
-        return YES if info["role"] == "master" else No(f"the primary on {replica.host} takes no writes")
+        return YES if info.get("role") == "master" else No(f"the primary on {replica.host} takes no writes")
     if case.primary and info.get("master_link_status") != "up":
         return No(
             f"the replica on {replica.host} has no link to the primary",
@@ -52,26 +67,23 @@ def _serves(case: Case, replica: Replica, password: str) -> Inquiry[Answer]:
     return YES
 
 
-def _has_caught_up(case: Case, replica: Replica, password: str) -> Inquiry[Answer]:
-    """Compare offsets too, since a link that has gone silent counts as up for a minute."""
-    answer = yield from _serves(case, replica, password)
-    if answer != YES or case.primary in (None, replica):
-        return answer
-    source = yield from _replication_info(case, case.resource.primaries[0], password)
+def _has_caught_up(case: Case, replica: Replica) -> Inquiry[Answer]:
+    """Compare offsets, since a link that has gone silent counts as up for a minute."""
+    if case.primary is None or case.primary == replica:
+        return YES
+    source = yield from base.reading_of(case.primary)
     if isinstance(source, No):
         return source
-    for _ in range(_READINGS):
-        info = yield from _replication_info(case, replica, password)
-        if isinstance(info, No):
-            return info
-        if info.get("master_replid") != source.get("master_replid"):
-            return No(f"the replica on {replica.host} follows another server than the primary")
-        behind = values.integer(source.get("master_repl_offset")) - values.integer(
-            info.get("slave_repl_offset")
-        )
-        if behind <= 0:
-            return YES
-    return No(f"the replica on {replica.host} is {behind} bytes behind the primary", is_catching_up=True)
+    return (yield from base.caught_up(replica, partial(_has_reached, replica, source)))
+
+
+def _has_reached(replica: Replica, source: Reading, info: Reading) -> Answer:
+    if info.get("master_replid") != source.get("master_replid"):
+        return No(f"the replica on {replica.host} follows another server than the primary")
+    behind = values.integer(source.get("master_repl_offset")) - values.integer(info.get("slave_repl_offset"))
+    if behind > 0:
+        return No(f"the replica on {replica.host} is {behind} bytes behind the primary", is_catching_up=True)
+    return YES
 
 
 def _password(case: Case) -> Inquiry[str]:
@@ -87,17 +99,21 @@ def _password(case: Case) -> Inquiry[str]:
     return ""
 
 
-def _replication_info(case: Case, replica: Replica, password: str) -> Inquiry[Info | No]:
+def _replication_info(
+    case: Case, replica: Replica, where: Sequence[str], password: str
+) -> Inquiry[Reading | No]:
     client = case.parameters.get("client_bin", "redis-cli")
-    host, port = _address(case, replica)
-    argv = (client, "-h", host, "-p", port, "info", "replication")
+    argv = (client, *where, "info", "replication")
     reply = yield Command(argv, {"REDISCLI_AUTH": password} if password else None).within(_PATIENCE)
     info = dict(re.findall(r"^(\w+):(\S*)", reply.output, re.MULTILINE))
     if "role" in info:
-        return info
+        return {name: info[name] for name in _KEPT if name in info}
     if reply.is_unreachable or _TURNED_AWAY.search(reply.output):
         cause = reply.first_line or f"no answer within {_PATIENCE} s"
-        return No(f"the server on {replica.host} does not serve at {host}:{port} ({cause})")
+        return No(
+            f"the server on {replica.host} does not serve at {':'.join(where[1::2])} ({cause})",
+            is_silence=reply.is_silence,
+        )
     raise Unanswered(f"{client} could not ask {replica.host} ({reply.first_line})")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -121,7 +122,9 @@ def restart(given: _Globals, /, resources: tuple[str, ...], as_json: bool, **res
 @cli.command()
 @flags.resource
 @click.option("--signal", metavar="NAME", help="Send this signal to the container of a plain bundle.")
-@click.option("--cmd", metavar="CMD", help="Or run this shell command.")
+@click.option(
+    "--cmd", metavar="CMD", help="Or run this shell command. With neither, systemd reloads the unit."
+)
 @click.option(
     "--if-changed",
     multiple=True,
@@ -280,6 +283,29 @@ def history(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
 def cancel(given: _Globals, resources: tuple[str, ...], as_json: bool) -> int:
     """From any node, have a run stop after its current step."""
     return _report(given, resources, as_json, lambda cluster: cluster.cancel(*resources))
+
+
+@cli.command("install-observer")
+@flags.as_json
+@click.pass_obj
+def install_observer(given: _Globals, as_json: bool) -> int:
+    """After pip: let runs on other nodes see this one."""
+    return _report(given, ["observer"], as_json, lambda cluster: cluster.install_observer())
+
+
+@cli.command(hidden=True)
+@click.pass_obj
+def observe(given: _Globals) -> int:
+    """Answer one run's questions about this node. Only the observer's resource agent calls this."""
+    from ..observer.serve import serve
+    from ..system.saved import source
+
+    try:
+        serve(source(None, None, lambda event: None, given.machine), os.environ)
+    except Error as error:
+        output.error(error.message)
+        return error.exit_code
+    return 0
 
 
 cli.add_command(tripleo.group)

@@ -102,11 +102,19 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 resource = click.argument("resource", shell_complete=_complete_resource)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, also on failure.")
 local = click.option("--local", is_flag=True, help="Only the replica on this node.")
-dry_run = click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
 comment = click.option("--comment", metavar="TEXT", help="Why. Shown by status, history and syslog.")
 parallel = click.option(
     "--parallel", is_flag=True, help="Roll resources side by side where no constraint links them."
 )
+
+
+def dry_run(function: Callable[..., int]) -> Callable[..., int]:
+    """Add the two flags that plan a change, and do not make it."""
+    preflight = "Print the plan, and make every check on every node. No resource is touched."
+    return _together(
+        click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing."),
+        click.option("--preflight", is_flag=True, help=preflight),
+    )(function)
 
 
 def resources(*, required: bool) -> Decorator:

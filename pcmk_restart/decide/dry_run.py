@@ -182,7 +182,19 @@ def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
     collateral = [e for e in effects if e.resource not in named or not set(e.nodes) <= set(step.hosts)]
     migrated = dict.fromkeys(action.resource for action in actions if action.operation == "migrate_to")
     notes = _notes_on_release(dry_run)
-    return replace(step, taken=taken, collateral=tuple(collateral), migrated=tuple(migrated), notes=notes)
+    starts = {
+        name: transition.hosts(actions, name, "start", "migrate_from")
+        for name in {action.resource for action in actions}
+    }
+    started = {name: frozenset(hosts) for name, hosts in starts.items() if hosts}
+    return replace(
+        step,
+        taken=taken,
+        started=started,
+        collateral=tuple(collateral),
+        migrated=tuple(migrated),
+        notes=notes,
+    )
 
 
 def _notes_on_release(dry_run: DryRun) -> tuple[str, ...]:

@@ -91,7 +91,15 @@ def ownerless(snapshot: Snapshot) -> tuple[str, ...]:
         *edits.lifted(dated),
         *(xpath for name in sorted(held) for xpath in expired_hold(snapshot, name)),
         *hold.dangling(cib),
+        *(f"resources/primitive[@id='{name}']" for name in _spent_launchers(snapshot)),
     )
+
+
+def _spent_launchers(snapshot: Snapshot) -> list[str]:
+    """Return the resources that were to start observers, and have been probed on every member."""
+    members = {node.name for node in snapshot.hosts if node.available and not node.remote}
+    names = (name for name in snapshot.known_cib.resources if name.startswith(ids.OBSERVER))
+    return [name for name in names if ids.is_plain(name) and members <= snapshot.history(name).keys()]
 
 
 def _without_owner(found: Collection[str], kinds: Collection[str], owners: Collection[str]) -> list[str]:

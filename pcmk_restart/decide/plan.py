@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from ..model.progress import Progress
 from ..model.request import Request
-from ..model.snapshot import Replica, Snapshot
+from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
 from .dry_run import DryRun, DryRuns
@@ -160,10 +161,5 @@ def _mended(situation: Situation, step: Step) -> Snapshot:
     snapshot = situation.snapshot
     if not step.replicas:
         return snapshot
-    resource = situation.resource
-    replicas = (
-        replace(replica, ready=True, failures=(), failed=False) if replica in step.replicas else replica
-        for replica in resource.replicas
-    )
-    mended = replace(resource, replicas=tuple(replicas))
-    return replace(snapshot, resources={**snapshot.resources, resource.id: mended})
+    mended = reduce(Resource.with_serving, step.replicas, situation.resource)
+    return replace(snapshot, resources={**snapshot.resources, mended.id: mended})

@@ -31,8 +31,9 @@ class Step:
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
     stays_down: tuple[str, ...] = ()  # the resources that can run only on the host that it vacates
     undoes: tuple[Undone, ...] = ()  # for the step that takes back a failed one
-    # A dry run fills in the next four.
+    # A dry run fills in the next five.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
+    started: Mapping[str, frozenset[str]] = field(default_factory=dict)  # and where it starts
     collateral: tuple[Collateral, ...] = ()
     migrated: tuple[str, ...] = ()  # the resources that move by live migration
     notes: tuple[str, ...] = ()
@@ -148,7 +149,7 @@ class Stage:
     phase: Phase
     acts_by_question = False  # it changes the service with no edit, so the journal is written all the same
     defers_a_move = False  # merely to lift its edits would let services move to where they are unproven
-    starts_replicas = False  # so this node's container has a log to follow
+    starts_replicas = False  # so their containers have logs to follow
 
     def edits(self, context: StepContext) -> Sequence[Edit]:
         """Return all that is to be in force during it. Whatever else the step has written is taken out."""

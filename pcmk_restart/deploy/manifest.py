@@ -175,6 +175,8 @@ def _hooks(node: Node) -> tuple[tuple[str, ...], ...]:
 
 
 def _reload(node: Node) -> Reload:
+    if node.value == "unit":
+        return Reload()
     if not isinstance(node.value, dict):
         return Reload(command=_command(node))
     given = node.fields(["signal"], required=["signal"])["signal"]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Verdict, Wait
@@ -82,8 +83,20 @@ def for_replica(
     return run(session, argv, env, options.timeout or HOOK_PATIENCE, quiet=quiet)
 
 
+@dataclass(frozen=True)
+class Work(Generic[_T]):
+    """What a thread is doing."""
+
+    thread: threading.Thread
+    outcome: list[_T | BaseException]
+
+
 def in_background(session: Session, work: Callable[[], _T]) -> Task[_T]:
     """Do blocking work in a thread, and return its result or raise its error. It must end by itself."""
+    return result_of(session, begin(work))
+
+
+def begin(work: Callable[[], _T]) -> Work[_T]:
     outcome: list[_T | BaseException] = []
 
     def run_it() -> None:
@@ -92,17 +105,21 @@ def in_background(session: Session, work: Callable[[], _T]) -> Task[_T]:
         except BaseException as error:
             outcome.append(error)
 
-    def judge() -> Verdict:
-        session.machine.join(thread, _MOMENT)
-        return None if outcome else READ_AGAIN
-
     thread = threading.Thread(target=run_it, daemon=True)
     thread.start()
-    while not outcome:
+    return Work(thread, outcome)
+
+
+def result_of(session: Session, work: Work[_T]) -> Task[_T]:
+    def judge() -> Verdict:
+        session.machine.join(work.thread, _MOMENT)
+        return None if work.outcome else READ_AGAIN
+
+    while not work.outcome:
         yield from session.loop.until("", HOOK_PATIENCE, judge)
-    if isinstance(outcome[0], BaseException):
-        raise outcome[0]
-    return outcome[0]
+    if isinstance(outcome := work.outcome[0], BaseException):
+        raise outcome
+    return outcome
 
 
 def _still_running(session: Session) -> Wait:

@@ -19,15 +19,16 @@ from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
 from ..decide.restart.rolling import TakingBack
-from ..decide.step import EVIDENCE, Step, StepContext, Topic
+from ..decide.step import EVIDENCE, Phase, Step, StepContext, Topic
 from ..formats import ids
-from ..model.progress import Progress
+from ..model.progress import Mechanism, Progress
 from ..model.request import Request
 from ..model.snapshot import Snapshot
 from ..model.verdicts import End, Verdict, Wait
 from ..reasons import Outcome
 from ..results import Report, Result
 from . import tasks
+from .checks import logs
 from .checks.configuration import ConfigChecks
 from .checks.questions import Checks
 from .definition import reprobe
@@ -77,7 +78,9 @@ class Driver:
 
         if dry_run or not session.pacemaker.live:
             return tasks.report(
-                session, [self.result], lambda: endings.conclude(session, self.result, self.plan())
+                session,
+                [self.result],
+                lambda: endings.conclude(session, self.result, self.rehearsed(self.plan())),
             )
         return tasks.report(session, [self.result], lambda: session.loop.run([task()]))
 
@@ -112,12 +115,30 @@ class Driver:
             return whole.problem
         self._untested = whole.steps
         rival = self.lease.rival(name for step in whole.steps for name in step.disturbed)
-        refusal = step_report.planned(self.session, self.request, self.result, whole.steps, rival)
-        return refusal or End(Outcome.PLANNED, None, self.procedure.summary(self.request, whole.steps))
+        step_report.planned(self.session, self.request, self.result, whole.steps, rival)
+        return End(Outcome.PLANNED, None, self.procedure.summary(self.request, whole.steps))
+
+    def rehearsed(self, planned: End) -> End:
+        """Return the end of a plan, after the tests of this node, or in a preflight after every check."""
+        session, config = self.session, self.checks.config
+        if planned.outcome is not Outcome.PLANNED or not session.pacemaker.live:
+            return planned
+        checks = self.vet() if session.is_preflight else config.on_nodes(self.request, self._untested)
+        if refusal := session.loop.result_of(checks):
+            self.result.steps.clear()
+            return refusal
+        if unseen := ", ".join(sorted(config.unseen)):
+            why = (
+                "There is no observer there"
+                if session.is_preflight
+                else "A dry run sees only its own node: use --preflight"
+            )
+            self.result.notes.append(f"Nothing was tested on {unseen}. {why}.")
+        return planned
 
     def vet(self) -> Task[End | None]:
         """After `plan`: make every check that comes before the first change, and change nothing."""
-        first = self._untested[:1]
+        first, self.session.nodes.may_launch = self._untested[:1], True
         return (yield from self._test_configuration()) or (yield from self._ask_ahead(first, EVIDENCE))
 
     def complete(self) -> Task[End]:
@@ -128,6 +149,7 @@ class Driver:
     def run(self) -> Task[End]:
         """Take every step, and return how that ends. The caller gives up the lease."""
         end = None
+        yield from self.checks.reconsider()
         while end is None:
             before = self.session.snapshot
             end = yield from self.session.loop.until(
@@ -137,7 +159,9 @@ class Driver:
                 assert self._step
                 end = yield from self._take(self._step)
             else:
-                end = yield from self._undo.between_steps(before, end)
+                end = yield from self._undo.between_steps(
+                    before, (yield from logs.added_to(self.session, end))
+                )
         self._dry_runs.forget()
         yield from self.checks.put_back()
         return end if end.is_bad else (yield from self._succeeded(end))
@@ -173,6 +197,7 @@ class Driver:
         if isinstance(step, Wait):
             return lease.cancelled or step
         self._step = step
+        self.session.nodes.may_launch |= step.writes or self.procedure.restarts
         if not step.writes:
             return lease.turn(step.disturbed)
         if verdict := self._play_whole_run() or lease.cancelled:
@@ -189,7 +214,12 @@ class Driver:
 
     def _test_configuration(self) -> Task[End | None]:
         steps, self._untested = self._untested, ()
-        return self._ask_ahead(steps, [Topic.CONFIG])
+        if any(step.mechanism is not Mechanism.RELOAD for step in steps):
+            yield from self.session.nodes.launch()  # later, the probes would wait for our own actions
+        tested = [step for step in steps if step.has(Phase.TEST)]
+        return (yield from self.checks.config.on_nodes(self.request, tested)) or (
+            yield from self._ask_ahead(tested, [Topic.CONFIG])
+        )
 
     def _ask_ahead(self, steps: Sequence[Step], topics: Collection[Topic]) -> Task[End | None]:
         now = self.session.snapshot

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 from ..decide import dry_run
 from ..decide.procedure import Procedure
-from ..decide.step import Stage, Step, StepContext
+from ..decide.step import Phase, Stage, Step, StepContext
 from ..model.progress import Mechanism
 from ..model.records import RENEW_IN_STEP
 from ..model.snapshot import Resource
-from ..model.verdicts import End, Verdict, Wait, failed
+from ..model.verdicts import End, Site, Verdict, Wait, failed
 from ..reasons import Reason
-from ..system import containers
-from ..system.jobs import Job
+from .checks import logs
 from .checks.questions import Checks
 from .journal import Journal
 from .loop import Judge, Task
@@ -22,7 +20,6 @@ from .report import step_report
 from .stall import StallDetector
 
 _SHORTEST_TIMEOUT = 30.0  # seconds
-_LOG_LINES = 8
 
 
 class Replan:
@@ -39,7 +36,6 @@ class StepExecutor:
         self._began = self._session.machine.monotonic()
         self._since = self._began  # from when its timeout counts
         self._stall = StallDetector(self._session)
-        self._log: Job | None = None
         self._sent: Stage | None = None  # the stage whose write has been sent
         self._is_outdated = False
 
@@ -64,15 +60,15 @@ class StepExecutor:
             self._lease.period = RENEW_IN_STEP
             for stage in self.step.stages:
                 self.stage = stage
-                if end := (yield from self._write(stack)):
-                    return self._with_log(end)
+                if end := (yield from self._write()):
+                    return (yield from self._with_log(end))
                 if self._is_outdated:
                     return Replan()
                 if end := (yield from self._await()):
-                    return self._with_log(end)
+                    return (yield from self._with_log(end))
         return None
 
-    def _write(self, stack: contextlib.ExitStack) -> Task[End | None]:
+    def _write(self) -> Task[End | None]:
         """Write the stage's edits and make its calls, if it has any."""
         stage, loop = self.stage, self._session.loop
         if isinstance(trouble := self._trouble(), End):
@@ -86,7 +82,9 @@ class StepExecutor:
             yield from loop.call()
         if (end := (yield from self._until(self._send))) or self._is_outdated:
             return end
-        self._written(stack)
+        self._written()
+        if stage.starts_replicas:
+            yield from logs.follow(self._session, self._request.resource, self.step.replicas)
         if calls := stage.calls(self.context):
             yield from loop.call(*calls)
         return None
@@ -113,14 +111,11 @@ class StepExecutor:
         self._lease.edits = {edit.id(request.owner) for edit in stage.edits(context)}
         return self._lease.write(change + self._journal.records(context, stage))
 
-    def _written(self, stack: contextlib.ExitStack) -> None:
+    def _written(self) -> None:
         stage, result = self.stage, self._checks.result
         step_report.written(self._lease, result, self.step, stage.announcement(self.context))
         self.has_written = result.changed = True
         self._checks.reached(stage.phase)
-        here = (replica.container for replica in self.step.replicas if replica.site == self._request.local)
-        if stage.starts_replicas and (container := next(here, None)):
-            self._log = stack.enter_context(Job(containers.following(container), {}, quiet=True))
 
     def _await(self) -> Task[End | None]:
         """Wait until the stage is done, and its questions have been answered well."""
@@ -186,9 +181,8 @@ class StepExecutor:
             total += count * (request.options_for(resource.id).timeout or resource.timeout)
         return max(total, _SHORTEST_TIMEOUT)
 
-    def _with_log(self, end: End) -> End:
-        return (
-            replace(end, log=tuple(self._log.last_lines[-_LOG_LINES:]))
-            if self._log and end.is_failure
-            else end
+    def _with_log(self, end: End) -> Task[End]:
+        has_started = self.step.replicas and self.step.hosts and self.stage.phase >= Phase.START
+        return logs.added_to(
+            self._session, end, Site(self._request.resource, self.step.hosts[0]) if has_started else None
         )

@@ -34,7 +34,7 @@ class Journal:
         self.lease, self._session = lease, lease.session
         self._result = result
         self._procedure, self._request, self._progress = procedure, request, progress
-        self._session.loop.observers.append(self._observe)
+        self._session.loop.on_snapshot.append(self._observe)
         self._observe()
 
     @property
@@ -146,6 +146,7 @@ class RestartJournal(Journal):
             replica.host: {
                 "rejected": starts.of_replica(snapshot, resource.id, replica).key,
                 "ports": sorted(unhealthy[replica.host]),
+                "had_health": bool(self._request.options.health),
             }
             for replica in resource.on(step.hosts)
             if replica.host and replica.host in unhealthy

@@ -38,7 +38,7 @@ class Loop:
         self.writer = Writer(
             pacemaker, lambda: reporter.say("cluster", "waiting: the cluster does not answer", kind="phase")
         )
-        self.observers: list[Callable[[], None]] = []  # called after each new snapshot
+        self.on_snapshot: list[Callable[[], None]] = []  # called after each new snapshot
         self._changes: list[Change] = []
         self._pause, self._longest_pause = _FIRST_PAUSE, longest_pause
         self._is_unhurried = True  # every wait of this turn is
@@ -63,6 +63,16 @@ class Loop:
                 task.close()
             self.writer.abandon()
             raise
+
+    def result_of(self, task: Task[_T]) -> _T:
+        """Run one task to its end."""
+        results: list[_T] = []
+
+        def kept() -> Task[None]:
+            results.append((yield from task))
+
+        self.run([kept()])
+        return results[0]
 
     def until(
         self,
@@ -137,8 +147,8 @@ class Loop:
         before, self.snapshot = self.snapshot, self.writer.retrying(self._pacemaker.read)
         if any(changes) and self.snapshot is before:  # the write had no effect, so do not hammer
             self._machine.sleep(WATCHED_PAUSE)
-        for observe in self.observers:
-            observe()
+        for callback in self.on_snapshot:
+            callback()
 
 
 READ_AGAIN = Wait("", write=Change())  # with no pause

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..classify.staleness import Finding
 from ..errors import InputError, Refusal
@@ -20,6 +21,9 @@ from ..system import images
 from ..system.pacemaker import Pacemaker
 from .loop import DEPLOYMENT_PAUSE, WATCHED_PAUSE, Loop, Task
 from .report.reporter import Reporter
+
+if TYPE_CHECKING:
+    from .observers.nodes import Nodes
 
 
 class Session:
@@ -40,6 +44,7 @@ class Session:
         self.reporter.is_logged = lambda: self.loop.writer.has_written  # only runs that change something
         if pacemaker.live and command not in ("wait", "status"):
             _require_dated_rules(self.snapshot)
+        self.is_preflight = False  # a plan is followed by every check, on every node
         self.simulator = Simulator(pacemaker.scheduler)
         self.service_options: Mapping[str, Options] = {}  # from the manifest, by top-level resource
         # The resources and hosts that Pacemaker shows as running, and that this run has not seen to serve.
@@ -56,6 +61,16 @@ class Session:
     def local(self) -> str | None:
         """Pacemaker's name for this node."""
         return self.pacemaker.local_node(self.snapshot)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        from .observers.nodes import Nodes  # slow to import, and a run with nothing to do asks no node
+
+        return Nodes(self)
+
+    def close(self) -> None:
+        if "nodes" in vars(self):
+            self.nodes.close()
 
     def moved_images(self, name: str) -> Mapping[str, Finding]:
         """Return, for the resource's containers on this node, whether their image's tag has moved on."""

@@ -62,6 +62,8 @@ def report(session: Session, results: list[Result], work: Callable[[], None]) ->
                 end = failed(error.kind, error.message, *_how_to_carry_on(session, result.resource))
                 endings.conclude(session, result, end, in_haste=True)
         return Report(results, error.exit_code)
+    finally:
+        session.close()
     return Report(results)
 
 

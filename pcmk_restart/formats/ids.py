@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable
 
 PREFIX = "pcmk-restart-"
+OBSERVER = f"{PREFIX}observer-"  # begins the id of the resource that starts a run's observers
 DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # the constraints of a step, which expire
 HOLD = "hold"  # all that keeps a resource unmanaged while its definition changes
 OLD = "old"  # a per-node override: the parameters that one replica was started with

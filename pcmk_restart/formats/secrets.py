@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 MASK = "***"
 IN_CIBSECRET = "lrm://"  # the value of a parameter whose real value cibsecret keeps in a file on each node
@@ -17,6 +17,11 @@ _SECRET_INSIDE = rf"""(?ix)
     | ://[^/\s]*@                                   # a URL with a login
     | (^|\s)(-p|-e|--env)                           # mysql -px, podman -e NAME=x
 """
+_SECRET_IN_A_LOG = rf"""(?ix)
+    (?P<before> ({_SECRET_WORD})[\w-]{{0,40}}["']?\s*= \s* | (password|passwd|secret|token)["']?: \s*
+    | (requirepass|masterauth|bearer|--password|insecure-password)\s+ | ://[^/\s:@]*: (?=[^/\s]*@) )
+    ("[^"]*" | '[^']*' | [^\s@]+)
+    """
 _NUMBER = r"[+-]?[0-9]{1,10}(\.[0-9]{1,4})?[A-Za-z%]{0,4}"  # with its unit
 _SYLLABLE = r"([a-z0-9]{1,8}|[a-z]{1,20}[0-9]{0,4}|([A-Z]{1,12}|[A-Z][a-z]{1,19})[0-9]{0,4})"
 _NAME = rf"{_SYLLABLE}([._-]{_SYLLABLE}){{0,7}}"  # a word, a version, a host or an IPv4 address
@@ -46,6 +51,16 @@ def is_secret_parameter(name: str, value: str, private: Collection[str]) -> bool
     """
     is_plain = len(value) <= _LONGEST_PLAIN and re.fullmatch(_PLAIN, value) is not None
     return name in private or bool(re.search(_SECRET_WORD, name, re.IGNORECASE)) or not is_plain
+
+
+def scrubbed(text: str, known: Iterable[str]) -> str:
+    """Return a service's words without the `known` secrets, and what follows "password" or the like."""
+    parts = {
+        part for value in known for part in (value, *re.split(r"[\s=]+", value)) if part
+    }  # as a shell splits
+    for part in sorted(parts, key=len, reverse=True):
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(part)}(?![A-Za-z0-9])", MASK, text)
+    return re.sub(_SECRET_IN_A_LOG, rf"\g<before>{MASK}", text)
 
 
 def split_options(command_line: str) -> list[str]:

@@ -85,6 +85,7 @@ class Note:
     starts: dict[str, str] = field(default_factory=dict)  # the start that each digest in `config` describes
     owed: str = ""  # what its agent must do after its next start
     ports: list[int] = field(default_factory=list)  # those that answered before a drain or a rejected start
+    had_health: bool = False  # a health command was among the checks that rejected it
 
 
 @dataclass(frozen=True)

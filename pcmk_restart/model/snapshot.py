@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,11 @@ class Replica:
     def site(self) -> str | None:
         """Where it runs, or would have."""
         return self.host or self.failed_on
+
+    @property
+    def is_rejected(self) -> bool:
+        """Whether Pacemaker shows it as running, and our checks have found that it does not serve."""
+        return any(failure.operation == CHECK for failure in self.failures)
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,11 @@ class Resource:
         if reasons & {Reason.UNMANAGED, Reason.MAINTENANCE}:
             return "unmanaged"
         return "blocked" if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts) else None
+
+    def with_serving(self, replica: Replica) -> Resource:
+        """Return the resource as it would be if this replica served, and had never failed."""
+        mended = replace(replica, ready=True, failures=(), failed=False)
+        return replace(self, replicas=tuple(mended if each == replica else each for each in self.replicas))
 
     def failures_since(self, earlier: Resource) -> list[Failure]:
         return new_failures(self.failures, {each.key for each in earlier.failures})

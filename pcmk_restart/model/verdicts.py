@@ -51,6 +51,14 @@ class Undone(NamedTuple):
     node: str | None = None
 
 
+class Site(NamedTuple):
+    """Where something has failed."""
+
+    resource: str
+    host: str
+    member: str | None = None
+
+
 class Confinement(NamedTuple):
     """Pacemaker stopped a resource everywhere, since its agent answered "not configured" on these nodes."""
 
@@ -69,7 +77,8 @@ class End:
     advice: tuple[Advice, ...] = ()  # what to do about it
     stuck: Stuck | None = field(default=None, compare=False, repr=False)
     changed: tuple[str, ...] = ()  # in a deployment's plan: why the replica is stale
-    log: tuple[str, ...] = ()  # the last lines of what has failed
+    at: Site | None = field(default=None, compare=False)
+    log: tuple[str, ...] = ()  # the last lines of what has failed there
     unrecorded: str = ""  # why the failure could not be stored for later runs
     confinement: Confinement | None = None
     undone: tuple[Undone, ...] = ()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lxml import etree
 
 from ..formats import Element
+from ..model.snapshot import Resource, Snapshot
 from . import containers
 from .tools import PATIENCE, Tools
 
@@ -35,6 +36,28 @@ def parameters(tools: Tools, agent: str, container: str | None) -> Parameters | 
             if code == 0:
                 return _parse(root)
     return None
+
+
+def on_node(tools: Tools, resource: Resource, agent: str, node: str | None) -> Parameters | None:
+    """Return what one of the resource's agents says, asked beside this node's replica."""
+    container = next((replica.container for replica in resource.on([node or ""])), None)
+    return parameters(tools, agent, container)
+
+
+def private_names(tools: Tools, snapshot: Snapshot, name: str, node: str | None) -> set[str]:
+    """Return the names of the parameters that the resource's agents call secret."""
+    resource, private = snapshot.resources[name], set()
+    for primitive, agent in {
+        (part.name, part.agent) for part in resource.parts if part.name in resource.members
+    }:
+        if described := on_node(tools, resource, agent, node):
+            private.update(described.private)
+        else:  # the nodes that run it have asked the agent, and put the answer into its history
+            lists = snapshot.known_cib.root.xpath(
+                "status//lrm_resource[@id=$id]/*/@op-secure-params", id=primitive
+            )
+            private.update(" ".join(lists).split())
+    return private
 
 
 def _parse(root: Element) -> Parameters:

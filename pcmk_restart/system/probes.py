@@ -6,31 +6,24 @@ line can be read by every user.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shlex
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..agents.base import Reply
-from ..decide.checks.proxies import ConfigTest, Process, Program
-from . import containers
+from ..decide.checks.servers import ConfigTest, Process, Program
+from . import containers, proc
 from .containers import NoAnswer
 from .machine import Machine
 
 _PATIENCE = 60.0  # seconds for one command
 _NOT_RUN = (125, 126, 127)  # the exit codes of an engine or a shell that could not run the command
 
-# From a sidecar, or without root, the files that an agent would see cannot be seen.
-_AS_AN_AGENT = r"""
-sees_the_same_files() {
-    for p in /proc/[0-9]*; do
-        read -r name <"$p/comm" || continue
-        case $name in pacemaker-execd | pacemaker-remot) [ "$p/root" -ef / ] && return ;; esac
-    done
-    return 1
-} 2>/dev/null
-sees_the_same_files || exit 126
-"""
+_SANDBOX = os.path.join(os.path.dirname(__file__), "sandbox.py")
 
 # The CIB's file has no name, so a kill leaves no password behind. Level 10 asks for the checks of the node.
 _VALIDATE = r"""
@@ -104,9 +97,9 @@ class Place:
     machine: Machine
     container: str | None
 
-    def validate(self, primitive: str, cib: bytes) -> Reply:
+    def validate(self, primitive: str, cib: bytes, *, writes: bool) -> Reply:
         """Have Pacemaker run the agent's `validate-all` for a primitive of this CIB."""
-        return self._shell(_AS_AN_AGENT + _VALIDATE, primitive, data=cib)
+        return self._harmlessly(_VALIDATE, primitive, data=cib, writes=writes)
 
     def change_times(self, paths: Collection[str]) -> dict[str, float | None]:
         """Return when each file last changed, or None for one that is missing."""
@@ -126,12 +119,18 @@ class Place:
         except ValueError:
             raise NoAnswer("the processes could not be listed") from None
 
-    def run_test(self, test: ConfigTest, *, as_an_agent: bool = False) -> Reply:
-        if as_an_agent:
-            return self._shell(_AS_AN_AGENT + 'exec "$@"', *test.argv)
+    def run_test(self, test: ConfigTest) -> Reply:
+        argv = ("runuser", "-u", test.user, "--", *test.argv) if test.user else test.argv
         if test.environment_of is not None:
-            return self._shell(_WITH_ENVIRONMENT, str(test.environment_of), *test.argv)
-        return _run(self.machine, self.container, test.argv)
+            return self._harmlessly(_WITH_ENVIRONMENT, str(test.environment_of), *argv)
+        variables = "".join(
+            f"export {shlex.quote(f'{name}={value}')}\n"
+            for name, value in test.environment.items()
+            if name.isidentifier()
+        )
+        return self._harmlessly(
+            'eval "$(cat)"; exec "$@"', *argv, data=variables.encode(), writes=test.program.test_writes
+        )
 
     def launch(self) -> Launch:
         reply = _run(self.machine, None, [self._engine, "inspect", "--type=container", self._name])
@@ -182,6 +181,20 @@ class Place:
     @property
     def _engine(self) -> str:
         return containers.engine_of(self._name)
+
+    def _harmlessly(self, script: str, *arguments: str, data: bytes = b"", writes: bool = False) -> Reply:
+        """Run a script in the sandbox. Where there is none, as in a container, only if it does not write."""
+        if not self.container:
+            if not proc.sees_the_node():
+                raise NoAnswer("the files that an agent would see cannot be seen")
+            with contextlib.suppress(NoAnswer):
+                argv = [sys.executable, "-IS", _SANDBOX, "sh", "-c", script, "sh", *arguments]
+                reply = Reply(*containers.execute(self.machine, None, argv, _PATIENCE, data=data))
+                if reply.code not in _NOT_RUN:
+                    return reply
+        if writes:
+            raise NoAnswer("the check would change files")
+        return self._shell(script, *arguments, data=data)
 
     def _shell(self, script: str, *arguments: str, data: bytes = b"") -> Reply:
         return _run(self.machine, self.container, ["sh", "-c", script, "sh", *arguments], data)

@@ -54,11 +54,15 @@ def document(session: Session, asked: Sequence[str], *, check: bool) -> dict[str
         watched = [
             resource for resource in resources if asked or not _is_off_on_purpose(session, snapshot, resource)
         ]
+        due_here = (
+            resource for resource in watched if pacemaker.live and session.local in _places(resource, losses)
+        )
         result["complaint"] = _in_one_line(
             [
                 *_of_cluster(snapshot),
                 *_of_resources(snapshot, watched, now, seen, are_named=bool(asked)),
                 *findings.complaints,
+                *(live_checks.ask_about_starts(session, due_here) if pacemaker.live else ()),
                 *_of_failover(losses),
             ]
         )
@@ -78,6 +82,11 @@ def _predict(
     if losses is None:
         return {}, ["failover was not simulated, since that needs the CIB and crm_simulate"]
     return losses, []
+
+
+def _places(resource: Resource, losses: Losses) -> set[str]:
+    """Return the nodes on which it runs, or would after the loss of one."""
+    return {*resource.hosts, *(target for loss in losses.get(resource.id, ()) for target in loss.targets)}
 
 
 def _loss_as_json(loss: NodeLoss) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .. import agents
@@ -14,6 +14,8 @@ from ..engine.session import Session
 from ..formats.crm_mon import Failure
 from ..model.request import Request
 from ..model.snapshot import CHECK, Replica, Resource, Snapshot
+from ..observer.answers import Objections
+from ..observer.questions import Question, Topic
 from ..results import Result
 
 _HEALTH_PATIENCE = 30.0  # seconds, unless the manifest gives the service a timeout
@@ -24,12 +26,15 @@ class Findings:
     """What the services said."""
 
     unhealthy: dict[str, dict[str, str]] = field(default_factory=dict)  # by resource, then host: why
+    mended: set[tuple[str, str | None]] = field(default_factory=set)  # recorded as failed, and serving
     complaints: list[str] = field(default_factory=list)  # what is wrong, and is no single replica's fault
     unchecked: list[str] = field(default_factory=list)  # what should be asked, and can be only elsewhere
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
         """Return the snapshot in which the unhealthy replicas are not ready."""
         resources = dict(snapshot.resources)
+        for name, host in self.mended:
+            resources[name] = resources[name].with_serving(resources[name].on([host or ""])[0])
         for name, by_host in self.unhealthy.items():
             replicas = [_with_finding(name, replica, by_host) for replica in resources[name].replicas]
             resources[name] = replace(resources[name], replicas=tuple(replicas))
@@ -45,7 +50,19 @@ def ask(session: Session, resources: Sequence[Resource]) -> Findings:
             yield from _check(session, resource, findings)
 
     session.loop.run([check_all()])
+    if unseen := session.nodes.unseen:
+        findings.unchecked.append(f"processes, sockets and files were not seen on {', '.join(unseen)}")
     return findings
+
+
+def ask_about_starts(session: Session, resources: Iterable[Resource]) -> list[str]:
+    """Return why each of these would not start on this node, as far as its files tell."""
+    configured = (r for r in resources if r.id in session.snapshot.known_cib.resources and not r.is_fencing)
+    wanted = {Question(Topic.FILES, resource.id): [session.local or ""] for resource in configured}
+    found = session.loop.result_of(session.nodes.ask(wanted)).values()
+    return [
+        end.message.rstrip(".") for each in found if isinstance(each, Objections) for end in each.refusals
+    ]
 
 
 def _with_finding(resource: str, replica: Replica, by_host: dict[str, str]) -> Replica:
@@ -58,16 +75,20 @@ def _with_finding(resource: str, replica: Replica, by_host: dict[str, str]) -> R
 def _check(session: Session, resource: Resource, findings: Findings) -> Task[None]:
     request = Request(resource.id, local=session.local).guarded_by(session.service_options)
     serving = Serving(session, request, Result(resource.id))
-    unasked: CannotAsk | None = None
-    for replica in (replica for replica in resource.replicas if replica.ready):
+    unasked: dict[str | None, CannotAsk] = {}
+    for replica in resource.replicas:
         serving.deadline = session.machine.monotonic() + (request.options.timeout or _HEALTH_PATIENCE)
+        if not replica.ready:
+            if (yield from serving.serves_again(resource, replica)):
+                findings.mended.add((resource.id, replica.host))
+            continue
         answer = yield from serving.serves(resource, replica)
         if isinstance(answer, No):
             findings.unhealthy.setdefault(resource.id, {})[replica.host or ""] = answer.why
-        elif isinstance(answer, CannotAsk) and evidence.cannot_ask(request, resource, answer):
-            unasked = answer
-    if unasked and session.local in resource.hosts:
+        elif isinstance(answer, CannotAsk) and evidence.cannot_ask(session, request, resource, answer):
+            unasked[replica.host] = answer
+    if session.local in unasked:
         how = agents.for_resource(resource).how_to_ask
-        findings.complaints.append(f"{resource.id} cannot be checked: {unasked.why} ({how})")
+        findings.complaints.append(f"{resource.id} cannot be checked: {unasked[session.local].why} ({how})")
     elif unasked:
         findings.unchecked.append(f"{resource.id} can be checked only on a node that has a replica")

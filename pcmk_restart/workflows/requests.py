@@ -86,6 +86,13 @@ def ends_the_run(result: Result) -> bool:
 
 
 def check_reload(resource: Resource, how: Reload | None) -> None:
+    if how == Reload() and not any(
+        part.agent.startswith(("systemd:", "service:")) for part in resource.parts
+    ):
+        raise InputError(
+            Reason.BAD_USAGE,
+            f"{resource.id} has no systemd unit to reload it. Give either --signal or --cmd.",
+        )
     if how and how.signal and resource.kind != "bundle":
         raise InputError(
             Reason.BAD_USAGE,

@@ -70,7 +70,7 @@ def _plan_in_turn(session: Session, drivers: Sequence[Driver]) -> None:
     for number, driver in enumerate(itertools.chain(*lanes), 1):
         name = driver.request.resource
         progress.begin(f"{name} ({number} of {len(drivers)})")
-        endings.conclude(session, driver.result, driver.plan_from(queue.take(name), watch))
+        endings.conclude(session, driver.result, driver.rehearsed(driver.plan_from(queue.take(name), watch)))
         if driver.result.steps:
             queue.accept()
 

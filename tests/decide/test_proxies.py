@@ -2,8 +2,8 @@
 
 import pytest
 
-from pcmk_restart.decide.checks import proxies
-from pcmk_restart.decide.checks.proxies import Process, Program
+from pcmk_restart.decide.checks import servers
+from pcmk_restart.decide.checks.servers import Process, Program
 
 
 def haproxy(line, pid=1, **more):
@@ -24,7 +24,7 @@ def nginx(line, pid=1, executable="/usr/sbin/nginx", **more):
     ],
 )
 def test_haproxy_is_tested_on_its_own_files_with_no_option_that_stops_a_process(line, test):
-    assert proxies.of_process(haproxy(line)).argv == ("/usr/sbin/haproxy", *test.split())
+    assert servers.of_process(haproxy(line)).argv == ("/usr/sbin/haproxy", *test.split())
 
 
 @pytest.mark.parametrize(
@@ -37,22 +37,22 @@ def test_haproxy_is_tested_on_its_own_files_with_no_option_that_stops_a_process(
 )
 def test_nginx_is_tested_with_the_options_in_its_title(line, options):
     upgraded = nginx(line, executable="/usr/sbin/nginx (deleted)")
-    assert proxies.of_process(upgraded).argv == ("/usr/sbin/nginx", "-t", *options)
+    assert servers.of_process(upgraded).argv == ("/usr/sbin/nginx", "-t", *options)
 
 
 @pytest.mark.parametrize(
     "master", [haproxy("haproxy -f a.cfg"), haproxy("haproxy"), nginx("nginx -c a.conf")]
 )
 def test_a_configuration_that_cannot_be_located_is_not_tested(master):
-    assert proxies.of_process(master) is None
+    assert servers.of_process(master) is None
 
 
 def test_an_ocf_agents_service_is_tested_on_its_parameters():
     values = {"configfile": "/a.conf", "httpd": "/opt/nginx", "options": "-p /srv"}
-    test = proxies.of_agent("ocf:heartbeat:nginx", values)
+    test = servers.of_agent("ocf:heartbeat:nginx", values)
     assert test.argv == ("/opt/nginx", "-t", "-p", "/srv", "-c", "/a.conf")
-    assert proxies.of_agent("ocf:heartbeat:haproxy", {}).files == ("/etc/haproxy/haproxy.cfg",)
-    assert proxies.of_agent("ocf:heartbeat:apache", {}) is None
+    assert servers.of_agent("ocf:heartbeat:haproxy", {}).files == ("/etc/haproxy/haproxy.cfg",)
+    assert servers.of_agent("ocf:heartbeat:apache", {}) is None
 
 
 def test_of_several_masters_only_the_resources_own_is_chosen():
@@ -61,13 +61,13 @@ def test_of_several_masters_only_the_resources_own_is_chosen():
     untrusted, worker = Process(30, 0, Program.NGINX), Process(11, 10, Program.NGINX)
     processes = [site, other, untrusted, worker, haproxy("haproxy -f /a", 40)]
 
-    assert proxies.master_of(processes, "systemd:nginx@site", {}) is site
-    assert proxies.master_of(processes, "systemd:nginx.service", {}) is other
-    assert proxies.master_of(processes, "ocf:heartbeat:nginx", {"configfile": "/other.conf"}) is other
-    assert proxies.master_of(processes, "systemd:nginx@third", {}) is None
-    assert proxies.master_of(processes, None, {}) is None
-    assert proxies.master_of([untrusted], None, {}) is None
-    assert proxies.workers(processes, site) == {11}
+    assert servers.master_of(processes, "systemd:nginx@site", {}) is site
+    assert servers.master_of(processes, "systemd:nginx.service", {}) is other
+    assert servers.master_of(processes, "ocf:heartbeat:nginx", {"configfile": "/other.conf"}) is other
+    assert servers.master_of(processes, "systemd:nginx@third", {}) is None
+    assert servers.master_of(processes, None, {}) is None
+    assert servers.master_of([untrusted], None, {}) is None
+    assert servers.workers(processes, site) == {11}
 
 
 @pytest.mark.parametrize(
@@ -81,5 +81,5 @@ def test_of_several_masters_only_the_resources_own_is_chosen():
     ],
 )
 def test_only_a_mounted_configuration_is_the_one_that_the_next_container_reads(target, is_read):
-    test = proxies.of_process(haproxy("haproxy -f /etc/haproxy/haproxy.cfg"))
-    assert proxies.reads_from_mounts(test, [target]) is is_read
+    test = servers.of_process(haproxy("haproxy -f /etc/haproxy/haproxy.cfg"))
+    assert servers.reads_from_mounts(test, [target]) is is_read

@@ -6,7 +6,9 @@ import pytest
 
 from pcmk_restart.agents.base import YES, No
 from pcmk_restart.engine.checks.serving import Serving
-from pcmk_restart.system import listeners, network
+from pcmk_restart.model.sight import Listener
+from pcmk_restart.observer import sight
+from pcmk_restart.system import network
 from pcmk_restart.system.network import Knock
 from tests.engine.test_rolls import colocation
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty
@@ -24,8 +26,13 @@ class Proxy:
     def __init__(self, filed, monkeypatch, new, old=(80,), name=NAME):
         self.filed, self.name, self.old, self.new, self.accepted = filed, name, set(old), new, []
         self.is_at_the_address = lambda host: True
-        monkeypatch.setattr(listeners, "of_container", lambda machine, name: self.ports(machine.node))
-        monkeypatch.setattr(listeners, "of_services", lambda services: self.ports(NODES[0]))
+        looked_at = sight.of
+
+        def look(machine, snapshot, resource, node):
+            heard = frozenset(Listener("0.0.0.0", port) for port in self.ports(node) if resource.id == name)
+            return looked_at(machine, snapshot, resource, node)._replace(listeners=heard)
+
+        monkeypatch.setattr(sight, "of", look)
         monkeypatch.setattr(network, "knock", lambda endpoints: {e: self.knock(*e) for e in endpoints})
 
     def ports(self, host):

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from pcmk_restart.decide import plan
-from pcmk_restart.system import listeners
+from pcmk_restart.model.sight import Sight
+from pcmk_restart.observer import sight
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
 
 MANY = ["proxy-bundle", "mq-bundle", "kv-bundle", "db-bundle", "web-clone", "store-clone", "multi-clone"]
@@ -358,12 +359,12 @@ def test_a_longer_timeout_is_advised_only_where_that_option_bounds_the_wait(file
 
 
 def test_in_parallel_the_writes_do_not_grow_with_the_number_of_resources(tools, tmp_path, monkeypatch):
-    def slowly(services):
-        """On a busy machine, a look at one resource's ports takes longer than that at the others'."""
-        time.sleep(0.4 * any(service.id == "c1" for service in services))
-        return set()
+    def slowly(machine, snapshot, resource, node):
+        """On a busy machine, a look at one resource takes longer than that at the others'."""
+        time.sleep(0.4 * (resource.id == "c1-clone"))
+        return Sight()
 
-    monkeypatch.setattr(listeners, "of_services", slowly)
+    monkeypatch.setattr(sight, "of", slowly)
 
     def writes(count):
         names = [f"c{number}-clone" for number in range(count)]

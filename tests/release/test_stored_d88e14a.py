@@ -245,7 +245,7 @@ def test_recover_clears_a_killed_drain_and_moves_nothing(stored):
     filed = stored("killed-drain")
     filed.settle()
 
-    assert filed.run("recover", on="node-1").code == 0
+    assert filed.run("recover", on="node-1").result["message"].endswith("pcmk-restart drain node-0")
 
     filed.settle()
     assert filed.leftovers() == []

@@ -56,6 +56,11 @@ class Start:
     last_action: float  # when Pacemaker last acted on it here, in epoch seconds
 
     @property
+    def validation_writes(self) -> bool:
+        """Whether its agent is known to change files as it validates, as pgsql edits postgresql.conf."""
+        return self.agent.rpartition(":")[2] in ("pgsql", "slapd", "LVM-activate")
+
+    @property
     def has_new_values(self) -> bool:
         return self.values != self.running_values
 
@@ -126,12 +131,10 @@ def complaint(start: Start, output: str, private: Collection[str]) -> str:
     reasons = _complaints(output)
     if not reasons or secrets.IN_CIBSECRET in start.values.values():
         return ""
-    text = reasons[-1]
-    for name, value in sorted(start.values.items(), key=lambda pair: -len(pair[1])):
-        if value and secrets.is_secret_parameter(name, value, private):
-            for part in (value, *re.split(r"[\s=]+", value)):  # a shell may have split it
-                text = text.replace(part, secrets.MASK) if part else text
-    return text.strip().rstrip(".")[:_LONGEST_COMPLAINT]
+    hidden = (
+        value for name, value in start.values.items() if secrets.is_secret_parameter(name, value, private)
+    )
+    return secrets.scrubbed(reasons[-1], hidden).strip().rstrip(".")[:_LONGEST_COMPLAINT]
 
 
 def files_named_in(output: str) -> set[str]:

@@ -1,60 +1,95 @@
-"""Puts an agent module's questions to the service, by running the commands that the module names."""
+"""Puts an agent module's questions to the service, on the node that can best answer each."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TypeVar
+from collections.abc import Collection, Sequence
 
-from ...agents.base import CannotAsk, Case, Command, Inquiry, Reply, Setup, Unanswered
-from ...model.snapshot import Resource
-from ...system import containers
+from ... import agents
+from ...agents.base import YES, Answer, CannotAsk, Inquiry, No, Read, Reading, Reply, Unanswered, Yes, case_of
+from ...model.snapshot import Replica, Resource
+from ...model.verdicts import Wait
+from ...observer.answers import Found, Remembered
+from ...observer.questions import Question, Topic
 from .. import commands
 from ..loop import Task
 from ..session import Session
 
-_T = TypeVar("_T")
-_PATIENCE = 120.0  # seconds for one command
+
+def ask(
+    session: Session,
+    resource: Resource,
+    topic: Topic,
+    hosts: Collection[str | None],
+    later: Sequence[str] = (),
+) -> Task[Answer]:
+    """Return the answer of the module's method of that name, about the replicas on these hosts."""
+    agent, case = agents.for_resource(resource), case_of(session.snapshot, resource, hosts, session.local)
+    if agent.reads_each_replica or not agent.runs or not case.replicas:
+        return (
+            yield from _by_readings(
+                session, resource, getattr(agent, topic.value)(case) if case.replicas else None
+            )
+        )
+    found = yield from _beside_a_replica(session, resource, topic, case.replicas, later)
+    return found if isinstance(found, (Yes, No, CannotAsk)) else CannotAsk("its node did not answer")
 
 
-def case_of(session: Session, resource: Resource, hosts: Collection[str | None]) -> Case:
-    """Return what a question about the replicas on these hosts is about."""
-    cib = session.snapshot.cib
-    parameters = Setup(resource, cib).parameters(session.local)
-    replicas = [replica for replica in resource.replicas if replica.site in hosts]
-    return Case(resource, replicas, session.local, parameters, cib=cib)
+def remember(session: Session, resource: Resource, replica: Replica) -> Task[str | CannotAsk]:
+    """Return what the module will need to know after the replica's start."""
+    agent = agents.for_resource(resource)
+    if agent.reads_each_replica or not agent.runs:
+        return ""
+    found = yield from _beside_a_replica(session, resource, Topic.REMEMBER, [replica], ())
+    if isinstance(found, Remembered):
+        return found.text
+    return found if isinstance(found, CannotAsk) else CannotAsk("its node did not answer")
 
 
-def is_in_reach(session: Session, resource: Resource) -> bool:
-    """Whether its module can be run from here. A bundle's client programs are in its containers."""
-    return not (session.pacemaker.live and resource.is_bundle) or session.local in resource.hosts
+def _beside_a_replica(
+    session: Session, resource: Resource, topic: Topic, replicas: Sequence[Replica], later: Sequence[str]
+) -> Task[Found | None]:
+    """Ask on this node if it has a replica, unless only the replica's own can tell all."""
+    hosts = tuple(dict.fromkeys(replica.site or "" for replica in replicas))
+    question = Question(topic, resource.id, hosts=hosts, later=tuple(later))
+    is_best_there = (
+        agents.for_resource(resource).prefers_local_candidate or session.local not in resource.hosts
+    )
+    running = (host for host in (*hosts, *resource.hosts) if host in resource.hosts)
+    for node in dict.fromkeys((*(running if is_best_there else ()), session.local)):
+        if (found := (yield from session.nodes.ask_one(node, question))) is not None:
+            return found
+    return None
 
 
-def ask(session: Session, resource: Resource, inquiry: Inquiry[_T]) -> Task[_T | CannotAsk]:
-    """Run the inquiry's commands beside this node's replica, and return its answer."""
+def _by_readings(session: Session, resource: Resource, inquiry: Inquiry[Answer] | None) -> Task[Answer]:
+    if inquiry is None:
+        return YES
     try:
-        command = next(inquiry)
+        read = next(inquiry)
         while True:
-            command = inquiry.send((yield from run_beside(session, resource, command)))
+            assert isinstance(read, Read)
+            read = inquiry.send(Reply(0, "", (yield from _reading(session, resource, read))))
     except StopIteration as over:
-        answer: _T = over.value
+        answer: Answer = over.value
         return answer
     except Unanswered as error:
         return CannotAsk(str(error))
 
 
-def run_beside(session: Session, resource: Resource, command: Command) -> Task[Reply]:
-    """Run a command on this node, or for a bundle in this node's container. Raises Unanswered."""
-    here = (replica for replica in resource.replicas if replica.host and replica.host == session.local)
-    container = next((replica.container for replica in here), None)
-    if resource.is_bundle and not container:
-        raise Unanswered("no replica runs on this node to ask")
-
-    def execute() -> tuple[int, str]:
-        return containers.execute(
-            session.machine, container, command.argv, _PATIENCE, env=command.env, data=command.stdin.encode()
-        )
-
-    try:
-        return Reply(*(yield from commands.in_background(session, execute)))
-    except containers.NoAnswer as error:
-        raise Unanswered(str(error)) from None
+def _reading(session: Session, resource: Resource, read: Read) -> Task[Reading | No | CannotAsk]:
+    nodes, place = session.nodes, (resource.id, read.replica.host or "")
+    if read.after is not None:
+        yield from session.loop.until("", read.after, lambda: Wait("") if read.after else None)
+        nodes.forget_looks()
+    if look := (yield from nodes.look(resource, read.replica.host)):
+        if look.sight.death:
+            return No(look.sight.death)
+        return CannotAsk("its node read nothing") if look.reading is None else look.reading
+    case = case_of(session.snapshot, resource, [read.replica.host], session.local)
+    inquiry = agents.for_resource(resource).read(case, read.replica)
+    reading = yield from commands.in_background(session, lambda: nodes.here.inquire(case, inquiry))
+    if isinstance(reading, No) and reading.is_silence and place not in nodes.have_answered:
+        return CannotAsk(f"{reading.why}, which may be a firewall's doing")
+    if not isinstance(reading, (No, CannotAsk)):
+        nodes.have_answered.add(place)
+    return reading

@@ -1,51 +1,82 @@
-"""Whether a service would accept what it is about to get: the operator's check, and then its own test.
+"""Whether each node is ready for what a run will do there: the nodes' own tests, and the operator's check.
 
 Each is made once in a run, however many steps, or phases of a change of definition, ask for it.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
+from ... import agents
+from ...decide.checks import surroundings
 from ...decide.step import Step
 from ...formats import Element
 from ...model.progress import Mechanism
 from ...model.request import Request
-from ...model.snapshot import Resource
+from ...model.snapshot import Resource, Snapshot
 from ...model.verdicts import End, refused
+from ...observer.answers import Objections
+from ...observer.questions import Question, Topic
 from ...reasons import Reason
 from ...results import Result
+from ...system import units
 from .. import commands
+from ..definition import definitions
 from ..loop import Task
 from ..session import Session
-from . import before_start
+from . import evidence
+
+Test = tuple[Question, str]  # and the node that it is put to
 
 
 class ConfigChecks:
     def __init__(self, session: Session, result: Result) -> None:
         self._session, self._result = session, result
         self._checked: set[str] = set()  # the resources that have passed the operator's check
-        self._tested: set[str] = set()  # and their own test
+        self._made: set[Test] = set()
+        self._proposed: list[Test] = []
+        self._provisional: set[Test] = set()  # made without a new secret, so to be made again after the write
+        self.unseen: set[str] = set()  # the nodes that could not be asked
 
-    def of_step(self, request: Request, step: Step, resource: Resource, host: str | None) -> Task[End | None]:
-        """Check one of the resources that a step disturbs."""
-        if refusal := (yield from self._check(request, resource, host)):
-            return refusal
-        is_reload = step.mechanism is Mechanism.RELOAD and request.reload is not None
-        is_restart = {*request.named, resource.id} <= step.taken.keys() and bool(request.named)
-        is_here = not request.hosts or request.local in request.hosts  # no other replica can be asked
-        if resource.id in (*self._tested, *step.moved) or not is_here or not (is_reload or is_restart):
+    def propose(self, request: Request, new: Element) -> None:
+        """Have the next tests take this for the definition, on the node of each replica that is to get it."""
+        session, name = self._session, request.resource
+        question = Question(Topic.START, name, request.member)
+        self._proposed = [
+            (question, r.site) for r in session.snapshot.resources[name].on(request.hosts) if r.site
+        ]
+        self._made.difference_update(self._proposed)
+        if not session.nodes.propose(new, definitions.private_parameters(session, session.snapshot, name)):
+            self._provisional = {test for test in self._proposed if test[1] != session.local}
+
+    def written(self, name: str) -> None:
+        self._session.nodes.withdraw(name)
+        self._made -= self._provisional
+        self._provisional = set()
+
+    def on_nodes(self, request: Request, steps: Iterable[Step]) -> Task[End | None]:
+        """Ask every node at once about all that these steps would start, stop or reload there."""
+        session = self._session
+        due = (*self._proposed, *(test for step in steps for test in _tests(session.snapshot, request, step)))
+        tests, self._proposed = [test for test in dict.fromkeys(due) if test not in self._made], []
+        if not tests:
             return None
-        if resource.id not in request.named:  # it restarts in the wake of what was named
-            request = replace(request, subject=resource.id, member=None)
-        return (yield from self._test(request, None, is_reload=is_reload))
+        wanted: dict[Question, list[str]] = {}
+        for question, node in tests:
+            wanted.setdefault(question, []).append(node)
+        answers = yield from session.nodes.ask(wanted)
+        self.unseen.update(node for question, node in tests if (question, node) not in answers)
+        for found in (found for found in map(answers.get, tests) if isinstance(found, Objections)):
+            for refusal in found.refusals:
+                if evidence.unless_overridden(session, request, self._result, refusal):
+                    return refusal
+            for doubt in found.doubts:
+                session.reporter.note(self._result, doubt)
+        self._made.update(tests)
+        return None
 
-    def of_change(self, request: Request, new: Element) -> Task[End | None]:
-        """Check the request's resource with a definition that is yet to be written."""
-        resource = self._session.snapshot.resources[request.resource]
-        return (yield from self._check(request, resource, None)) or (yield from self._test(request, new))
-
-    def _check(self, request: Request, resource: Resource, host: str | None) -> Task[End | None]:
+    def by_operator(self, request: Request, resource: Resource, host: str | None) -> Task[End | None]:
+        """Run the operator's check, for this node's replica or else for the one on `host`."""
         session, options = self._session, request.options_for(resource.id)
         if options.check and resource.id not in self._checked:
             host = session.local if session.local and resource.on([session.local]) else host
@@ -56,8 +87,27 @@ class ConfigChecks:
         self._checked.add(resource.id)
         return None
 
-    def _test(self, request: Request, new: Element | None, *, is_reload: bool = False) -> Task[End | None]:
-        refusal = yield from before_start.ask(self._session, request, self._result, new, is_reload=is_reload)
-        if not refusal:
-            self._tested.add(request.resource)
-        return refusal
+
+def _tests(snapshot: Snapshot, request: Request, step: Step) -> Iterator[Test]:
+    def put(topic: Topic, resource: Resource, hosts: Iterable[str]) -> Iterator[Test]:
+        question = Question(topic, resource.id, request.member if resource.id in request.named else None)
+        is_service = resource.id in snapshot.known_cib.resources and not resource.is_fencing
+        return ((question, host) for host in sorted(hosts) if is_service)
+
+    for resource in snapshot.among(step.started):
+        yield from put(Topic.START, resource, step.started[resource.id])
+    for resource in snapshot.among(step.switched):
+        if agents.for_resource(resource).demote_restarts:
+            yield from put(Topic.START, resource, step.hosts)
+    if step.mechanism is Mechanism.RELOAD and request.reload:
+        yield from put(Topic.RELOAD, snapshot.resources[request.resource], step.hosts)
+    for resource in snapshot.among(step.taken):
+        hosts = step.taken[resource.id]
+        yield from put(
+            Topic.STOP,
+            resource,
+            (h for h in hosts if any(surroundings.filesystems(snapshot, resource, h, mounted=True))),
+        )
+    for resource in snapshot.resources.values():
+        if resource.single and any(units.name_of(part.agent) for part in resource.parts):
+            yield from put(Topic.BOOT, resource, step.vacated)

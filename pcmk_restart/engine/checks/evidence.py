@@ -11,12 +11,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ... import agents
-from ...agents.base import YES, Answer, CannotAsk, No
+from ...agents.base import Answer, CannotAsk, No, case_of
+from ...decide.checks.surroundings import is_address
 from ...decide.safety import guards
 from ...decide.step import Question, Step
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import Advice, End, Suggestion, Verdict, Wait, overridable, refused
+from ...observer.questions import Topic
 from ...reasons import Reason
 from ...results import Result
 from ..loop import Task
@@ -24,6 +26,7 @@ from ..session import Session
 from . import agent_queries, liveness
 from .serving import Serving
 
+_INSTALL = "Install the package on every node, or after pip run `pcmk-restart install-observer` there."
 _PEER_PATIENCE = 10.0  # seconds for a peer that is not ready to become so, before the run's first step
 
 
@@ -37,14 +40,17 @@ class Evidence:
         self._unscored_since.clear()
 
     def of_peers(self, question: Question, resource: Resource) -> Task[Verdict]:
-        case = agent_queries.case_of(self._session, resource, question.hosts)
-        if not any(replica.ready for replica in case.replicas):
+        session, request = self._session, self._request
+        case = case_of(session.snapshot, resource, question.hosts, session.local)
+        if not (stopping := [replica for replica in case.replicas if replica.ready]):
             return None  # what is down already can always be restarted
-        if resource.id in self._request.named and not self._result.changed:
-            case = case._replace(later=resource.on(self._request.hosts))
-        answer = yield from agent_queries.ask(
-            self._session, resource, agents.for_resource(resource).is_safe_to_stop(case)
-        )
+        yield from self._look_at_all(resource)
+        is_blind = not request.lenient and (yield from self._serving.ports.is_blind(resource, stopping[0]))
+        if is_blind and (refusal := unless_overridden(session, request, self._result, _blind(resource))):
+            return refusal
+        is_first = resource.id in request.named and not self._result.changed
+        later = [replica.host for replica in resource.on(request.hosts) if replica.host and is_first]
+        answer = yield from agent_queries.ask(session, resource, Topic.IS_SAFE_TO_STOP, question.hosts, later)
         if verdict := self._judge(resource, answer):
             return verdict
         for peer in case.peers:
@@ -57,10 +63,15 @@ class Evidence:
 
     def of_candidates(self, question: Question, resource: Resource) -> Task[Verdict]:
         agent = agents.for_resource(resource)
-        case = agent_queries.case_of(self._session, resource, question.hosts)
+        case = case_of(self._session.snapshot, resource, question.hosts, self._session.local)
         is_unasked = False
+        yield from self._look_at_all(resource)
         answers = [self._serving.serves(resource, replica) for replica in case.replicas]
-        for pending in (*answers, agent_queries.ask(self._session, resource, agent.is_fit_to_promote(case))):
+        fits = (
+            agent_queries.ask(self._session, resource, Topic.IS_FIT_TO_PROMOTE, [r.host])
+            for r in case.replicas
+        )
+        for pending in (*answers, *fits):
             answer = yield from pending
             if isinstance(answer, No) and (answer.is_from_module or pending not in answers):
                 answer = replace(answer, risks_data=True)
@@ -74,20 +85,25 @@ class Evidence:
         for replica in resource.on(question.hosts):
             yield from self._serving.ports.expect_like(resource, replica, self.step.hosts)
             answer = yield from self._serving.serves(resource, replica)
-            if isinstance(answer, CannotAsk) and liveness.is_watched(self._request, resource):
-                dead = yield from liveness.ask(self._session, resource, [replica])
-                answer = dead.get(replica.host or "", YES)
+            if isinstance(answer, CannotAsk):
+                dead = yield from liveness.deaths(self._session, self._request, resource, [replica])
+                answer = dead.get(replica.host or "", answer)
             if verdict := self._judge(resource, answer):
                 return verdict
         return None
 
+    def _look_at_all(self, resource: Resource) -> Task[None]:
+        """The questions that follow then take one exchange with the observers, and not one each."""
+        hosts = () if is_address(resource) else resource.hosts
+        return self._session.nodes.look_ahead((resource, host) for host in hosts)
+
     def _may_be_mended(self, resource: Resource, replicas: Iterable[Replica], of_peer: No) -> Task[bool]:
         """Whether the named replicas serve no better than this peer, so that their restart costs nothing."""
-        if resource.id not in self._request.named or of_peer.is_final or of_peer.is_from_module:
+        if resource.id not in self._request.named or of_peer.is_from_module:
             return False
         for replica in replicas:
             answer = yield from self._serving.serves(resource, replica)
-            if not isinstance(answer, No):
+            if not isinstance(answer, No) or answer.is_broken_check:
                 return False
         return True
 
@@ -95,7 +111,10 @@ class Evidence:
         """Return what an answer means for a step that has yet to begin."""
         if isinstance(answer, CannotAsk):
             return unless_overridden(
-                self._session, self._request, self._result, cannot_ask(self._request, resource, answer)
+                self._session,
+                self._request,
+                self._result,
+                cannot_ask(self._session, self._request, resource, answer),
             )
         if not isinstance(answer, No):
             return None
@@ -119,28 +138,32 @@ class Evidence:
         return None
 
 
-def cannot_ask(request: Request, resource: Resource, answer: CannotAsk) -> End | None:
+def cannot_ask(session: Session, request: Request, resource: Resource, answer: CannotAsk) -> End | None:
     """Return the refusal for a service that cannot be asked, unless something else is evidence enough."""
     agent = agents.for_resource(resource)
     if agent.pacemaker_is_enough or (agent.health_is_enough and request.options_for(resource.id).health):
         return None
     advice: list[Advice] = [agent.how_to_ask]
-    if resource.is_bundle and request.local not in resource.hosts and resource.hosts:
-        advice = [f"Run this as root on {' or '.join(resource.hosts)}."]
+    if set(resource.hosts) & set(session.nodes.unseen):
+        advice = [_how_to_see(resource) if session.local not in resource.hosts else _INSTALL, *advice]
     if agent.health_is_enough:
         advice.append(Suggestion("check it in your own way", "health"))
     message = f"Pacemaker's word is not enough for {resource.id}, and it cannot be asked: {answer.why}."
     return refused(Reason.CANNOT_ASK, message, *advice)
 
 
-def out_of_reach(session: Session, request: Request, resource: Resource) -> End | None:
-    """Return the refusal that a plan can foresee: a bundle has no container here to be asked in."""
-    if agent_queries.is_in_reach(session, resource):
-        return None
-    refusal = cannot_ask(request, resource, CannotAsk("no replica runs on this node to ask"))
-    return (
-        refusal if refusal and resource.serving > 1 and not guards.is_overridden(request, refusal) else None
+def _blind(resource: Resource) -> End:
+    return refused(
+        Reason.CANNOT_ASK,
+        f"Nothing would show whether {resource.id} still serves: its node has no observer to tell its ports.",
+        _how_to_see(resource),
+        Suggestion("check it in your own way", "health"),
+        overridable(Reason.CANNOT_ASK),
     )
+
+
+def _how_to_see(resource: Resource) -> str:
+    return f"{_INSTALL} Or run this as root on {' or '.join(resource.hosts)}."
 
 
 def unless_overridden(session: Session, request: Request, result: Result, refusal: End | None) -> End | None:

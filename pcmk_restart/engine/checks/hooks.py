@@ -10,7 +10,7 @@ from ...model.snapshot import Resource
 from ...model.verdicts import End, failed
 from ...reasons import Reason
 from ...results import Result
-from ...system import containers
+from ...system import containers, units
 from .. import commands
 from ..loop import Task
 from ..session import Session
@@ -75,11 +75,33 @@ class Hooks:
             except containers.NoAnswer as error:
                 return failed(Reason.RELOAD_FAILED, f"{container} could not be signalled: {error}.")
             return None
-        ran = yield from self._run(how.command, resource, host, quiet=True)
+        command = how.command or self._unit_reload(resource)
+        if isinstance(command, End):
+            return command
+        ran = yield from self._run(command, resource, host, quiet=True)
         if ran.code != 0:
             message = f"The reload command for {resource.id} {ran}."
             return failed(Reason.RELOAD_FAILED, message, "Fix that, and run this again.")
         return None
+
+    def _unit_reload(self, resource: Resource) -> Sequence[str] | End:
+        """Return the command that has systemd reload the member that was named, or else each that it can."""
+        agents = (part.agent for part in resource.parts if self._request.member in (None, part.name))
+        names = list(filter(None, dict.fromkeys(map(units.name_of, agents))))
+        try:
+            able = [name for name in names if units.show(self._session.machine, name)["CanReload"] == "yes"]
+        except containers.NoAnswer as error:
+            return failed(Reason.RELOAD_FAILED, f"systemd cannot be asked to reload {resource.id}: {error}.")
+        if not able:
+            message = (
+                f"{', '.join(names) or self._request.member} has no ExecReload, so nothing was reloaded."
+            )
+            return failed(
+                Reason.RELOAD_FAILED,
+                message,
+                f"Give --cmd, or use: pcmk-restart restart {resource.id} --local",
+            )
+        return "systemctl", "reload", "--", *able
 
     def _hook(self, kind: str, argv: Sequence[str], resource: Resource, host: str) -> Task[str | None]:
         """Run a hook, if there is one. Return a sentence if it fails."""

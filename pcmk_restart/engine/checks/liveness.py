@@ -1,53 +1,43 @@
-"""Whether a plain container is alive. Pacemaker monitors it once a minute, and shows Started in between.
+"""Whether a plain container is alive, on a node that cannot be asked.
 
-On this node the container engine tells. For any other, Pacemaker is made to run its monitor at once.
+Pacemaker monitors it once a minute, and shows Started in between. So it is made to run its monitor at once.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...agents.base import YES, Answer, CannotAsk, No
+from ...agents.base import No
 from ...decide.checks import monitor
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import Verdict, Wait
-from ...system import containers
 from ..loop import Task
 from ..session import Session
 
 
-def is_watched(request: Request, resource: Resource) -> bool:
-    """Whether it is a plain container, and the operator has not turned the watching off."""
-    return resource.kind == "bundle" and request.options_for(resource.id).min_healthy != 0
-
-
-def ask_engine(session: Session, replica: Replica) -> Answer:
-    if replica.host != session.local or not replica.container:
-        return CannotAsk("it runs on another node")
-    try:
-        found = containers.inspect(session.machine, replica.container)
-    except containers.NoAnswer as error:
-        return CannotAsk(str(error))
-    if found and found.running:
-        return YES
-    how = f"exited with {found.exit_code}" if found else "is gone"
-    return No(f"{replica.container} {how}, though Pacemaker still shows Started", is_final=True)
-
-
-def ask(
-    session: Session, resource: Resource, replicas: Sequence[Replica], *, only_at_once: bool = False
+def deaths(
+    session: Session,
+    request: Request,
+    resource: Resource,
+    replicas: Sequence[Replica],
+    *,
+    only_at_once: bool = False,
 ) -> Task[dict[str, No]]:
-    """Return, by host, why each of these that is not alive is not.
+    """Return, by host, why each of these that is not alive is not. Those that can be looked at are left out.
 
     With `only_at_once`, a Pacemaker that is too old to monitor on demand is not waited for.
     """
-    answers = {replica: ask_engine(session, replica) for replica in replicas}
-    dead = {replica.host or "": answer for replica, answer in answers.items() if isinstance(answer, No)}
-    unseen = [replica for replica, answer in answers.items() if isinstance(answer, CannotAsk)]
-    if unseen and (monitor.can_be_forced(session.snapshot) or not only_at_once):
-        dead |= yield from _monitor_afresh(session, resource, unseen)
-    return dead
+    is_watched = resource.kind == "bundle" and request.options_for(resource.id).min_healthy != 0
+    if not is_watched or (only_at_once and not monitor.can_be_forced(session.snapshot)):
+        return {}
+    yield from session.nodes.look_ahead((resource, replica.host) for replica in replicas)
+    unseen = []
+    for replica in replicas:
+        look = yield from session.nodes.look(resource, replica.host)
+        if not (look and (look.sight.start or look.sight.death)):
+            unseen.append(replica)
+    return (yield from _monitor_afresh(session, resource, unseen)) if unseen else {}
 
 
 def _monitor_afresh(session: Session, resource: Resource, replicas: Sequence[Replica]) -> Task[dict[str, No]]:

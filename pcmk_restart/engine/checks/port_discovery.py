@@ -1,21 +1,19 @@
-"""Where a service may be reached: the ports that it listens on, and the addresses that go with it."""
+"""Which ports a replica takes connections on. Its own node tells, or else we connect to it from here."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from ...formats import values
-from ...model.snapshot import Replica, Resource
+from ...model.sight import Listener
+from ...model.snapshot import Resource
 from ...system import listeners, network
 from ...system.network import Endpoint, Knock
 from .. import commands
 from ..loop import Task
 from ..session import Session
-
-_ADDRESS_AGENTS = ("IPaddr", "IPaddr2")
 
 
 class ServicePort(NamedTuple):
@@ -30,33 +28,38 @@ class PortDiscovery:
         self._session = session
         self._learned: dict[str, set[int]] = {}  # by resource
 
-    def numbers(self, resource: Resource) -> Task[set[int]]:
-        """Return the ports that the service listens on, as this node's replica first showed them."""
-        session = self._session
-        if not self._learned.get(resource.id) and not is_address(resource):
-            here = next((r for r in resource.replicas if r.ready and r.host == session.local), None)
-            seen: set[int] = set()
-            if here:
-                seen = yield from commands.in_background(session, lambda: self._listening(resource, here))
-            self.add(resource, (yield from self._without_random(resource, seen)) | self._published(resource))
-        return self._learned.get(resource.id, set())
+    def listeners(self, services: Sequence[Resource], host: str | None) -> Task[set[Listener] | None]:
+        """Return what these listen on there, or None if that cannot be seen."""
+        nodes, found = self._session.nodes, set[Listener]()
+        yield from nodes.look_ahead((service, host) for service in services)
+        for service in services:
+            look = yield from nodes.look(service, host)
+            if look is None or look.sight.listeners is None:
+                return None
+            found |= look.sight.listeners
+        return found
+
+    def numbers(self, resource: Resource, host: str | None) -> Task[set[int]]:
+        """Return the ports of the replica there. If it cannot be seen, return those that another has had."""
+        seen = yield from self.listeners([resource], host)
+        learned = self._learned.setdefault(resource.id, set())
+        if seen is None:
+            here = next(
+                (r.host for r in resource.replicas if r.ready and r.host == self._session.local), None
+            )
+            if here and here != host and not learned:
+                yield from self.numbers(resource, here)
+            return learned | self._published(resource)
+        numbers = {listener.port for listener in seen if listener.is_public}
+        numbers = yield from self._without_random(resource, host, numbers)
+        learned |= numbers
+        return numbers
 
     def add(self, resource: Resource, numbers: Collection[int]) -> None:
         self._learned.setdefault(resource.id, set()).update(numbers)
 
-    def addresses(self, resource: Resource, replica: Replica) -> list[str]:
-        """Return the IP addresses that go wherever the replica goes."""
-        cib = self._session.snapshot.known_cib
-        parts = [
-            part for part in resource.parts if replica.host in part.nodes and _is_address_agent(part.agent)
-        ]
-        if resource.is_bundle:  # Pacemaker names these after the address
-            return [part.id.rpartition("-ip-")[2].replace("_", ":") for part in parts]
-        found = (cib.parameters(part.name, replica.host or "").get("ip") for part in parts)
-        return [address for address in found if address] if resource.single else []
-
     def knock(self, ports: Collection[ServicePort], host: str | None) -> Task[dict[ServicePort, Knock]]:
-        """Return what becomes of a connection to each of these, for a replica on this host."""
+        """Return what becomes of a connection from here to each of these, for a replica on this host."""
         if not ports or not host:
             return {}
 
@@ -72,23 +75,12 @@ class PortDiscovery:
     def _node_addresses(self) -> dict[str, str]:
         return network.node_addresses(self._session.pacemaker.tools, self._session.snapshot)
 
-    def _listening(self, resource: Resource, replica: Replica) -> set[int]:
-        cib = self._session.snapshot.known_cib
-        if replica.container:
-            return listeners.of_container(self._session.machine, replica.container)
-        services = []
-        for part in resource.parts:
-            if replica.host in part.nodes and part.name in cib.facts.by_id:
-                given = cib.parameters(part.name, replica.host or "")
-                pid_files = tuple(path for name, path in given.items() if re.fullmatch("pid(_?file)?", name))
-                services.append(listeners.Service(part.name, part.agent, pid_files))
-        return listeners.of_services(services)
-
-    def _without_random(self, resource: Resource, numbers: set[int]) -> Task[set[int]]:
+    def _without_random(self, resource: Resource, host: str | None, numbers: set[int]) -> Task[set[int]]:
         """A port that the kernel chose will be another after a restart. One that a peer has too is fixed."""
         doubtful = {ServicePort(None, number) for number in numbers if listeners.is_ephemeral(number)}
-        peer = next((r.host for r in resource.replicas if r.ready and r.host != self._session.local), None)
-        knocks = yield from self.knock(doubtful, peer)
+        peer = next((r.host for r in resource.replicas if r.ready and r.host != host), None)
+        seen = (yield from self.listeners([resource], peer)) if doubtful else None
+        knocks = (yield from self.knock(doubtful, peer)) if seen is None else as_knocks(doubtful, seen)
         return numbers - {port.number for port in doubtful if knocks.get(port) is not Knock.ACCEPTED}
 
     def _published(self, resource: Resource) -> set[int]:
@@ -99,10 +91,10 @@ class PortDiscovery:
         return {values.integer(port) for port in cib.element(resource.id).xpath("network/port-mapping/@port")}
 
 
-def is_address(resource: Resource) -> bool:
-    """Whether the resource is nothing but IP addresses."""
-    return all(_is_address_agent(part.agent) for part in resource.parts)
+def as_knocks(ports: Collection[ServicePort], seen: Collection[Listener]) -> dict[ServicePort, Knock]:
+    """Return what would become of a connection to each, by what listens."""
 
+    def is_open(port: ServicePort) -> bool:
+        return any(listener.port == port.number and listener.takes(port.address) for listener in seen)
 
-def _is_address_agent(agent: str) -> bool:
-    return agent.rpartition(":")[2] in _ADDRESS_AGENTS
+    return {port: Knock.ACCEPTED if is_open(port) else Knock.REFUSED for port in ports}

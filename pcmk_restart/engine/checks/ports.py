@@ -1,12 +1,11 @@
 """The evidence for a service that has neither a module nor a health command: its TCP ports.
 
-1. This node's replica shows which ports the service listens on.
-2. Before a replica stops or moves, we note which of those answer on its host, or at its own addresses.
-3. Afterwards those must answer again. If none does, the replica has failed. If only some are still gone
-   after a while, they were dropped on purpose: we say so, and do not wait for them on other replicas.
+1. Before a replica stops or moves, we note which ports it has, on its host and at its own addresses.
+2. Afterwards it must have those again. If it has none, it has failed. If only some are still gone after a
+   while, they were dropped on purpose: we say so, and do not wait for them on other replicas.
 
-A port that has answered is left alone for a while, since a service such as MySQL blocks a host that
-keeps connecting without logging in.
+On a node that cannot be asked, we connect to the ports. One that has answered is then left alone for a
+while, since a service such as MySQL blocks a host that keeps connecting without logging in.
 """
 
 from __future__ import annotations
@@ -16,18 +15,21 @@ from dataclasses import dataclass, field, replace
 
 from ... import agents
 from ...agents.base import YES, Answer, CannotAsk, No
+from ...decide.checks import servers, surroundings
+from ...decide.checks.surroundings import is_address
 from ...model.request import Request
-from ...model.snapshot import CHECK, Replica, Resource
+from ...model.snapshot import Replica, Resource
 from ...model.verdicts import End, Suggestion
 from ...results import Result
 from ...system.network import Knock
 from ..loop import Task
 from ..session import Session
-from .port_discovery import PortDiscovery, ServicePort, is_address
+from .port_discovery import PortDiscovery, ServicePort, as_knocks
 
 _STRAGGLING = 30.0  # seconds for a service's other ports to open, once one has
-_FRESH = 4.0  # seconds for which an answer is believed
+_FRESH = 4.0  # seconds for which a connection is believed
 _NO_EVIDENCE = CannotAsk("no port is known to have answered")
+_ADVICE = "Fix the cause, and run this again.", Suggestion("check a service that has new ports", "health")
 
 
 @dataclass
@@ -35,7 +37,9 @@ class _Expected:
     """What must answer again, and how far the present question has got."""
 
     ports: frozenset[ServicePort]
-    host: str | None  # where they were seen to answer, if this replica was
+    role: str | None = None  # in which the replica had them, since another may have others
+    reached_on: str | None = None  # the other host on which they have answered over the network, if they have
+    out_of_reach: frozenset[ServicePort] = frozenset()  # it has them, and no connection from here gets there
     needs_all: bool = True
     open: set[ServicePort] = field(default_factory=set)
     first_opened: float | None = None
@@ -43,8 +47,8 @@ class _Expected:
     def closed(self, knocks: Mapping[ServicePort, Knock], host: str | None) -> set[ServicePort]:
         """Return those that are known to be closed. Where none ever answered, silence may be a firewall."""
         refused = {port for port, knock in knocks.items() if knock is Knock.REFUSED}
-        silent = {port for port, knock in knocks.items() if knock is Knock.SILENT}
-        return refused | {port for port in silent if port.address or host == self.host}
+        silent = {port for port, knock in knocks.items() if knock is Knock.SILENT and self.reached_on}
+        return refused | {port for port in silent if port.address or host == self.reached_on}
 
 
 class Ports:
@@ -68,80 +72,107 @@ class Ports:
         found = self._expected.get(_key(resource, host)) if resource else None
         return frozenset(_numbers(found.ports) if found else ())
 
+    def is_blind(self, resource: Resource, replica: Replica) -> Task[bool]:
+        """Whether clients reach the service by the network, and nothing can be learned here of how."""
+        session = self._session
+        if not self._applies(resource) or is_address(resource) or session.local in resource.hosts:
+            return False
+        seen = yield from self._discovery.listeners([resource], replica.host)
+        if seen is not None or (yield from self._discovery.numbers(resource, replica.host)):
+            return False
+        is_server = any(servers.program_of(part.agent) for part in resource.parts)
+        return is_server or bool(surroundings.addresses_near(session.snapshot, resource))
+
     def note(self, resource: Resource, hosts: Collection[str]) -> Task[None]:
-        """Note which ports answer for the replicas on these hosts, which are about to stop or move."""
-        if not self._applies(resource):
-            return
-        if resource.kind == "bundle" and not resource.single and not resource.on([self._session.local or ""]):
-            text = f"{resource.id} has no replica on this node to show which ports it listens on, so only"
-            self._session.reporter.note(self._result, f"{text} those that it publishes are checked.")
-        for replica in resource.on(hosts):
+        """Note the ports of the replicas on these hosts, which are about to stop or move."""
+        for replica in resource.on(hosts) if self._applies(resource) else ():
             key = _key(resource, replica.site or "")
-            if key in self._noted:
-                continue
+            if key not in self._noted and not self.expect_stored(resource, replica) and replica.ready:
+                self._expected[key] = yield from self._answering(resource, replica)
             self._noted.add(key)
-            is_rejected = any(failure.operation == CHECK for failure in replica.failures)
-            if is_rejected and (missed := self._stored(resource, replica)):
-                self._discovery.add(resource, missed)
-                self._expected[key] = _Expected(self._possible(resource, replica, missed), replica.host)
-            elif replica.ready:
-                self._expected[key] = _Expected((yield from self._answering(resource, replica)), replica.host)
 
     def store(self, resource: Resource, hosts: Collection[str]) -> Task[End | None]:
         """Keep the noted ports of replicas that a drain stops, since another run will see them return."""
         numbers = {host: sorted(self.expected(resource.id, host)) for host in hosts if not resource.single}
         return self._write(resource, numbers)
 
+    def expect_stored(self, resource: Resource, replica: Replica) -> bool:
+        """Expect what a replica had before a start that our checks rejected. Return whether it has any."""
+        return replica.is_rejected and self._expect_stored(resource, replica)
+
     def expect_back(self, resource: Resource, replica: Replica) -> Task[None]:
-        """A replica has started. If its ports were not noted before, expect those of a drain, or a peer's."""
-        host = replica.host or ""
-        if not self._applies(resource) or _key(resource, host) in self._expected:
+        """A replica has started. If its ports were not noted in this role, expect a drain's, or a peer's."""
+        key = _key(resource, replica.host or "")
+        if not self._applies(resource) or (
+            key in self._expected and self._expected[key].role in (None, replica.role)
+        ):
             return
-        if stored := set() if self._request.named else self._stored(resource, replica):
-            self._expected[_key(resource, host)] = _Expected(self._possible(resource, replica, stored), host)
-            return
-        peer = next((r for r in resource.replicas if r.ready and r.host != host), None)
-        answering = (yield from self._answering(resource, peer)) if peer else frozenset()
-        self._expected[_key(resource, host)] = _Expected(_on_the_host(answering), None)
+        if self._request.named or key in self._expected or not self._expect_stored(resource, replica):
+            peers = (
+                r for r in resource.replicas if r.ready and r.host != replica.host and r.role == replica.role
+            )
+            peer = next(peers, None)
+            self._expected[key] = _elsewhere([(yield from self._answering(resource, peer))] if peer else [])
 
     def expect_like(self, resource: Resource, replica: Replica, hosts: Collection[str]) -> Task[None]:
         """A replica is to get the traffic of these hosts, so it must answer on one of their ports."""
         yield from self.note(resource, hosts)
         noted = filter(None, (self._expected.get(_key(resource, host)) for host in hosts))
-        ports = _on_the_host(port for expected in noted for port in expected.ports)
-        self._expected.setdefault(_key(resource, replica.host or ""), _Expected(ports, None, needs_all=False))
+        like = _elsewhere([expected for expected in noted if expected.role in (None, replica.role)])
+        self._expected.setdefault(_key(resource, replica.host or ""), replace(like, needs_all=False))
 
     def forget_stored(self, resource: Resource, replica: Replica) -> Task[End | None]:
         """The replica serves, so the ports that a drain has kept for it are not needed any more."""
         return self._write(resource, {} if self._request.named else {replica.host or "": []})
 
-    def ask(self, resource: Resource, replica: Replica) -> Task[Answer]:
-        """Return whether the replica answers on the ports that it is expected to."""
+    def ask(self, resource: Resource, replica: Replica, server: str) -> Task[Answer]:
+        """Return whether the replica has the ports that it should. `server` is what it runs, if known."""
         expected = self._expected.get(_key(resource, replica.host or ""))
-        if expected is None:
+        if not self._applies(resource):
             return _NO_EVIDENCE
+        if not expected or not expected.ports or expected.role not in (None, replica.role):
+            return (yield from self._is_open_at_all(resource, replica, server))
         if self._session.machine.monotonic() < self._fresh_until.get((resource.id, replica.host), 0):
             return YES
         return (yield from self._compare(resource, replica, expected))
 
+    def _is_open_at_all(self, resource: Resource, replica: Replica, server: str) -> Task[Answer]:
+        """With nothing to compare, all that can be told is that a server behind an address is shut off."""
+        snapshot = self._session.snapshot
+        if not server or not surroundings.addresses_near(snapshot, resource):
+            return _NO_EVIDENCE
+        beside = [other for other in surroundings.tied_to(snapshot, resource) if replica.host in other.hosts]
+        seen = yield from self._discovery.listeners([r for r in beside if not is_address(r)], replica.host)
+        if seen is None or any(listener.is_public for listener in seen):
+            return _NO_EVIDENCE
+        return No(f"{server} on {replica.host} listens on no port for other hosts", advice=_ADVICE)
+
     def _compare(self, resource: Resource, replica: Replica, expected: _Expected) -> Task[Answer]:
         dropped = self._dropped_near(resource)
         awaited = {port for port in expected.ports if port.number not in dropped} or set(expected.ports)
-        knocks = yield from self._discovery.knock(awaited - expected.open, replica.host)
+        seen = yield from self._discovery.listeners(self._behind(resource, replica), replica.host)
+        if seen is None:
+            knocks = yield from self._discovery.knock(
+                awaited - expected.open - expected.out_of_reach, replica.host
+            )
+        else:
+            knocks, expected.open = as_knocks(awaited, seen), set()
         expected.open |= {port for port, knock in knocks.items() if knock is Knock.ACCEPTED}
         closed = expected.closed(knocks, replica.host)
-        if not expected.open:
+        # Clients come to the address, so it is not enough that the host's own takes them.
+        is_deaf = any(port.address for port in closed) and not any(port.address for port in expected.open)
+        if not expected.open or is_deaf:
             return _none_answers(closed, replica) if closed else _NO_EVIDENCE
         now = self._session.machine.monotonic()
         expected.first_opened = expected.first_opened or now
         if expected.needs_all and (gone := _numbers(closed) - _numbers(expected.open)):
             if now < expected.first_opened + _STRAGGLING and not is_address(resource):
-                return No(f"nothing answers on {_listed(gone)} yet")
+                return No(f"nothing answers on {_listed(gone)} yet", is_catching_up=True)
             text = f"{resource.id} no longer answers on {_listed(gone)}, but does on its other ports."
             self._session.reporter.note(self._result, text)
             self._dropped |= {(resource.id, number) for number in gone}
         expected.open, expected.first_opened = set(), None  # the next question knocks anew
-        self._fresh_until[resource.id, replica.host] = now + _FRESH
+        self._fresh_until[resource.id, replica.host] = now + _FRESH if seen is None else 0
         return YES
 
     def _applies(self, resource: Resource) -> bool:
@@ -154,35 +185,43 @@ class Ports:
             resource.id, numbers, lambda note, host: replace(note, ports=numbers[host])
         )
 
-    def _stored(self, resource: Resource, replica: Replica) -> set[int]:
-        """Return the ports that a replica had before a drain, or before a start that our checks rejected."""
-        stored = self._session.snapshot.note(resource.id, replica.host or "").ports
-        return {number for number in stored if isinstance(number, int) and 0 < number < 1 << 16}
+    def _expect_stored(self, resource: Resource, replica: Replica) -> bool:
+        host = replica.host or ""
+        stored = self._session.snapshot.note(resource.id, host).ports
+        if numbers := {number for number in stored if isinstance(number, int) and 0 < number < 1 << 16}:
+            self._discovery.add(resource, numbers)
+            self._expected[_key(resource, host)] = _Expected(_at([None], numbers))
+        return bool(numbers)
 
-    def _answering(self, resource: Resource, replica: Replica) -> Task[frozenset[ServicePort]]:
-        """Return the replica's ports that answer now. An address has those of the services behind it."""
-        ports = set(self._possible(resource, replica, (yield from self._discovery.numbers(resource))))
-        addresses = self._discovery.addresses(resource, replica)
-        if addresses and resource.single:
-            for service in self._services_beside(resource):
-                numbers = yield from self._discovery.numbers(service)
-                ports |= {ServicePort(address, number) for address in addresses for number in numbers}
-        knocks = yield from self._discovery.knock(ports, replica.host)
-        return frozenset(port for port, knock in knocks.items() if knock is Knock.ACCEPTED)
-
-    def _possible(
-        self, resource: Resource, replica: Replica, numbers: Collection[int]
-    ) -> frozenset[ServicePort]:
-        addresses = (None, *self._discovery.addresses(resource, replica))
-        return frozenset(ServicePort(address, number) for address in addresses for number in numbers)
-
-    def _services_beside(self, resource: Resource) -> list[Resource]:
-        """Return the linked services on the same host that are judged by their ports."""
-        snapshot = self._session.snapshot
-        linked = filter(
-            None, map(snapshot.resources.get, sorted(snapshot.linked(resource.id) - {resource.id}))
+    def _answering(self, resource: Resource, replica: Replica) -> Task[_Expected]:
+        """Return the ports that the replica has now. An address has those of the services behind it."""
+        host, addresses, services = (
+            replica.host,
+            self._addresses(resource, replica),
+            self._behind(resource, replica),
         )
-        return [other for other in linked if self._applies(other) and set(other.hosts) & set(resource.hosts)]
+        ports: frozenset[ServicePort] = frozenset()
+        for service in services:
+            places = (None, *addresses) if service is resource else addresses
+            ports |= _at(places, (yield from self._discovery.numbers(service, host)))
+        seen = yield from self._discovery.listeners(services, host)
+        if seen is not None:
+            ports = _accepted(as_knocks(ports, seen))
+        if seen is not None and not self._session.nodes.unseen:
+            return _Expected(ports, replica.role)
+        reached = _accepted((yield from self._discovery.knock(ports, host)))
+        reached_on = None if host == self._session.local else host
+        return _Expected(reached if seen is None else ports, replica.role, reached_on, ports - reached)
+
+    def _addresses(self, resource: Resource, replica: Replica) -> list[str]:
+        return surroundings.addresses(self._session.snapshot, resource, replica.host or "")
+
+    def _behind(self, resource: Resource, replica: Replica) -> list[Resource]:
+        """Return the services whose ports count: itself, and those on its host that its address leads to."""
+        leads_on = resource.single and self._addresses(resource, replica)
+        tied = surroundings.tied_to(self._session.snapshot, resource) if leads_on else []
+        others = (r for r in tied if r.id != resource.id and replica.host in r.hosts and self._applies(r))
+        return [service for service in (resource, *others) if not is_address(service)]
 
     def _dropped_near(self, resource: Resource) -> set[int]:
         """Return the ports that the service has given up or, for an address, those behind it have."""
@@ -195,8 +234,18 @@ def _key(resource: Resource, host: str) -> tuple[str, str]:
     return resource.id, "" if resource.single else host
 
 
-def _on_the_host(ports: Iterable[ServicePort]) -> frozenset[ServicePort]:
-    return frozenset(port for port in ports if port.address is None)
+def _elsewhere(noted: Collection[_Expected]) -> _Expected:
+    """Return what another replica should have, by what these have on their hosts."""
+    ports = frozenset(port for expected in noted for port in expected.ports if port.address is None)
+    return _Expected(ports, out_of_reach=frozenset().union(*(expected.out_of_reach for expected in noted)))
+
+
+def _at(addresses: Iterable[str | None], numbers: Collection[int]) -> frozenset[ServicePort]:
+    return frozenset(ServicePort(address, number) for address in addresses for number in numbers)
+
+
+def _accepted(knocks: Mapping[ServicePort, Knock]) -> frozenset[ServicePort]:
+    return frozenset(port for port, knock in knocks.items() if knock is Knock.ACCEPTED)
 
 
 def _numbers(ports: Iterable[ServicePort]) -> set[int]:
@@ -204,11 +253,7 @@ def _numbers(ports: Iterable[ServicePort]) -> set[int]:
 
 
 def _none_answers(ports: Iterable[ServicePort], replica: Replica) -> No:
-    advice = (
-        "Fix the cause, and run this again.",
-        Suggestion("check a service that has new ports", "health"),
-    )
-    return No(f"nothing answers on {_listed(_numbers(ports))} of {replica.host}", advice=advice)
+    return No(f"nothing answers on {_listed(_numbers(ports))} of {replica.host}", advice=_ADVICE)
 
 
 def _listed(numbers: Collection[int]) -> str:

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from ... import agents
 from ...agents.base import YES, CannotAsk, No, Yes, left_serving
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import End, sentences
+from ...observer.questions import Topic
 from ...results import Result
 from ..loop import Task
 from ..session import Session
@@ -27,16 +27,15 @@ class PostStart:
     def record(self, resource: Resource, hosts: Collection[str]) -> Task[End | None]:
         """Record afresh what the replicas on these hosts must get back, if any peer stays to give it."""
         session = self._session
-        case = agent_queries.case_of(session, resource, hosts)
-        if not left_serving(resource, case.replicas):
+        replicas = [replica for replica in resource.replicas if replica.site in hosts]
+        if not left_serving(resource, replicas):
             return None
-        for replica in (replica for replica in case.replicas if replica.ready):
+        for replica in (replica for replica in replicas if replica.ready):
             host = replica.host or ""
             earlier = session.snapshot.note(resource.id, host).owed
-            inquiry = agents.for_resource(resource).remember(case._replace(replicas=[replica], owed=earlier))
-            pending = yield from agent_queries.ask(session, resource, inquiry)
+            pending = yield from agent_queries.remember(session, resource, replica)
             if isinstance(pending, CannotAsk):
-                refusal = evidence.cannot_ask(self._request, resource, pending)
+                refusal = evidence.cannot_ask(session, self._request, resource, pending)
                 return evidence.unless_overridden(session, self._request, self._result, refusal)
             self._replaced.setdefault((resource.id, host), earlier)
             if problem := (yield from self._store(resource.id, host, pending)):
@@ -48,12 +47,7 @@ class PostStart:
         pending = self._session.snapshot.note(resource.id, replica.host or "").owed
         if not pending:
             return YES
-        case = agent_queries.case_of(self._session, resource, [replica.host])._replace(owed=pending)
-        return (
-            yield from agent_queries.ask(
-                self._session, resource, agents.for_resource(resource).after_start(case)
-            )
-        )
+        return (yield from agent_queries.ask(self._session, resource, Topic.AFTER_START, [replica.host]))
 
     def finish(self, resource: Resource, replica: Replica) -> Task[End | None]:
         """The replica has been seen to serve, so nothing is pending any more."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from ...decide.step import EVIDENCE, Phase, Question, Step, StepContext, Topic
+from ...model.records import Note
 from ...model.request import Request
 from ...model.snapshot import Resource
 from ...model.verdicts import End, Verdict, Wait
@@ -30,7 +32,7 @@ class Checks:
 
     def __init__(self, session: Session, request: Request, result: Result, config: ConfigChecks) -> None:
         self.session, self.request, self.result = session, request, result
-        self._config = config
+        self.config = config
         self._hooks = Hooks(session, request, result)
         self._serving = Serving(session, request, result)
         self._ports = self._serving.ports
@@ -79,6 +81,18 @@ class Checks:
                 return end
         return None
 
+    def reconsider(self) -> Task[None]:
+        """Strike out the record of each failed replica that serves now. It would count against the budget."""
+        session = self.session
+        for resource in session.snapshot.among(self.request.within_reach(session.snapshot)):
+            for replica in (replica for replica in resource.replicas if replica.is_rejected):
+                session.nodes.may_launch = True
+                if session.snapshot.quorum and (yield from self._serving.serves_again(resource, replica)):
+                    session.reporter.say(
+                        resource.id, "serves again, so its failure is struck out", replica.host
+                    )
+                    yield from session.amend_notes(resource.id, [replica.host or ""], _without_rejection)
+
     def begin(self, step: Step) -> Task[None]:
         """A step begins. If it was decided anew for the same hosts, its hooks are not run a second time."""
         if self._step and self._step.hosts != step.hosts:
@@ -111,6 +125,7 @@ class Checks:
         self._last_wait = 0.0, None
         self._verification.forget()
         self._ports.forget_answers()
+        self.session.nodes.forget_looks()
 
     def reached(self, phase: Phase) -> None:
         """A stage of this phase has written."""
@@ -148,7 +163,10 @@ class Checks:
 
     def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
         assert self._step
-        return self._config.of_step(self.request, self._step, resource, next(iter(question.hosts), None))
+        config, host = self.config, next(iter(question.hosts), None)
+        return (yield from config.on_nodes(self.request, [self._step])) or (
+            yield from config.by_operator(self.request, resource, host)
+        )
 
     def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
         yield from self._ports.note(resource, question.hosts)
@@ -157,3 +175,7 @@ class Checks:
             return problem
         stops_there = self._step.taken.get(resource.id, ())
         return (yield from self._post_start.record(resource, [h for h in question.hosts if h in stops_there]))
+
+
+def _without_rejection(note: Note, host: str) -> Note:
+    return replace(note, rejected="", ports=[], had_health=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
-from ...decide.checks import proxies
-from ...decide.checks.proxies import Program
+from ...decide.checks import servers
+from ...decide.checks.servers import Program
 from ...model.request import Request
 from ...model.verdicts import End, Suggestion, Verdict, Wait, failed
 from ...reasons import Reason
@@ -70,7 +70,7 @@ def _workers(session: Session, request: Request) -> Task[Workers | None]:
     replica = next(iter(resource.on([session.local or ""])), None) if resource else None
     if not (cib and resource and replica):
         return None
-    agents = {part.name: part.agent for part in resource.parts if proxies.program_of(part.agent)}
+    agents = {part.name: part.agent for part in resource.parts if _has_workers(part.agent)}
     agent, values = None, {}
     if resource.kind != "bundle":
         if len(agents) != 1:
@@ -81,6 +81,11 @@ def _workers(session: Session, request: Request) -> Task[Workers | None]:
         processes = yield from commands.in_background(
             session, Place(session.machine, replica.container).processes
         )
-        if master := proxies.master_of(processes, agent, values):
-            return Workers(master.program, proxies.workers(processes, master))
+        if master := servers.master_of(processes, agent, values):
+            return Workers(master.program, servers.workers(processes, master))
     return None
+
+
+def _has_workers(agent: str) -> bool:
+    program = servers.program_of(agent)
+    return program is not None and bool(program.reload_signals)

@@ -8,22 +8,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ... import agents
 from ...agents.base import YES, CannotAsk, No
+from ...decide.checks.surroundings import is_address
 from ...decide.step import Question, Step
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
-from ...model.verdicts import End, Verdict, Wait, failed
+from ...model.verdicts import End, Site, Verdict, Wait, failed
 from ...reasons import Outcome, Reason
 from ...results import Result
 from ..loop import Task
 from ..session import Session
 from . import evidence, liveness
-from .port_discovery import is_address
 from .post_start import PostStart
 from .serving import Serving
 
 _WATCH = 5.0  # seconds; Pacemaker may take a monitor's whole interval to notice a death
+_WATCH_EVERY = 2.0  # seconds. Each look at another node is logged on all of them
 _MONITOR_EVERY = 10.0  # seconds, while a plain container is yet to serve
 _RECHECK_PATIENCE = 10.0  # seconds for a replica that had passed to pass again
 _ASKING_PATIENCE = 30.0  # seconds for a service that has just started to become askable
@@ -39,10 +42,12 @@ class Verification:
         self.step: Step | None = None
         self.unhealthy: set[tuple[str, str]] = set()  # the resources and hosts whose last answer was no
         self._watched_since: dict[Question, float] = {}
+        self._asked_at: dict[Question, float] = {}
         self._monitored_at: dict[Question, float] = {}
 
     def forget(self) -> None:
         self._watched_since.clear()
+        self._asked_at.clear()
         self._monitored_at.clear()
 
     def verify(self, question: Question, resource: Resource) -> Task[Verdict]:
@@ -55,21 +60,26 @@ class Verification:
         period = self._watch_period(resource, replicas)
         if not period or not replicas:
             return None
+        watching = Wait(f"watching it for {period:g} s", idle=True, excused=True)
         is_over = now >= self._watched_since[question] + period
         if is_over:
             self._ports.forget_answers()
+        elif now < self._asked_at.get(question, self._watched_since[question]) + _WATCH_EVERY:
+            return watching
+        self._asked_at[question] = now
         # A service that passed and then fails has fallen over, so nothing is waited for any more.
         for replica in replicas:
             answer = yield from self._serving.serves(resource, replica)
             if isinstance(answer, No) and not answer.is_catching_up:
                 return self._unhealthy(resource, replica, answer)
         if not is_over:
-            return Wait(f"watching it for {period:g} s", idle=True, excused=True)
+            return watching
         return (yield from self._first_death(resource, replicas))
 
     def recheck(self, question: Question, resource: Resource) -> Task[Verdict]:
         """Every replica is asked, so that all that have died are known, and recover together."""
         replicas = [replica for replica in resource.replicas if replica.host in question.hosts]
+        yield from self._session.nodes.look_ahead((resource, replica.host) for replica in replicas)
         death = yield from self._first_death(resource, replicas)
         verdicts: list[Verdict] = [death]
         for replica in replicas:
@@ -130,7 +140,7 @@ class Verification:
         assert self.step
         if resource.is_bundle and self._session.local in self.step.vacated:
             return None  # the drain has stopped the container that we asked in, after it had said yes
-        refusal = evidence.cannot_ask(self._request, resource, answer)
+        refusal = evidence.cannot_ask(self._session, self._request, resource, answer)
         if not (refusal := evidence.unless_overridden(self._session, self._request, self._result, refusal)):
             return None
         ending = End(Outcome.FAILED, refusal.reason, refusal.message, refusal.advice)
@@ -141,9 +151,9 @@ class Verification:
         self, resource: Resource, replicas: list[Replica], *, only_at_once: bool = False
     ) -> Task[End | None]:
         """Return the failure of the first of these plain containers that has died, wherever it runs."""
-        if not liveness.is_watched(self._request, resource):
-            return None
-        dead = yield from liveness.ask(self._session, resource, replicas, only_at_once=only_at_once)
+        dead = yield from liveness.deaths(
+            self._session, self._request, resource, replicas, only_at_once=only_at_once
+        )
         endings = [self._unhealthy(resource, r, dead[r.host]) for r in replicas if r.host and r.host in dead]
         return next(iter(endings), None)
 
@@ -155,6 +165,7 @@ class Verification:
         was_moved = resource.single and resource.id not in self._request.named
         then = "run this again." if was_moved else f"pcmk-restart restart {resource.id}"
         advice = answer.advice or (f"Fix the cause, then: {then}",)
-        return failed(
+        end = failed(
             Reason.UNHEALTHY, f"{resource.id} does not serve on {replica.host}: {answer.why}.", *advice
         )
+        return replace(end, at=Site(*place))

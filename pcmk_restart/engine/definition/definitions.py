@@ -28,25 +28,12 @@ def with_overrides(session: Session, seen: Snapshot, name: str, target: Element)
 
 def agent_parameters(session: Session, resource: Resource, agent: str) -> metadata.Parameters | None:
     """Return what one of the resource's agents says of its parameters, or None if it cannot be asked here."""
-    here = resource.on([session.local or ""]) if session.pacemaker.live else []
-    container = next((replica.container for replica in here), None)
-    return metadata.parameters(session.pacemaker.tools, agent, container)
+    return metadata.on_node(session.pacemaker.tools, resource, agent, _here(session))
 
 
 def private_parameters(session: Session, seen: Snapshot, name: str) -> set[str]:
     """Return the names of the parameters that the resource's agents call secret."""
-    resource, private = seen.resources[name], set()
-    for primitive, agent in {
-        (part.name, part.agent) for part in resource.parts if part.name in resource.members
-    }:
-        if described := agent_parameters(session, resource, agent):
-            private.update(described.private)
-        else:  # the nodes that run it have asked the agent, and put the answer into its history
-            lists = seen.known_cib.root.xpath(
-                "status//lrm_resource[@id=$id]/*/@op-secure-params", id=primitive
-            )
-            private.update(" ".join(lists).split())
-    return private
+    return metadata.private_names(session.pacemaker.tools, seen, name, _here(session))
 
 
 def diff(session: Session, seen: Snapshot, name: str, old: Element, new: Element) -> list[str]:
@@ -65,3 +52,7 @@ def conversion(session: Session, name: str) -> Change:
         session.replaced[known.good_digest] = known.good
     record = change_record.converted(snapshot, name, private_parameters(session, snapshot, name))
     return change_record.store(snapshot, name, record)
+
+
+def _here(session: Session) -> str | None:
+    return session.local if session.pacemaker.live else None

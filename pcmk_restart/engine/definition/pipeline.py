@@ -35,7 +35,7 @@ from . import definitions, recording, reprobe
 from .held_init import Guard, HeldInit
 from .redefinition import Redefinition
 
-_REJECTIONS = (Reason.CHECK_FAILED, Reason.INVALID_CONFIG, Reason.INVALID_PARAMETERS)
+_REJECTIONS = (Reason.CHECK_FAILED, Reason.IMAGE_MISSING, Reason.INVALID_CONFIG, Reason.INVALID_PARAMETERS)
 
 
 class Pipeline:
@@ -64,7 +64,8 @@ class Pipeline:
 
     def plan(self, earlier: list[Snapshot]) -> End:
         """Put the difference and the steps into the result. `earlier` are the snapshots of earlier plans."""
-        return self._plan(self._aimed or self._of_outdated(self.result), earlier)[0]
+        planned, driver = self._plan(self._aimed or self._of_outdated(self.result), earlier)
+        return driver.rehearsed(planned)
 
     def take_over(self) -> Verdict | Task[Verdict]:
         """Return None once no other run's hold is on the resource. That of a dead run is ended."""
@@ -87,9 +88,10 @@ class Pipeline:
 
     def roll(self) -> Task[End]:
         """Restart the replicas, by default those that are outdated, and record which have passed."""
+        self._config.written(self._name)
         end = yield from (self._aimed or self._of_outdated(self.result)).run()
         if end.reason in _REJECTIONS and self.result.diff and self._is_untried:
-            # What an init command has written could not be checked beforehand.
+            # An init command's change, or a secret on another node, could not be checked beforehand.
             problem = yield from self._redefinition.go_back((), has_failed=False)
             undone = () if problem else (Undone(PutBack.DEFINITION, self._name),)
             end = replace(end, undone=undone, way_back_failure=problem)
@@ -142,7 +144,10 @@ class Pipeline:
         planned, driver = self._plan(self._of_outdated(Result(self._name)), [])
         if planned.is_bad:
             return planned
-        if end := (yield from self._config.of_change(self._guarded, new)) or (yield from driver.vet()):
+        resource = self._session.snapshot.resources[self._name]
+        if end := (yield from driver.vet()) or (
+            yield from self._config.by_operator(self._guarded, resource, None)
+        ):
             return end
         self._accepted.add(definition.digest(new))
         if not self.request.hosts:  # `recover` can carry on from the first write. One host's needs its files
@@ -163,6 +168,8 @@ class Pipeline:
         needed = self._redefinition.objection(old, new) or self._redefinition.needed_hold(new)
         if isinstance(needed, End):
             return needed, driver
+        if session.pacemaker.live:
+            self._config.propose(self._guarded, new)
         if needed:  # after the hold, every replica is outdated
             everything = replace(driver.request, outdated=False)
             driver = self._driver(

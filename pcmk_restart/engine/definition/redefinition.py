@@ -27,7 +27,6 @@ from ...model.verdicts import End, Verdict, Wait, refused
 from ...reasons import Outcome, Reason
 from ...results import Result
 from ...simulate import transition
-from ...system import containers
 from ..lease import Lease
 from ..loop import READ_AGAIN, Task, writing
 from . import definitions, recording, reprobe
@@ -62,8 +61,6 @@ class Redefinition:
                 f"Fewer replicas of {name} would kill a running service.",
                 "Ban the surplus replicas so that they stop cleanly, then lower it with your usual tool.",
             )
-        if end := self._missing_image(old, new):
-            return end
         changed = Change(replace=definition.grafted(new, snapshot.known_cib.element(name)))
         if not self.session.pacemaker.scheduler.accepts(changed.applied_to(snapshot.known_cib.root)):
             message = f"Pacemaker rejects the new definition of {name}."
@@ -137,19 +134,6 @@ class Redefinition:
         for other in snapshot.dependents(name):  # a hold would put off their recovery
             if snapshot.in_flight(other) or transition.hosts(planned, other):
                 return Wait(f"Pacemaker is acting on {other}")
-        return None
-
-    def _missing_image(self, old: Element, new: Element) -> End | None:
-        session, engine = self.session, definition.engine(new)
-        image = engine.get("image")
-        if not image or image == definition.engine(old).get("image") or not session.pacemaker.live:
-            return None
-        try:
-            if not containers.image_id(session.machine, str(engine.tag), image):
-                message = f"There is no image {image} on {session.local}."
-                return refused(Reason.IMAGE_MISSING, message, "Pull it on every node first.")
-        except containers.NoAnswer as error:
-            session.reporter.note(self.result, f"The image was not checked: {error}.")
         return None
 
     def _write(

@@ -12,25 +12,20 @@ from ...model.progress import Mechanism
 from ...model.records import Run
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource, Snapshot
-from ...model.verdicts import End
 from ...results import Result, StepResult
-from ..checks import agent_queries, evidence
 from ..lease import Lease
 from ..session import Session
 
 
 def planned(
     session: Session, request: Request, result: Result, steps: Sequence[Step], rival: Run | None
-) -> End | None:
-    """Put a plan's steps and notes into the result. Return a refusal if a check is certain to give one."""
+) -> None:
+    """Put a plan's steps and notes into the result."""
     snapshot = session.snapshot
     names = dict.fromkeys(name for step in steps for name, hosts in step.taken.items() if hosts)
     taken = [snapshot.resources[name] for name in names if name in snapshot.resources]
-    for resource in taken:
-        if refusal := evidence.out_of_reach(session, request, resource):
-            return refusal
     notes = [f"Would wait first: {rival.command} from {rival.node} holds the lease."] if rival else []
-    notes += _questions_to_services(r for r in taken if agent_queries.is_in_reach(session, r))
+    notes += _questions_to_services(session, taken)
     notes += _commands(request, steps)
     notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     for step in steps:
@@ -39,7 +34,6 @@ def planned(
         notes += _on_switchovers(snapshot, step)
         result.steps += _results(step, request.title, None, _destination(step, request))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
-    return None
 
 
 def place(step: Step) -> str | None:
@@ -85,9 +79,12 @@ def constraint_notes(snapshot: Snapshot, request: Request) -> list[str]:
     ]
 
 
-def _questions_to_services(resources: Iterable[Resource]) -> Iterator[str]:
+def _questions_to_services(session: Session, resources: Iterable[Resource]) -> Iterator[str]:
     for resource in resources:
-        if runs := agents.for_resource(resource).runs:
+        is_elsewhere = session.pacemaker.live and session.local not in resource.hosts
+        if (runs := agents.for_resource(resource).runs) and is_elsewhere:
+            yield f"Only the observers on the nodes of {resource.id} could ask it, with {runs}."
+        elif runs:
             yield f"Would ask {resource.id} itself, with {runs}."
 
 

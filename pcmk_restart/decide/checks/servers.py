@@ -1,10 +1,11 @@
-"""Recognises HAProxy and nginx, and says how each tests its configuration and shows that it has reloaded."""
+"""Recognises well-known servers, and says how each tests its configuration and shows that it has reloaded."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import PurePosixPath
 
@@ -12,20 +13,50 @@ _NGINX_TITLE = "nginx: master process "
 _NGINX_OPTION = re.compile(r" (-[ceg]|-p) ")
 _NGINX_CONFIG = "/etc/nginx/nginx.conf"
 _HAPROXY_CONFIG = "/etc/haproxy/haproxy.cfg"
+_TITLES = {
+    "haproxy": "HAProxy",
+    "nginx": "nginx",
+    "apache": "Apache",
+    "postgres": "PostgreSQL",
+    "mariadb": "MariaDB",
+}
+# The names of agents, units and processes that are not those of their program.
+_ALIASES = {
+    "apache2": "apache",
+    "httpd": "apache",
+    "postgresql": "postgres",
+    "pgsql": "postgres",
+    "pgsqlms": "postgres",
+}
+_DEBIAN_CLUSTER = re.compile(r"(\d+(?:\.\d+)?)[-/](.+)")
+_APACHE_VARIABLES = 'for file in $1; do [ ! -f "$file" ] || . "$file"; done; shift; exec "$@"'
+_ERROR_MARKS = ("[ALERT]", "[emerg]", "[ERROR]", "LOG:", "FATAL:")
 
 
 class Program(Enum):
     HAPROXY = "haproxy"
     NGINX = "nginx"
+    APACHE = "apache"
+    POSTGRES = "postgres"
+    MARIADB = "mariadb"
 
     @property
     def title(self) -> str:
-        return "HAProxy" if self is Program.HAPROXY else "nginx"
+        return _TITLES[self.value]
 
     @property
     def reload_signals(self) -> tuple[str, ...]:
         """Those on which its master process reads the configuration again and starts new workers."""
-        return ("USR2", "HUP") if self is Program.HAPROXY else ("HUP",)
+        return {Program.HAPROXY: ("USR2", "HUP"), Program.NGINX: ("HUP",)}.get(self, ())
+
+    @property
+    def test_writes(self) -> bool:
+        """Whether its test may touch the service's data."""
+        return self is Program.MARIADB
+
+    def is_rejection(self, code: int) -> bool:
+        """With 2, HAProxy would not start for lack of a listener. With 7, MariaDB lacks a variable."""
+        return code in (1, 2, 7)
 
 
 @dataclass(frozen=True)
@@ -46,12 +77,14 @@ class ConfigTest:
     argv: tuple[str, ...]
     files: tuple[str, ...]  # the configuration's main files and directories
     environment_of: int | None = None  # a process whose variables the configuration may use
+    environment: Mapping[str, str] = field(default_factory=dict)  # or those of its unit
+    user: str = ""
 
 
 def program_of(agent: str) -> Program | None:
     """Return what an agent runs, as in ocf:heartbeat:nginx, systemd:haproxy or systemd:nginx@site."""
-    name = re.split("[@.]", agent.rpartition(":")[2])[0]
-    return next((program for program in Program if program.value == name), None)
+    name = re.split(r"[@.]|-\d", agent.rpartition(":")[2])[0]
+    return next((program for program in Program if program.value == _ALIASES.get(name, name)), None)
 
 
 def masters(processes: Sequence[Process]) -> list[Process]:
@@ -84,8 +117,7 @@ def of_process(master: Process) -> ConfigTest | None:
         title = " ".join(master.arguments)
         if not title.startswith(_NGINX_TITLE):
             return None
-        options = [word.strip() for word in _NGINX_OPTION.split(title)[1:]]
-        return _of_nginx(executable, options)
+        return _of_nginx(executable, _nginx_options(title))
     return _of_haproxy(executable, master.arguments[1:], master.pid if master.executable else None)
 
 
@@ -98,7 +130,66 @@ def of_agent(agent: str, values: Mapping[str, str]) -> ConfigTest | None:
     if program is Program.HAPROXY:
         arguments = ["-f", values.get("conffile") or _HAPROXY_CONFIG, *values.get("extraconf", "").split()]
         return _of_haproxy(values.get("binpath") or "haproxy", arguments, None)
+    if program is Program.APACHE:
+        config = ["-f", values["configfile"]] if values.get("configfile") else []
+        # Without its own `httpd`, the agent looks for the distribution's, as apachectl does.
+        command = (
+            values.get("httpd") or "apachectl",
+            "-t",
+            "-DSTATUS",
+            *values.get("options", "").split(),
+            *config,
+        )
+        variables = values.get("envfiles") or "/etc/apache2/envvars"
+        return ConfigTest(
+            program, ("sh", "-c", _APACHE_VARIABLES, "sh", variables, *command), tuple(config[1:])
+        )
+    if program is Program.POSTGRES:
+        folder = values.get("bindir") or str(PurePosixPath(values.get("pgctl", "/usr/bin/pg_ctl")).parent)
+        named = re.search(r"config[-_]file=(\S+)", values.get("start_opts") or values.get("start_opt", ""))
+        config_file = values.get("config") or (named[1] if named else "")
+        user = values.get("system_user") or values.get("pgdba") or "postgres"
+        return _of_postgres(
+            f"{folder}/postgres", values.get("pgdata", "/var/lib/pgsql/data"), config_file, user
+        )
     return None
+
+
+def of_unit(
+    agent: str, command: Sequence[str], environment: Mapping[str, str], user: str
+) -> ConfigTest | None:
+    """Return the test of the configuration that a unit's command would read. None if that is not clear."""
+    program, started = program_of(agent), PurePosixPath(command[0] if command else "")
+    test = None
+    if started.name == "nginx":
+        test = _of_nginx(str(started), _nginx_options(" ".join(command)))
+    elif started.name == "haproxy":
+        test = _of_haproxy(str(started), command[1:], None)
+    elif started.name in ("apachectl", "apache2ctl"):
+        test = ConfigTest(Program.APACHE, (str(started), "-t"), ())
+    elif started.name == "httpd":
+        test = ConfigTest(Program.APACHE, (*command, "-t"), ())
+    elif started.name in ("postgres", "postmaster") and "-D" in command[:-1]:
+        test = _of_postgres(str(started), command[command.index("-D") + 1], "", user)
+    elif started.name == "pg_ctlcluster" and (cluster := _DEBIAN_CLUSTER.fullmatch(command[-2])):
+        version, name = cluster.groups()
+        server = f"/usr/lib/postgresql/{version}/bin/postgres"
+        test = _of_postgres(server, f"/etc/postgresql/{version}/{name}", "", "postgres")
+    elif program is Program.MARIADB and started.name in ("mariadbd", "mysqld"):
+        test = ConfigTest(program, (*command, "--help", "--verbose"), (), user=user)
+    return replace(test, environment=environment) if test else None
+
+
+def lacks_only(output: str, folders: Collection[str], addresses: Collection[str]) -> bool:
+    """Whether a test has failed for want of a filesystem, or an address, that is yet to move to its node."""
+    said = "\n".join(_errors(output))
+    paths = {os.path.realpath(path) for path in re.findall(r"/[\w.@+/-]*\w", said)}
+    if any(PurePosixPath(path).is_relative_to(folder) for path in paths for folder in folders):
+        return True
+    is_about_binding = re.search("(?i)bind|assign requested address", said) is not None
+    return (bool(folders) and "DocumentRoot" in said) or (
+        is_about_binding and any(a in said for a in addresses)
+    )
 
 
 def reads_from_mounts(test: ConfigTest, targets: Iterable[str]) -> bool:
@@ -113,9 +204,22 @@ def reads_from_mounts(test: ConfigTest, targets: Iterable[str]) -> bool:
 
 def complaint(output: str) -> str:
     """Return the lines of a config test's output that say what is wrong."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if "[ALERT]" in line or "[emerg]" in line]
-    return " / ".join((errors or lines)[:2]).rstrip(".")[:400]
+    return " / ".join(_errors(output)[:2]).rstrip(".")[:400]
+
+
+def _errors(output: str) -> list[str]:
+    lines = [line.strip() for line in output.splitlines() if line.strip() and "AH00558" not in line]
+    return [line for line in lines if any(mark in line for mark in _ERROR_MARKS)] or lines
+
+
+def _nginx_options(command_line: str) -> list[str]:
+    return [word.strip() for word in _NGINX_OPTION.split(command_line)[1:]]
+
+
+def _of_postgres(executable: str, folder: str, config: str, user: str) -> ConfigTest:
+    """To print one setting, the server reads all of its configuration, and starts nothing."""
+    argv = (executable, "-C", "port", "-D", folder, *([f"--config-file={config}"] if config else []))
+    return ConfigTest(Program.POSTGRES, argv, (config or f"{folder}/postgresql.conf",), user=user)
 
 
 def _is_run_by(master: Process, agent: str, values: Mapping[str, str]) -> bool:
