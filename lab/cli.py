@@ -25,6 +25,8 @@ def build(options: argparse.Namespace) -> int:
     tools.directory(options.release)
     if options.heavy:
         rootfs.heavy(options.release)
+    if options.systemd:
+        rootfs.systemd(options.release)
     return 0
 
 
@@ -34,7 +36,7 @@ def show_tools(options: argparse.Namespace) -> int:
 
 
 def up(options: argparse.Namespace) -> int:
-    cluster = Cluster(options.name, options.release, options.nodes)
+    cluster = Cluster(options.name, options.release, options.nodes, systemd=options.systemd)
     wanted = [cluster.resource(name) for name in options.resources]
     cluster.up(detach=True)
     try:
@@ -130,12 +132,14 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument(
                 "--heavy", action="store_true", help="also the one with RabbitMQ and PostgreSQL"
             )
+            command.add_argument("--systemd", action="store_true", help="also the one with systemd")
         if word == "demo":
             command.add_argument("service", nargs="?", default="galera", choices=demo.SERVICES)
         if word == "up":
             command.add_argument("--nodes", type=int, default=3, help="how many (default: %(default)s)")
             command.add_argument("--quorum", choices=VOTING, help="a quorum device, or auto_tie_breaker")
             command.add_argument("--fencing", action="store_true", help="add a fence device, and use it")
+            command.add_argument("--systemd", action="store_true", help="boot systemd, with shared disks")
         if word in ("up", "add"):
             count = "*" if word == "up" else "+"
             command.add_argument("resources", nargs=count, help=", ".join(resources.CATALOGUE))

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lab.host import CHECKOUT, LabError, call, until
+from lab.host import CHECKOUT, LabError, MissingPackagesError, call, until
 
 RELEASES = ("bullseye", "bookworm", "trixie")
 DEFAULT_RELEASE = "bookworm"
@@ -32,6 +32,8 @@ HEAVY_PACKAGES = {
     # Without xmllint, each of RabbitMQ's nodes silently forms a cluster of its own.
     "trixie": "haproxy iputils-arping libxml2-utils postgresql-17 rabbitmq-server resource-agents-paf",
 }
+# For nodes that boot systemd. These too are in a root filesystem of their own.
+SYSTEMD_PACKAGES = {"bookworm": "apache2 dbus e2fsprogs kmod postgresql-15 systemd-sysv"}
 MINIMAL = (
     "--mode=root",
     "--variant=minbase",
@@ -106,6 +108,10 @@ def heavy_packages(release: str) -> list[str]:
     return HEAVY_PACKAGES.get(release, "").split()
 
 
+def systemd_packages(release: str) -> list[str]:
+    return SYSTEMD_PACKAGES.get(release, "").split()
+
+
 def _recipe(release: str) -> list[str]:
     return [
         *MINIMAL,
@@ -126,15 +132,27 @@ def base(release: str) -> Path:
     return _bootstrap(f"{release}-root", release, _recipe(release))
 
 
-def heavy(release: str) -> Path:
-    """As `base`, with the heavy packages. They come last, so that users have the same ids in both."""
-    if not heavy_packages(release):
-        raise LabError(f"only {' and '.join(HEAVY_PACKAGES)} have a root filesystem with the heavy packages")
+def _extended(release: str, name: str, more: str) -> Path:
+    """As `base`, with more packages. They come last, so that users have the same ids in both."""
     install = (
         '--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -o DPkg::Chroot-Directory="$1"'
-        f" install --yes {HEAVY_PACKAGES[release]}"
+        f" install --yes {more}"
     )
-    return _bootstrap(f"{release}-heavy", release, [*_recipe(release), install])
+    return _bootstrap(f"{release}-{name}", release, [*_recipe(release), install])
+
+
+def heavy(release: str) -> Path:
+    """As `base`, with the heavy packages."""
+    if not heavy_packages(release):
+        raise LabError(f"only {' and '.join(HEAVY_PACKAGES)} have a root filesystem with the heavy packages")
+    return _extended(release, "heavy", HEAVY_PACKAGES[release])
+
+
+def systemd(release: str) -> Path:
+    """As `base`, with systemd and the services that run as its units."""
+    if release not in SYSTEMD_PACKAGES:
+        raise MissingPackagesError(f"nodes boot systemd only on {' and '.join(SYSTEMD_PACKAGES)}")
+    return _extended(release, "systemd", SYSTEMD_PACKAGES[release])
 
 
 def requirements() -> list[str]:

@@ -14,13 +14,14 @@ from typing import Any, Literal, TypeVar, Union
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 from lab import host, rootfs
-from lab.cluster import config, image, previous, resources
+from lab.cluster import config, image, network, previous, resources, shared_disks, units
 from lab.cluster.definitions import Resource
 from lab.cluster.journal import Journal
 from lab.cluster.node import LAB, Node
 from lab.cluster.process import Program
 from lab.cluster.rack import Rack
 from lab.cluster.status import Status
+from lab.cluster.systemd import SystemdNode
 from lab.host import LabError
 
 T = TypeVar("T")
@@ -36,13 +37,21 @@ SECTIONS = {
 class Cluster:
     """Used in `with`, it comes up and goes down. One from `attach` is left as it is."""
 
-    def __init__(self, name: str = "lab", release: str = rootfs.DEFAULT_RELEASE, nodes: int = 3) -> None:
+    def __init__(
+        self,
+        name: str = "lab",
+        release: str = rootfs.DEFAULT_RELEASE,
+        nodes: int = 3,
+        *,
+        systemd: bool = False,
+    ) -> None:
         if not 1 <= nodes <= config.MOST_NODES:
             raise LabError(f"a cluster has from 1 to {config.MOST_NODES} nodes")
         self.name, self.release = name, release
         self.nodes = [f"node-{number}" for number in range(nodes)]
         self.rack = Rack(name)
         self._attached = False
+        self._first_with_systemd = systemd
 
     @classmethod
     def attach(cls, name: str) -> Cluster:
@@ -61,6 +70,11 @@ class Cluster:
 
     # Life of the cluster
 
+    @property
+    def systemd(self) -> bool:
+        """Whether the nodes boot systemd."""
+        return (self.rack.disks / "systemd").exists()
+
     def up(self, *, detach: bool = False) -> None:
         """Bring up an empty cluster. Unless detached, it cannot outlive this process."""
         obstacle = host.obstacle()
@@ -73,7 +87,7 @@ class Cluster:
             (self.rack.disks / "cluster.json").write_text(json.dumps(description))
             (self.rack.disks / "authkey").write_text(secrets.token_hex(128))
             (self.rack.disks / "power").mkdir()
-            self.reset()
+            self.reset(systemd=self._first_with_systemd)
         except BaseException:
             self.down()
             raise
@@ -81,13 +95,24 @@ class Cluster:
     def down(self) -> None:
         try:
             if self.rack.up:
-                self._each(Node.power_off, self._installed())
+                self._each(lambda node: node.power_off(), self._installed())
         finally:
             self.rack.stop()
 
-    def reset(self) -> None:
-        """Replace every node by a new one. That is as quick as stopping resources, and misses nothing."""
+    def reset(self, *, systemd: bool | None = None) -> None:
+        """Replace every node by a new one. That is as quick as stopping resources, and misses nothing.
+
+        The new nodes are of the same kind as the old, unless `systemd` says otherwise.
+        """
+        systemd = self.systemd if systemd is None else systemd
+        if systemd:
+            rootfs.systemd(self.release)  # A release without it is refused while the nodes still run.
         self._each(Node.erase, self._installed())
+        for setting in ("systemd", "firewall"):
+            (self.rack.disks / setting).unlink(missing_ok=True)
+        if systemd:
+            (self.rack.disks / "systemd").touch()
+            shared_disks.renew(self.rack)
         self._each(self._commission, self.nodes)
         self._await_online(self.nodes)
 
@@ -98,6 +123,7 @@ class Cluster:
             node.seed_cib()
         else:
             node.path("/etc/corosync/corosync.conf").unlink()
+        node.enable_cluster()
         node.start_cluster()
         node.load_image("v1", image.NAME)
 
@@ -106,10 +132,14 @@ class Cluster:
 
     def _each(self, action: Callable[[Node], T], names: Iterable[str]) -> list[T]:
         with ThreadPoolExecutor(config.MOST_NODES) as pool:
-            return list(pool.map(action, [Node(self.rack, self.release, name) for name in names]))
+            return list(pool.map(action, map(self._machine, names)))
+
+    def _machine(self, name: str) -> Node:
+        kind = SystemdNode if self.systemd and name != config.ARBITER else Node
+        return kind(self.rack, self.release, name)
 
     def _node(self, name: str) -> Node:
-        node = Node(self.rack, self.release, name)
+        node = self._machine(name)
         if name not in self._installed():
             raise LabError(f"cluster {self.name} has no {name}, only {', '.join(self._installed())}")
         return node
@@ -149,7 +179,7 @@ class Cluster:
         return config.address(node)
 
     def syslog(self, node: str) -> str:
-        return self.path(node, "/var/log/syslog").read_text(errors="replace")
+        return self._node(node).syslog()
 
     # Looking
 
@@ -168,10 +198,10 @@ class Cluster:
 
     def ask(self, *argv: str, input: str = "") -> str:
         """Run a Pacemaker tool on the first node that is running and connected, and return its output."""
-        nodes = [node for node in map(self._node, self.nodes) if node.on]
-        for node in sorted(nodes, key=lambda node: (node.lab / "cut-off").exists()):
-            if not (node.lab / "stopped").exists():
-                return node.run(*argv, input=input).stdout
+        nodes = [node for node in map(self._node, self.nodes) if node.in_service]
+        if nodes:
+            first = min(nodes, key=lambda node: (node.lab / "cut-off").exists())
+            return first.run(*argv, input=input).stdout
         raise LabError(f"no node of {self.name} runs Pacemaker")
 
     def cib(self) -> Element:
@@ -248,6 +278,12 @@ class Cluster:
     def _provide(self, resource: Resource) -> None:
         """Give the nodes the packages that a resource needs."""
         missing = set(resource.packages).difference(rootfs.packages(self.release))
+        if self.systemd:
+            if missing.difference(rootfs.systemd_packages(self.release)):
+                raise LabError(f"the lab does not have {resource.name} on nodes that boot systemd")
+            return
+        if units.SYSTEMD in missing:
+            raise LabError(f"{resource.name} needs nodes that boot systemd: run lab/lab up --systemd")
         if not missing or self._node(self.nodes[0]).heavy:
             return
         if not missing.issubset(rootfs.heavy_packages(self.release)):
@@ -335,15 +371,18 @@ class Cluster:
         monitor: Literal["fail"] | None = None,
         score: int | str | None = None,
         exit_after: float | None = None,
+        dies_after: float | None = None,
     ) -> None:
         """Make actions fail or take so many seconds, on one node or on all, until `clear_faults`.
 
         A monitor fails once. A promotion score applies at once. Containers that start from now on exit
-        after `exit_after` seconds.
+        after `exit_after` seconds. A test service that starts from now on dies after `dies_after` seconds,
+        unless the fault has been cleared by then.
         """
         actions = {"start": start, "promote": promote, "demote": demote, "stop": stop, "monitor": monitor}
+        lifetimes = {"exit_after": exit_after, "dies_after": dies_after}
         for each in self._chosen(node):
-            for name, value in {**actions, "score": score, "exit_after": exit_after}.items():
+            for name, value in {**actions, "score": score, **lifetimes}.items():
                 if value is not None:
                     text = f"{value:g}" if isinstance(value, float) else str(value)
                     (each.lab / "faults" / f"{resource}.{name}").write_text(f"{text}\n")
@@ -404,6 +443,19 @@ class Cluster:
         (self._node(node).lab / "cut-off").unlink(missing_ok=True)
         self.start_node(node, wait=wait)
 
+    def reboot_node(self, node: str, deadline: float = 300) -> None:
+        """Run `systemctl reboot`, and wait until the node has booted and joined by itself."""
+        machine = self._node(node)
+        if not isinstance(machine, SystemdNode):
+            raise LabError(f"{node} does not boot systemd, so it cannot reboot by itself")
+        machine.reboot(deadline)
+        self._await_online([node])
+
+    def firewall(self, ports: Iterable[int], *, reject: bool = False) -> None:
+        """Drop or reject TCP to these ports between nodes. It replaces the last call, and survives boots."""
+        (self.rack.disks / "firewall").write_text(network.firewall(ports, reject=reject))
+        self._each(Node.apply_firewall, self._installed())
+
     def cut_off(self, node: str) -> None:
         """Drop all its traffic. The others take several seconds to notice."""
         (self._node(node).lab / "cut-off").touch()
@@ -441,7 +493,8 @@ class Cluster:
         self._each(lambda node: node.stop_cluster(120), self.nodes)
         for node in self.nodes:
             self.path(node, config.COROSYNC).write_text(config.corosync(self.name, self.nodes, voting))
-        self._each(Node.start_cluster, self.nodes)
+        self._each(lambda node: node.enable_cluster(), self.nodes)
+        self._each(lambda node: node.start_cluster(), self.nodes)
         self._await_online(self.nodes)
         if voting.device:
             self.until(self.device_votes, 60, "the quorum device to vote")

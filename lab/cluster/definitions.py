@@ -44,8 +44,10 @@ def primitive(
     monitor: int = 10,
     meta: Mapping[str, object] | None = None,
 ) -> Element:
+    """`agent` is an OCF provider and type, such as heartbeat:nginx, or a unit, such as systemd:nginx."""
     provider, kind = agent.split(":")
-    element = Element("primitive", {"id": name, "class": "ocf", "provider": provider, "type": kind})
+    standard = {"class": "systemd"} if provider == "systemd" else {"class": "ocf", "provider": provider}
+    element = Element("primitive", {"id": name, **standard, "type": kind})
     pairs(element, "instance_attributes", parameters)
     pairs(element, "meta_attributes", meta or {})
     operations = SubElement(element, "operations")

@@ -6,15 +6,17 @@ import contextlib
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from lab import rootfs
-from lab.cluster import config, image, journal
+from lab.cluster import config, image, journal, network
 from lab.cluster.process import Init, Program
 from lab.cluster.rack import DISKS, Rack
 from lab.host import CHECKOUT, FILES, SYSTEM_PATH, LabError, failure, until
+
+T = TypeVar("T")
 
 LAB = "/var/lib/lab"
 PODMAN_SOCKET = "/run/podman/podman.sock"
@@ -22,6 +24,8 @@ ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
 
 
 class Node:
+    namespaces: ClassVar[tuple[str, ...]] = ("--mount", "--net", "--uts", "--ipc", "--pid")
+
     def __init__(self, rack: Rack, release: str, name: str) -> None:
         self.rack, self.release, self.name = rack, release, name
 
@@ -39,6 +43,11 @@ class Node:
         return Init.read(self.lab / "init") is not None
 
     @property
+    def in_service(self) -> bool:
+        """Whether it is on, and its Pacemaker has not been stopped."""
+        return self.on and not (self.lab / "stopped").exists()
+
+    @property
     def heavy(self) -> bool:
         """Whether it boots from the root filesystem with the heavy packages."""
         return (self.disk / "heavy").exists()
@@ -52,6 +61,9 @@ class Node:
 
     def path(self, path: str) -> Path:
         return self.init.root / path.lstrip("/")
+
+    def syslog(self) -> str:
+        return self.path("/var/log/syslog").read_text(errors="replace")
 
     def install(self, members: list[str], authkey: str) -> None:
         """Write a new disk."""
@@ -75,6 +87,10 @@ class Node:
             "usr/local/bin/pcmk-restart": (FILES / "pcmk-restart").read_bytes(),
             "usr/sbin/fence_lab": (FILES / "fence_lab").read_bytes(),
         }
+        self._write(texts, programs)
+
+    def _write(self, texts: Mapping[str, str], programs: Mapping[str, bytes]) -> None:
+        """Put files on the disk of a node that is off."""
         for name, content in {**{name: text.encode() for name, text in texts.items()}, **programs}.items():
             file = self.disk / "upper" / name
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -93,23 +109,37 @@ class Node:
         if self.on:
             raise LabError(f"{self.name} is already on")
         root = rootfs.heavy(self.release) if self.heavy else rootfs.base(self.release)
-        layers = (root, rootfs.venv(self.release), rootfs.bytecode(self.release))
-        unshare = ("unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork")
-        boot = shlex.join(
-            map(str, [*unshare, FILES / "boot", self.name, DISKS / self.name, *layers, CHECKOUT])
-        )
+        boot = shlex.join(map(str, ["unshare", *self.namespaces, "--fork", *self._boot(root, "plain")]))
         self.rack.launch("sh", "-c", f"exec {boot} >{DISKS / self.name}/boot.log 2>&1")
-        try:
-            until(lambda: self.on, 30, f"{self.name} to boot", every=0.03)
-        except LabError as error:
-            raise LabError(f"{error}:\n{(self.disk / 'boot.log').read_text()}") from None
+        self._await(lambda: self.on, 30)
         self.rack.unplug(self.name)
         self.rack.plug(self.name, self.init.pid)
-        address = config.address(self.name)
-        # The same MAC after every boot, or the others would go on sending to the old one.
-        mac = f"02:00:00:00:00:{int(address.rpartition('.')[2]):02x}"
-        steps = f"link set lo up\nlink set eth0 address {mac} up\naddress add {address}/24 dev eth0\n"
-        self.run("ip", "-batch", "-", input=steps)
+        self.run("ip", "-batch", "-", input=self._write_network())
+
+    def _boot(self, root: Path, init: str) -> list[str | Path]:
+        """The command line of its first process."""
+        layers = (root, rootfs.venv(self.release), rootfs.bytecode(self.release))
+        return [FILES / "boot", self.name, DISKS / self.name, *layers, CHECKOUT, init]
+
+    def _await(self, stage: Callable[[], T | None], deadline: float) -> T:
+        """Wait for a stage of the boot. The error shows what the boot printed."""
+        try:
+            return until(stage, deadline, f"{self.name} to boot", every=0.03)
+        except LabError as error:
+            raise LabError(f"{error}:\n{(self.disk / 'boot.log').read_text()}") from None
+
+    def _write_network(self) -> str:
+        """Save and return the lines for `ip -batch` that set its network up at boot."""
+        firewall = self.rack.disks / "firewall"
+        steps = network.interface(self.name) + (firewall.read_text() if firewall.exists() else "")
+        (self.disk / "network").write_text(steps)
+        return steps
+
+    def apply_firewall(self) -> None:
+        """Follow the cluster's firewall, now and after each boot."""
+        self._write_network()
+        if self.on:
+            self.run("ip", "-batch", "-", input=(self.rack.disks / "firewall").read_text())
 
     def power_off(self) -> None:
         init = Init.read(self.lab / "init")
@@ -126,7 +156,7 @@ class Node:
 
     def command(self, *argv: str, env: Mapping[str, str] | None = None, cwd: str = "/") -> list[str]:
         """The command line that, on the host, runs a program in this node."""
-        enter = ["nsenter", f"--target={self.init.pid}", "--mount", "--net", "--uts", "--ipc", "--pid", "--"]
+        enter = ["nsenter", f"--target={self.init.pid}", *self.namespaces, "--"]
         settings = [f"{name}={value}" for name, value in {**ENVIRONMENT, **(env or {})}.items()]
         # A shell's background jobs inherit SIGINT as ignored, and would pass that on.
         return [*enter, "/usr/bin/env", "-i", "--default-signal", f"--chdir={cwd}", *settings, *argv]
@@ -179,6 +209,9 @@ class Node:
         cib = "/var/lib/pacemaker/cib/cib.xml"
         self.path(cib).write_text(config.first_cib(self.run("cibadmin", "--empty").stdout))
         self.run("chown", "hacluster:haclient", cib)
+
+    def enable_cluster(self) -> None:
+        """Have the cluster start at boot. Without systemd, nothing starts by itself."""
 
     def start_cluster(self) -> None:
         if self.name.startswith("remote-"):

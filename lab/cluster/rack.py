@@ -15,6 +15,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from lab.cluster import cgroups
 from lab.cluster.process import Init
 from lab.host import FILES, SYSTEM_PATH, LabError, call, until
 
@@ -32,6 +33,9 @@ def _registry() -> Iterator[None]:
         for record in REGISTRY.glob("*.rack"):
             if not Init.read(record):
                 record.unlink()
+        for record in REGISTRY.glob("*.cgroup"):
+            if not record.with_suffix(".rack").exists():
+                cgroups.release(record)
         yield
 
 
@@ -64,6 +68,12 @@ class Rack:
     def disks(self) -> Path:
         """DISKS as the rack sees it, for use from outside."""
         return self.init.root / DISKS.relative_to("/")
+
+    @property
+    def cgroup(self) -> Path:
+        """The parent of the cgroups of nodes that boot systemd."""
+        with _registry():
+            return cgroups.claim(self._record.with_suffix(".cgroup"))
 
     def start(self, *, detach: bool) -> None:
         """Unless detached, the rack ends when this process does, even by SIGKILL."""

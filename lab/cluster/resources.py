@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from lab.cluster import databases, nginx, services
+from lab.cluster import databases, nginx, services, units
 from lab.cluster.definitions import ON_HOST, Resource, bundle, clone, inner_name, pairs, primitive
 
 SERVICE = "lab:Service"
@@ -76,6 +76,11 @@ CATALOGUE: dict[str, Callable[[str, Sequence[str]], Resource]] = {
     "mariadb-clone": databases.mariadb_clone,
     "ovn-clone": databases.ovn_clone,
     "nginx-group": nginx.nginx_group,
+    "nginx-unit": units.nginx_unit,
+    "apache-unit": units.apache_unit,
+    "pgsql-unit": units.pgsql_unit,
+    "haproxy-unit": units.haproxy_unit,
+    "worker-unit": units.worker_unit,
     "kv-bundle": kv_bundle,
     "db-bundle": db_bundle,
     "mq-bundle": mq_bundle,

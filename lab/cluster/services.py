@@ -108,6 +108,20 @@ def redis_bundle(name: str, nodes: Sequence[str]) -> Resource:
     return Resource(name, xml, len(nodes), 1, prepare)
 
 
+def haproxy_config() -> str:
+    """A shell command that has HAProxy answer with its node's name."""
+    return write_file(
+        HAPROXY_CONFIG,
+        "global",
+        "    maxconn 256",
+        "frontend lab",
+        "    mode http",
+        "    bind *:80",
+        "    timeout client 10s",
+        '    http-request return content-type text/plain string "v1 on $(uname -n)"',
+    )
+
+
 def haproxy_bundle(name: str, nodes: Sequence[str]) -> Resource:
     """With the address `vip`, tied to it as TripleO does: the order is only optional."""
     command = f"/usr/sbin/haproxy -W -db -f {HAPROXY_CONFIG}"  # -W: the first process reloads on USR2.
@@ -118,19 +132,9 @@ def haproxy_bundle(name: str, nodes: Sequence[str]) -> Resource:
         + f'<rsc_colocation id="vip-with-{name}" rsc="vip" with-rsc="{name}" score="INFINITY"/>'
         + f'<rsc_order id="vip-before-{name}" first="vip" then="{name}" kind="Optional"/>'
     )
-    prepare = write_file(
-        HAPROXY_CONFIG,
-        "global",
-        "    maxconn 256",
-        "frontend lab",
-        "    mode http",
-        "    bind *:80",
-        "    timeout client 10s",
-        '    http-request return content-type text/plain string "v1 on $(uname -n)"',
-    )
     fetch = "import sys, urllib.request as r; [r.urlopen('http://' + h, timeout=2) for h in sys.argv[1:]]"
     ready = f'python3 -c "{fetch}" {HAPROXY_ADDRESS} {" ".join(nodes)}'
-    return Resource(name, xml, len(nodes), prepare=prepare, ready=ready, packages=("haproxy",))
+    return Resource(name, xml, len(nodes), prepare=haproxy_config(), ready=ready, packages=("haproxy",))
 
 
 def rabbitmq_bundle(name: str, nodes: Sequence[str]) -> Resource:

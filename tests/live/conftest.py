@@ -47,7 +47,8 @@ def pytest_runtest_call() -> Generator[None, object, object]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Show what the cluster looked like when a test failed."""
     report = yield
-    cluster = getattr(item, "funcargs", {}).get("cluster")
+    fixtures = getattr(item, "funcargs", {})
+    cluster = fixtures.get("cluster") or fixtures.get("systemd_cluster")
     if report.failed and cluster and cluster.rack.up:
         report.sections.append(("crm_mon", cluster.describe()))
         entries = [
@@ -87,6 +88,14 @@ def session_cluster(release: str, pytestconfig: pytest.Config) -> Iterator[Clust
 def cluster(session_cluster: Cluster, pytestconfig: pytest.Config) -> Cluster:
     """Three new nodes with no resources, whatever the last test did."""
     if pytestconfig.stash[USED]:
-        session_cluster.reset()
+        session_cluster.reset(systemd=False)
     pytestconfig.stash[USED] = True
+    return session_cluster
+
+
+@pytest.fixture
+def systemd_cluster(session_cluster: Cluster, pytestconfig: pytest.Config) -> Cluster:
+    """As `cluster`, but the nodes boot systemd and share disks. A test takes one of the two."""
+    pytestconfig.stash[USED] = True
+    session_cluster.reset(systemd=True)
     return session_cluster

@@ -22,7 +22,7 @@ class Started(Run):
 @pytest.fixture(scope="module")
 def new_cluster(session_cluster, pytestconfig):
     if pytestconfig.stash[USED]:
-        session_cluster.reset()
+        session_cluster.reset(systemd=False)
     pytestconfig.stash[USED] = True
     return session_cluster
 
