@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 
 from lab import demo, rootfs, tools
+from lab.clients import GaleraClient
 from lab.cluster import Cluster, rack, resources
 from lab.cluster.config import Voting
 from lab.host import CHECKOUT, LabError
-from lab.observer import Observer
 
 VOTING = {"device": Voting(device=True), "tie-breaker": Voting(tie_breaker=True)}
 
@@ -91,13 +91,13 @@ def client(options: argparse.Namespace) -> int:
     os.execvp(argv[0], argv)
 
 
-def observe(options: argparse.Namespace) -> int:
-    with Observer(Cluster.attach(options.name), options.limit) as observer:
+def galera_client(options: argparse.Namespace) -> int:
+    with GaleraClient(Cluster.attach(options.name), options.limit) as galera:
         try:
             code = subprocess.call(_in_node(options), stdout=sys.stderr, timeout=options.limit)
         except subprocess.TimeoutExpired:
             raise LabError(f"the command did not end within {options.limit:g} s") from None
-    print(json.dumps({"exit": code, **dataclasses.asdict(observer.report)}))
+    print(json.dumps({"exit": code, **dataclasses.asdict(galera.report)}))
     return code
 
 
@@ -115,7 +115,11 @@ def _parser() -> argparse.ArgumentParser:
         ("add", add, "add resources from the catalogue"),
         ("on", on, "run a command in a node"),
         ("client", client, "run a command of this machine on the cluster's network"),
-        ("observe", observe, "run a command in a node while writing to Galera, and report as JSON"),
+        (
+            "galera-client",
+            galera_client,
+            "run a command in a node while writing to Galera, and report as JSON",
+        ),
         ("reset", reset, "make a cluster empty and healthy again"),
         ("down", down, "take a cluster down"),
         ("list", show_clusters, "list the clusters that are up"),
@@ -143,11 +147,11 @@ def _parser() -> argparse.ArgumentParser:
         if word in ("up", "add"):
             count = "*" if word == "up" else "+"
             command.add_argument("resources", nargs=count, help=", ".join(resources.CATALOGUE))
-        if word == "observe":
+        if word == "galera-client":
             command.add_argument("--limit", type=float, default=900, help="seconds (default: %(default)s)")
-        if word in ("on", "observe"):
+        if word in ("on", "galera-client"):
             command.add_argument("node", help="node-0, or just 0")
-        if word in ("on", "client", "observe"):
+        if word in ("on", "client", "galera-client"):
             command.add_argument("argv", nargs=argparse.REMAINDER, help="the command (default: a shell)")
     return parser
 

@@ -6,10 +6,10 @@ import os
 import subprocess
 
 from lab import clients, two_nodes
+from lab.clients.galera import GaleraClient, Report
 from lab.clients.subjects import SUBJECTS, Subject
 from lab.cluster import Cluster
 from lab.host import LabError
-from lab.observer import Observer, Report
 
 SERVICES = ("galera", *SUBJECTS, "two-nodes")
 LONGEST_GAP = 3.0
@@ -69,10 +69,10 @@ def _galera(cluster: Cluster) -> list[str]:
     print("Starting Galera in a bundle (about a minute)", flush=True)
     cluster.add("galera-bundle")
     print("Writing to every node ten times a second", flush=True)
-    with Observer(cluster, DEADLINE) as observer:
+    with GaleraClient(cluster, DEADLINE) as client:
         code = _roll(cluster, "galera-bundle")
-    print(f"\nWhat the SQL client saw:\n{summary(observer.report)}\n")
-    return faults(code, observer.report)
+    print(f"\nWhat the SQL client saw:\n{summary(client.report)}\n")
+    return faults(code, client.report)
 
 
 def _other(cluster: Cluster, subject: Subject) -> list[str]:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from lab.benchmark.manifest import MANIFEST, write_manifest
 from lab.benchmark.results import Trial
 from lab.benchmark.timing import DEADLINE, RECOVERY, shell, timed_at_once
+from lab.clients import GaleraClient
 from lab.cluster import Cluster
 from lab.host import LabError, until
-from lab.observer import Observer
 
 GALERA = "galera-bundle"
 MOUNT_SOURCE = "/etc/galera"
@@ -76,13 +76,13 @@ def _observed(cluster: Cluster, argv: Sequence[str], *, everywhere: bool = False
     def is_whole() -> bool:
         return list(cluster.roles(GALERA).values()).count("Promoted") == len(cluster.nodes)
 
-    with Observer(cluster, DEADLINE + 2 * RECOVERY) as observer:
+    with GaleraClient(cluster, DEADLINE + 2 * RECOVERY) as client:
         opened = time.time()
         run = timed_at_once(cluster, cluster.nodes if everywhere else cluster.nodes[:1], argv)
         # Ask seldom, so as not to slow the recovery. The figures are the client's, not this loop's.
         until(is_whole, RECOVERY, "Galera to be promoted on every node", every=2)
         cluster.settle(RECOVERY)
-    report = observer.report
+    report = client.report
     if not report.all_serving_at_end:
         raise LabError("Galera is promoted on every node, but not every node takes writes")
     if missed := [node for node, spans in report.down.items() if not spans]:

@@ -1,6 +1,7 @@
 """Clients outside every node, which judge the real services. Each observes the body of a `with`."""
 
 from lab.clients.amqp import AmqpClient
+from lab.clients.galera import GaleraClient
 from lab.clients.http import HttpClient
 from lab.clients.load import Client, Report
 from lab.clients.mysql import MySqlClient
@@ -11,6 +12,7 @@ from lab.clients.sql import SqlClient
 __all__ = [
     "AmqpClient",
     "Client",
+    "GaleraClient",
     "HttpClient",
     "MySqlClient",
     "OvsdbClient",

@@ -80,11 +80,11 @@ def galera_bundle(name: str, nodes: Sequence[str]) -> Resource:
         inner_name(name), "heartbeat:galera", parameters, promotable=True, block=True, timeout=300, meta=meta
     )
     xml = bundle(name, len(nodes), inner, promoted=len(nodes), mounts=["/var/lib/mysql", "/etc/galera"])
-    for_observer = (
+    for_client = (
         "create database lab; create table lab.writes (id bigint auto_increment primary key, node text);"
-        "create user observer; grant all on lab.* to observer"
+        "create user client; grant all on lab.* to client"
     )
-    finish = in_container(name, f'mariadb -e "{for_observer}"')
+    finish = in_container(name, f'mariadb -e "{for_client}"')
     check_user = f"create user {GALERA_CHECK_USER}@localhost identified by '{GALERA_CHECK_PASSWORD}';"
     prepare = (
         f"{fresh_copy('/var/lib/mysql')}\n"

@@ -30,7 +30,7 @@ def put_galera_behind_haproxy(cluster):
             config.read_text().replace("global\n", "global\n    stats socket ipv4@*:9999 level admin\n")
             + "frontend database\n    bind *:3307\n    timeout client 60s\n    default_backend galera\n"
             + "backend galera\n    balance leastconn\n    timeout connect 3s\n    timeout server 60s\n"
-            + "    option redispatch\n    option mysql-check user observer post-41\n"
+            + "    option redispatch\n    option mysql-check user client post-41\n"
             + servers
         )
         shutil.copy(EXAMPLES / "haproxy-backend", cluster.path(node, "/usr/local/bin"))
@@ -50,7 +50,7 @@ def states(cluster, proxy):
 @contextlib.contextmanager
 def slow_transactions(cluster, node):
     """Keeps three transactions open through the address. Yields the list of how each has ended."""
-    argv = ("mariadb", "--host", HAPROXY_ADDRESS, "--port", "3307", "--user", "observer", "-e")
+    argv = ("mariadb", "--host", HAPROXY_ADDRESS, "--port", "3307", "--user", "client", "-e")
     ids = itertools.count(time.time_ns())
     over = threading.Event()
     ends = []

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lab.observer import Observer
+from lab.clients import GaleraClient
 from tests.live.support import (
     EACH_ONCE,
     Run,
@@ -259,10 +259,10 @@ def test_galera_gets_a_new_mount_and_config_from_all_nodes_at_once(cluster):
     }
     manifest(cluster, service)
 
-    with Observer(cluster) as observer:
+    with GaleraClient(cluster) as client:
         everywhere(cluster)
 
-    report = observer.report
+    report = client.report
     assert {node: len(down) for node, down in report.down.items()} == EACH_ONCE
     assert report.longest_gap <= 3
     assert report.most_down == 1

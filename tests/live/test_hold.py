@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lab import Cluster
-from lab.observer import Observer
+from lab.clients import GaleraClient
 from tests.live.support import (
     EACH_ONCE,
     Run,
@@ -252,10 +252,10 @@ def test_galera_that_is_placed_as_tripleo_places_it_gets_a_mount_under_its_clien
     place_as_tripleo_does(cluster, "galera-bundle")
     cluster.enable_fencing()
 
-    with Observer(cluster) as observer:
+    with GaleraClient(cluster) as client:
         Run(cluster, "update", "galera-bundle", "--mount", "/etc/ssl:/etc/tls:ro").ends(deadline=600)
 
-    report = observer.report
+    report = client.report
     print("longest gap", report.longest_gap)
     assert {node: len(down) for node, down in report.down.items()} == EACH_ONCE
     assert (report.longest_gap <= 3, report.most_down, report.all_serving_at_end) == (True, 1, True)

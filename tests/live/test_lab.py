@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from lab import Cluster, LabError, tools, until
+from lab.clients import GaleraClient
 from lab.cluster import rack
 from lab.cluster.services import REDIS_LOGIN
 from lab.host import CHECKOUT
-from lab.observer import Observer
 
 
 def set_role(cluster: Cluster, resource: str, role: str) -> None:
@@ -205,13 +205,13 @@ def test_redis_replicates(cluster: Cluster) -> None:
         )
 
 
-def test_the_observer_sees_an_outage_of_galera(cluster: Cluster) -> None:
+def test_galeras_client_sees_an_outage(cluster: Cluster) -> None:
     cluster.add("galera-bundle")
-    with Observer(cluster) as quiet:
+    with GaleraClient(cluster) as quiet:
         time.sleep(1)
     assert (quiet.report.most_down, quiet.report.all_serving_at_end) == (0, True)
 
-    with Observer(cluster) as outage:
+    with GaleraClient(cluster) as outage:
         set_role(cluster, "galera-bundle", "Stopped")
         cluster.until(lambda: not cluster.roles("galera-bundle"), 180)
         time.sleep(3)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lab.observer import Observer
+from lab.clients import GaleraClient
 from tests.live.support import (
     EACH_ONCE,
     Run,
@@ -289,10 +289,10 @@ def test_wait_returns_once_the_role_is_reached(cluster):
 def test_galera_keeps_taking_writes(cluster):
     cluster.add("galera-bundle")
 
-    with Observer(cluster) as observer:
+    with GaleraClient(cluster) as client:
         Run(cluster, "restart", "galera-bundle").ends(deadline=400)
 
-    report = observer.report
+    report = client.report
     assert report.longest_gap <= 3
     assert report.most_down == 1
     assert report.all_serving_at_end

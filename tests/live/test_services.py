@@ -4,9 +4,8 @@ import shlex
 
 import pytest
 
-from lab.clients import AmqpClient, HttpClient, SqlClient
+from lab.clients import AmqpClient, GaleraClient, HttpClient, SqlClient
 from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG, in_container
-from lab.observer import Observer
 from tests.live.support import Run, leftovers, other_than, primary, status
 
 CHECK = f"haproxy -c -f {HAPROXY_CONFIG}"
@@ -191,7 +190,7 @@ def test_every_node_is_drained_rebooted_and_brought_back_under_load(cluster):
     for name in ("pgsql-clone", "haproxy-bundle", "galera-bundle"):
         cluster.add(name)
 
-    with Observer(cluster) as galera, HttpClient(cluster) as http, SqlClient(cluster) as rows:
+    with GaleraClient(cluster) as galera, HttpClient(cluster) as http, SqlClient(cluster) as rows:
         patch_day(cluster)
 
     print(galera.report, http.report, rows.report)

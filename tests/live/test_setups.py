@@ -6,9 +6,9 @@ import socket
 import threading
 import time
 
+from lab.clients.network import join_network
 from lab.cluster.services import REDIS_LOGIN, REDIS_PASSWORD
 from lab.host import CHECKOUT
-from lab.observer import join_network
 from tests.live.support import (
     EACH_ONCE,
     Run,

@@ -29,7 +29,7 @@ class _Connection:
             self._receive()
             protocol_41, secure_connection, most_bytes, utf8 = 0x200, 0x8000, 1 << 16, 33
             login = struct.pack("<IIB23x", protocol_41 | secure_connection, most_bytes, utf8)
-            self._request(1, login + b"observer\0\0")
+            self._request(1, login + b"client\0\0")
         except OSError:
             self.close()
             raise
@@ -99,7 +99,7 @@ class Report:
         )
 
 
-class Observer:
+class GaleraClient:
     """Observes the body of a `with`, for at most `limit` seconds. Afterwards, read `report`."""
 
     report: Report
@@ -111,7 +111,7 @@ class Observer:
         self._pool = ThreadPoolExecutor(2 * len(cluster.nodes), initializer=join_network, initargs=(cluster,))
         self._writers: list[Future[None]] = []
 
-    def __enter__(self) -> Observer:
+    def __enter__(self) -> GaleraClient:
         self._writers = [self._pool.submit(self._keep_writing, node) for node in self._writes]
         try:
             until(lambda: any(each.accepted for each in self._writes.values()), 30, "Galera to take a write")
