@@ -17,7 +17,7 @@ from lab import host, rootfs
 from lab.cluster import config, image, network, previous, resources, shared_disks, units
 from lab.cluster.definitions import Resource
 from lab.cluster.journal import Journal
-from lab.cluster.node import LAB, Node
+from lab.cluster.node import LAB, OBSERVER_SOURCE, Node
 from lab.cluster.process import Program
 from lab.cluster.rack import Rack
 from lab.cluster.status import Status
@@ -123,6 +123,8 @@ class Cluster:
             node.seed_cib()
         else:
             node.path("/etc/corosync/corosync.conf").unlink()
+        if OBSERVER_SOURCE.exists():
+            node.set_observer(on=True)
         node.enable_cluster()
         node.start_cluster()
         node.load_image("v1", image.NAME)
@@ -475,6 +477,11 @@ class Cluster:
         archive = previous.archive()
         self._each(lambda node: previous.install(node, archive), self._installed())
         return previous.COMMAND
+
+    def set_observer(self, node: str | None = None, on: bool = True) -> None:
+        """Install or delete the product's observer agent, on one node or on all. A new node has it."""
+        for each in self._chosen(node):
+            each.set_observer(on=on)
 
     def add_remote(self) -> str:
         """Add a Pacemaker Remote node, and return its name: remote-0, remote-1..."""

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 LAB = "/var/lib/lab"
 PODMAN_SOCKET = "/run/podman/podman.sock"
+OBSERVER_SOURCE = CHECKOUT / "pcmk_restart/observer/agent"
+OBSERVER_AGENT = "/usr/lib/ocf/resource.d/pcmk-restart/observer"
 ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
 
 
@@ -236,6 +238,12 @@ class Node:
     def stop_cluster(self, deadline: float) -> None:
         for program in ("pacemaker-remoted", "pacemakerd", "corosync-qdevice", "corosync-qnetd", "corosync"):
             self.terminate(program, deadline)
+
+    def set_observer(self, *, on: bool) -> None:
+        if on:
+            self.run("pcmk-restart", "install-observer")
+        else:
+            self.path(OBSERVER_AGENT).unlink(missing_ok=True)
 
     def load_image(self, variant: str, tag: str) -> str:
         archive, identity = image.archive(variant, tag)
