@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 
 from lab import demo, rootfs, tools
+from lab.clients import GaleraClient
 from lab.cluster import Cluster, rack, resources
 from lab.cluster.config import Voting
 from lab.host import CHECKOUT, LabError
-from lab.observer import Observer
 
 VOTING = {"device": Voting(device=True), "tie-breaker": Voting(tie_breaker=True)}
 
@@ -25,6 +25,8 @@ def build(options: argparse.Namespace) -> int:
     tools.directory(options.release)
     if options.heavy:
         rootfs.heavy(options.release)
+    if options.systemd:
+        rootfs.systemd(options.release)
     return 0
 
 
@@ -34,7 +36,7 @@ def show_tools(options: argparse.Namespace) -> int:
 
 
 def up(options: argparse.Namespace) -> int:
-    cluster = Cluster(options.name, options.release, options.nodes)
+    cluster = Cluster(options.name, options.release, options.nodes, systemd=options.systemd)
     wanted = [cluster.resource(name) for name in options.resources]
     cluster.up(detach=True)
     try:
@@ -89,13 +91,13 @@ def client(options: argparse.Namespace) -> int:
     os.execvp(argv[0], argv)
 
 
-def observe(options: argparse.Namespace) -> int:
-    with Observer(Cluster.attach(options.name), options.limit) as observer:
+def galera_client(options: argparse.Namespace) -> int:
+    with GaleraClient(Cluster.attach(options.name), options.limit) as galera:
         try:
             code = subprocess.call(_in_node(options), stdout=sys.stderr, timeout=options.limit)
         except subprocess.TimeoutExpired:
             raise LabError(f"the command did not end within {options.limit:g} s") from None
-    print(json.dumps({"exit": code, **dataclasses.asdict(observer.report)}))
+    print(json.dumps({"exit": code, **dataclasses.asdict(galera.report)}))
     return code
 
 
@@ -113,7 +115,11 @@ def _parser() -> argparse.ArgumentParser:
         ("add", add, "add resources from the catalogue"),
         ("on", on, "run a command in a node"),
         ("client", client, "run a command of this machine on the cluster's network"),
-        ("observe", observe, "run a command in a node while writing to Galera, and report as JSON"),
+        (
+            "galera-client",
+            galera_client,
+            "run a command in a node while writing to Galera, and report as JSON",
+        ),
         ("reset", reset, "make a cluster empty and healthy again"),
         ("down", down, "take a cluster down"),
         ("list", show_clusters, "list the clusters that are up"),
@@ -130,20 +136,22 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument(
                 "--heavy", action="store_true", help="also the one with RabbitMQ and PostgreSQL"
             )
+            command.add_argument("--systemd", action="store_true", help="also the one with systemd")
         if word == "demo":
             command.add_argument("service", nargs="?", default="galera", choices=demo.SERVICES)
         if word == "up":
             command.add_argument("--nodes", type=int, default=3, help="how many (default: %(default)s)")
             command.add_argument("--quorum", choices=VOTING, help="a quorum device, or auto_tie_breaker")
             command.add_argument("--fencing", action="store_true", help="add a fence device, and use it")
+            command.add_argument("--systemd", action="store_true", help="boot systemd, with shared disks")
         if word in ("up", "add"):
             count = "*" if word == "up" else "+"
             command.add_argument("resources", nargs=count, help=", ".join(resources.CATALOGUE))
-        if word == "observe":
+        if word == "galera-client":
             command.add_argument("--limit", type=float, default=900, help="seconds (default: %(default)s)")
-        if word in ("on", "observe"):
+        if word in ("on", "galera-client"):
             command.add_argument("node", help="node-0, or just 0")
-        if word in ("on", "client", "observe"):
+        if word in ("on", "client", "galera-client"):
             command.add_argument("argv", nargs=argparse.REMAINDER, help="the command (default: a shell)")
     return parser
 
