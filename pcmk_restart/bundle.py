@@ -104,7 +104,8 @@ def _describe(
         agent=_main_agent(listed),
         members=tuple(dict.fromkeys(part.name for part in listed.services)),
         single=len(listed.instances) == 1,
-        timeout=_restart_timeout(configured),
+        timeout=_restart_timeout(configured) + agents.of(_main_agent(listed)).warm_up,
+        start_timeout=_start_timeout(configured),
         monitor_interval=max(inner.monitor_interval for inner in configured.walk()) if configured else 0,
         blockers=blockers,
         failures=tuple(failures),
@@ -178,6 +179,13 @@ def _restart_timeout(configured: Configured | None) -> float:
         if configured.children:
             seconds += _CONNECTION_TIMEOUT
     return seconds + _MARGIN
+
+
+def _start_timeout(configured: Configured | None) -> float:
+    started = (
+        (part for part in configured.walk() if part.tag in ("primitive", "bundle")) if configured else ()
+    )
+    return max((part.timeouts["start"] for part in started), default=Resource.start_timeout)
 
 
 def _needs_scheduler(resource: Resource, hosts: Sequence[Node]) -> bool:

@@ -83,7 +83,8 @@ def replica_status(**changes):
         "Slave_IO_Running": "Yes",
         "Slave_SQL_Running": "Yes",
         "Seconds_Behind_Master": 0,
-        "waited": 0,
+        "Relay_Master_Log_File": "binlog.000002",
+        "Exec_Master_Log_Pos": 345,
     }
     return rows({"server_id": 2, "read_only": 1}, {**status, **changes})
 
@@ -115,7 +116,7 @@ OVN_IN_SYNC = "state: backup\nreplicating: tcp:10.0.0.9:{}\ndatabase: OVN\n"
 
 
 def mysql(reply):
-    return {"show master status": MYSQL_PRIMARY, "": reply}
+    return {"--socket|--host=a": MYSQL_PRIMARY, "": reply}
 
 
 # By agent: the replies when b serves, when it is behind, when it refuses connections, and when it denies us.
@@ -132,7 +133,12 @@ SERVICES = {
         Reply(1, "Could not connect to Redis at b:6379: Connection refused"),
         "NOAUTH Authentication required.",
     ),
-    "mysql": (mysql(replica_status()), mysql(replica_status(waited=-1)), mysql(MYSQL_REFUSED), MYSQL_DENIED),
+    "mysql": (
+        mysql(replica_status()),
+        mysql(replica_status(Exec_Master_Log_Pos=344)),
+        mysql(MYSQL_REFUSED),
+        MYSQL_DENIED,
+    ),
     "pgsqlms": (
         "b\nc\n",
         "c\nbb\n",
@@ -238,7 +244,7 @@ def test_galera_reads_the_clustercheck_file_as_the_shell_does(tmp_path):
     script = script.replace("/etc/sysconfig/clustercheck", str(file))
     output = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
 
-    _, (_, local, _) = asked("is_ready", subject, "a", {"^sh": output, "": wsrep()})
+    _, (_, local) = asked("is_ready", subject, "a", {"^sh": output, "": wsrep()})
 
     assert secrets_of([local]) == [{"MYSQL_PWD": SECRET}]
     assert {"--user=check", "--host=localhost"} <= set(local.argv)
@@ -277,10 +283,10 @@ def test_where_galera_lets_us_in_only_from_localhost_this_nodes_member_is_asked(
     ("status", "words", "is_catching_up"),
     [
         (replica_status(Slave_IO_Running="Connecting", Last_IO_Errno=2003), "IO thread.*2003", False),
-        (replica_status(Slave_SQL_Running="No", waited="NULL"), "SQL thread", False),
+        (replica_status(Slave_SQL_Running="No"), "SQL thread", False),
         (replica_status(Master_Server_Id=3, Master_Host="c"), "follows c", False),
-        (rows({"server_id": 2, "read_only": 1}, {"waited": "NULL"}), "not set up", False),
-        (replica_status(waited=-1, Seconds_Behind_Master=40), "40 s behind", True),
+        (rows({"server_id": 2, "read_only": 1}), "not set up", False),
+        (replica_status(Exec_Master_Log_Pos=344, Seconds_Behind_Master=40), "40 s behind", True),
     ],
 )
 def test_a_mysql_replica_that_lags_is_waited_for_and_a_dead_one_is_not(status, words, is_catching_up):
@@ -293,7 +299,7 @@ def test_a_mysql_replica_that_lags_is_waited_for_and_a_dead_one_is_not(status, w
 def test_mysql_8_4_is_asked_in_its_own_words():
     replies = {
         "show (master|slave) status": Reply(1, "ERROR 1064 (42000) at line 1: You have an error in your SQL"),
-        "show binary log status": MYSQL_PRIMARY,
+        "--socket": MYSQL_PRIMARY,
         "show replica status": replica_status().replace("Master", "Source").replace("Slave", "Replica"),
     }
 
@@ -304,7 +310,7 @@ def test_mysql_8_4_is_asked_in_its_own_words():
     ("info", "is_fit"), [(redis(), True), (redis(99), False), (redis(replid="x"), False)]
 )
 def test_a_redis_candidate_must_have_reached_the_primarys_offset(info, is_fit):
-    replies = {"-h a": "role:master\r\nmaster_replid:one\r\nmaster_repl_offset:100\r\n", "": info}
+    replies = {"-s ": "role:master\r\nmaster_replid:one\r\nmaster_repl_offset:100\r\n", "": info}
 
     answer, _ = asked("is_fit_to_promote", resource("redis", ONE_PRIMARY), "b", replies)
 

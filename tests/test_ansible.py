@@ -89,7 +89,7 @@ def test_ansible_doc_shows_each_option_as_the_module_takes_it(ansible, source):
 
 
 def test_the_module_offers_every_option_of_the_commands(source):
-    assert set(source["TAKES"]) == set(command_line.commands) - {"tripleo"}
+    assert set(source["TAKES"]) == set(command_line.commands) - {"tripleo", "observe"}
     for command, taken in source["TAKES"].items():
         plurals = {name: f"{name}s" for name in ("resource", "node", "mount", "unmount")}
         spellings = {**plurals, "pairs": "parameters"}

@@ -41,7 +41,7 @@ def test_the_playbook_touches_only_what_it_may(ansible, tmp_path, situation, don
         f"""#!/bin/sh
         [ $1 = status ] && exec echo '{json.dumps(status)}'
         for node; do :; done
-        case "$*" in *--dry-run*) ;; *) echo $1 $node >>{log};; esac
+        case "$*" in *--preflight*) ;; *) echo $1 $node >>{log};; esac
         echo '{json.dumps({"schema": 1, "changed": True, "results": []})}'
         [ $node != '{situation.get("refused")}' ]"""
     )

@@ -22,8 +22,8 @@
         node: "{{ patch_node }}"
         override: "{{ patch_override | default(omit) }}"
         allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
+        preflight: true
         executable: "{{ patch_program }}"
-      check_mode: true
       changed_when: false
       register: patch_plan
 

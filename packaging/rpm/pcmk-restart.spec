@@ -36,6 +36,7 @@ cd %{_sourcedir}
 share=%{buildroot}/usr/share
 install -d %{buildroot}/etc/pcmk-restart %{buildroot}/usr/bin $share/doc $share/man/man1
 install -D -m 755 launcher %{buildroot}%{home}/launcher
+install -D -m 755 -t %{buildroot}/usr/lib/ocf/resource.d/pcmk-restart ocf/observer
 cp -R python %{buildroot}%{home}
 cp -R doc $share/doc/pcmk-restart
 install -D -m 644 LICENSE $share/licenses/pcmk-restart/LICENSE
@@ -57,6 +58,7 @@ find %{home} -name __pycache__ -prune -exec rm -rf {} + || :
 %dir /etc/pcmk-restart
 /usr/bin/*
 %{home}
+/usr/lib/ocf/resource.d/pcmk-restart
 /usr/share/bash-completion/completions/pcmk-restart
 /usr/share/fish/vendor_completions.d/pcmk-restart.fish
 /usr/share/zsh/site-functions/_pcmk-restart

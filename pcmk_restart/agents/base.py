@@ -218,6 +218,7 @@ class Agent:
     pacemaker_is_enough = True  # when the service cannot be asked; if not, the step is refused
     health_is_enough = True  # the operator's health command can stand in for the module's check
     how_to_ask = "The service's own tools must be installed beside each replica."
+    warm_up = 0.0  # seconds for which it turns clients away after a start, by design
     promotes_all = False  # the service runs only while promoted
     scores_late = False  # a promotion score can be wrong until the next monitor
     demote_restarts = False  # a demote stops the server and starts it again

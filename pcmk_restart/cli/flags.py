@@ -76,8 +76,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "health": {"metavar": "CMD", "help": "A shell command that succeeds if a replica serves."},
     "min_healthy": {
         "type": Duration(may_be_zero=True),
-        "help": "How long a replica must stay well. Default: 5s for a plain container, and for a service "
-        "with no module that has TCP ports or a health command; else 0.",
+        "help": "How long each replica is watched. Default: 30s for the first of several, and else 5s.",
     },
     "timeout": {
         "type": Duration(may_be_zero=False),

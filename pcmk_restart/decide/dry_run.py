@@ -91,7 +91,11 @@ class DryRuns:
         if not context.request.outdated or not all(replica.ready for replica in step.replicas):
             return None
         checks = (stage for stage in step.stages if stage.phase <= Phase.CHECK)
-        way = *checks, stages.RELOAD_PARAMETERS, stages.VERIFY, stages.RELEASE
+        way = (
+            *checks,
+            stages.RELOAD_PARAMETERS,
+            *(stage for stage in step.stages if stage.phase >= Phase.VERIFY),
+        )
         trial = self._walk(replace(context, step=Step(Mechanism.RELOAD, way, step.replicas, step.hosts)))
         return trial if {action.operation for _, action in trial.actions()} == {"reload"} else None
 

@@ -98,11 +98,20 @@ class Topic(Enum):
 EVIDENCE = (Topic.PEERS, Topic.TARGET, Topic.CANDIDATE)  # their answers go out of date
 
 
+class Watch(Enum):
+    """Why a replica is verified, which decides for how long it is watched by default."""
+
+    ROLE = auto()  # it has only changed its role, or its primary
+    START = auto()
+    CANARY = auto()  # its start is the first of several
+
+
 class Question(NamedTuple):
     topic: Topic
     resource: str
     hosts: tuple[str, ...]
     again: bool = False  # it was asked earlier in the step, and time has passed
+    watch: Watch = Watch.START
 
 
 @dataclass(frozen=True)

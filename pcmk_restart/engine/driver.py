@@ -182,7 +182,12 @@ class Driver:
     def _choose(self) -> Verdict | Task[Verdict]:
         """Return None once `_step` may go ahead."""
         snapshot, lease, name = self.session.snapshot, self.lease, self.request.owner
-        if verdict := lease.lost() or self.procedure.blocker(snapshot, self.request) or lease.turn():
+        if (
+            verdict := lease.lost()
+            or self.checks.has_died()
+            or self.procedure.blocker(snapshot, self.request)
+            or lease.turn()
+        ):
             return verdict
         if snapshot.holder(name):
             return reprobe.taking_over(lease, self.result)
@@ -258,7 +263,7 @@ class Driver:
             return None
         if step.writes and not executor.has_written:
             self.journal.withdraw()
-            return end
+            return (yield from self._undo.between_steps(executor.before, end))
         return (yield from self._undo.after_step(executor, end))
 
     def _succeeded(self, end: End) -> Task[End]:

@@ -146,7 +146,8 @@ class StepExecutor:
         return self._stalled(context, verdict) if not verdict.idle and self._stall.is_complete() else verdict
 
     def _trouble(self) -> Verdict:
-        return self._lease.lost() or self._procedure.trouble(self.context)
+        death = None if self.step.mechanism is Mechanism.UNDO else self._checks.has_died()
+        return self._lease.lost() or death or self._procedure.trouble(self.context)
 
     def _stalled(self, context: StepContext, waiting: Wait) -> End:
         resource, subject = self._request.resource_in(context.now), self._request.title

@@ -60,7 +60,9 @@ class Journal:
         yield from ()
         return None
 
-    def failed(self, step: Step, unhealthy: Mapping[str, Collection[int]], end: End) -> Task[End]:
+    def failed(
+        self, unhealthy: Mapping[str, Collection[int]], end: End, step: Step | None = None
+    ) -> Task[End]:
         """Store what the next run must know, and return the ending. `unhealthy` has silent ports by host."""
         yield from ()
         return end
@@ -135,9 +137,12 @@ class RestartJournal(Journal):
             yield from self.close()
         return None
 
-    def failed(self, step: Step, unhealthy: Mapping[str, Collection[int]], end: End) -> Task[End]:
+    def failed(
+        self, unhealthy: Mapping[str, Collection[int]], end: End, step: Step | None = None
+    ) -> Task[End]:
         """Pacemaker sees nothing wrong with an unhealthy replica, so without a note another would go down."""
-        self.lease.note(hosts=[])
+        if step:
+            self.lease.note(hosts=[])
         snapshot = self._session.snapshot
         resource = snapshot.resources.get(self._request.resource)
         if end.reason is not Reason.UNHEALTHY or resource is None:
@@ -148,7 +153,7 @@ class RestartJournal(Journal):
                 "ports": sorted(unhealthy[replica.host]),
                 "had_health": bool(self._request.options.health),
             }
-            for replica in resource.on(step.hosts)
+            for replica in resource.replicas
             if replica.host and replica.host in unhealthy
         }
         if problem := (yield from self._amend_notes(rejected)):

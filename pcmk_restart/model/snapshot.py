@@ -71,6 +71,7 @@ class Resource:
     promotions: int = 0  # how many should be promoted
     single: bool = False  # one replica is wanted, even if it is active twice
     timeout: float = 120.0  # the longest that Pacemaker lets one replica's restart take
+    start_timeout: float = 20.0  # the longest that it gives any one of its parts to start
     blockers: tuple[Blocker, ...] = ()
     failures: tuple[Failure, ...] = ()
     bans: tuple[Ban, ...] = ()  # the operator's

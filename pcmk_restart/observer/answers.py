@@ -24,6 +24,13 @@ class Objections(NamedTuple):
     doubts: list[str]  # warnings
 
 
+class Probed(NamedTuple):
+    """The primitives that their monitor has found so."""
+
+    running: list[str]
+    stopped: list[str]
+
+
 class Lines(NamedTuple):
     lines: list[str]
 
@@ -34,7 +41,7 @@ class Remembered(NamedTuple):
     text: str
 
 
-Found = Union[Look, Objections, Lines, Remembered, Answer]
+Found = Union[Look, Objections, Probed, Lines, Remembered, Answer]
 
 
 def dump(found: Found | Reading | None) -> Any:
@@ -46,6 +53,8 @@ def dump(found: Found | Reading | None) -> Any:
     if isinstance(found, Objections):
         refusals = [[end.reason and end.reason.value, end.message, end.advice] for end in found.refusals]
         return {"objections": refusals, "doubts": found.doubts}
+    if isinstance(found, Probed):
+        return found._asdict()
     if isinstance(found, Lines):
         return {"lines": found.lines}
     if isinstance(found, Remembered):
@@ -75,6 +84,8 @@ def _load(stored: Any) -> Found:
             for reason, message, advice in stored["objections"]
         ]
         return Objections(refusals, [_text(doubt) for doubt in stored["doubts"]])
+    if "running" in stored:
+        return Probed(*([_text(name) for name in stored[field]] for field in Probed._fields))
     if "lines" in stored:
         return Lines([_text(line) for line in stored["lines"]])
     if "remembered" in stored:

@@ -16,7 +16,7 @@ from ..model.snapshot import Resource, Snapshot
 from ..system import containers, metadata, units
 from ..system.jobs import Job
 from ..system.tools import Tools
-from . import before_stop, sight
+from . import before_stop, probe, sight
 from .answers import Found, Lines, Look, Remembered
 from .before_start import BeforeStart
 from .questions import Question, Topic
@@ -50,6 +50,8 @@ class Lookout:
         if topic in (Topic.START, Topic.FILES, Topic.RELOAD):
             new = self.proposed(snapshot, resource.id)
             return BeforeStart(self._tools, snapshot, resource, node, question, new).objections()
+        if topic is Topic.PROBE:
+            return probe.of(machine, snapshot, resource, node)
         if topic is Topic.STOP:
             return before_stop.of_filesystems(machine, snapshot, resource, node, question.member)
         if topic is Topic.BOOT:

@@ -21,6 +21,7 @@ _LONGEST_NAME = 255
 
 class Topic(Enum):
     LOOK = "look"  # is it alive, which start is it, what does it listen on, and what does its module read?
+    PROBE = "probe"  # what does its agent's monitor say?
     START = "start"  # would it start here?
     FILES = "files"  # the same, without its agent's validation
     RELOAD = "reload"  # would it accept its configuration?

@@ -25,15 +25,19 @@ _NOT_RUN = (125, 126, 127)  # the exit codes of an engine or a shell that could 
 
 _SANDBOX = os.path.join(os.path.dirname(__file__), "sandbox.py")
 
-# The CIB's file has no name, so a kill leaves no password behind. Level 10 asks for the checks of the node.
-_VALIDATE = r"""
+# The CIB's file has no name, so a kill leaves no password behind.
+_ON_A_CIB = r"""
 file=$(mktemp) || exit 126
 exec 3<>"$file"
 rm -f "$file"
 cat >&3
-export CIB_file=/proc/$$/fd/3 OCF_CHECK_LEVEL=10
-crm_resource --validate --verbose --resource="$1" --timeout=120s 2>&1
+export CIB_file=/proc/$$/fd/3
 """
+# Level 10 asks for the checks of the node.
+_VALIDATE = (
+    _ON_A_CIB + 'OCF_CHECK_LEVEL=10 crm_resource --validate --verbose --resource="$1" --timeout=120s 2>&1'
+)
+_MONITOR = _ON_A_CIB + 'crm_resource --force-check --force --resource="$1" --timeout=20s 2>&1'
 
 _CHANGE_TIMES = r"""while IFS= read -r path; do stat -L -c %Z -- "$path" 2>/dev/null || echo; done"""
 
@@ -100,6 +104,10 @@ class Place:
     def validate(self, primitive: str, cib: bytes, *, writes: bool) -> Reply:
         """Have Pacemaker run the agent's `validate-all` for a primitive of this CIB."""
         return self._harmlessly(_VALIDATE, primitive, data=cib, writes=writes)
+
+    def monitor(self, primitive: str, cib: bytes) -> Reply:
+        """Have Pacemaker's tool run the agent's monitor once, as a probe does."""
+        return self._harmlessly(_MONITOR, primitive, data=cib)
 
     def change_times(self, paths: Collection[str]) -> dict[str, float | None]:
         """Return when each file last changed, or None for one that is missing."""

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from pcmk_restart.system import containers, listeners, network
+from pcmk_restart.model.sight import Listener
+from pcmk_restart.system import containers, listeners, network, proc
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.network import Endpoint, Knock
 
@@ -26,19 +27,21 @@ def test_only_the_services_own_listening_sockets_count_and_none_on_loopback():
         ("00000000", 22, "0A", 99),
     ]
 
-    assert listeners._ports("".join(ROW.format(*row) for row in rows), set("1234567")) == {80, 443, 8080}
+    found = listeners._listening("".join(ROW.format(*row) for row in rows), set("1234567"))
+
+    assert {each.port for each in found if each.is_public} == {80, 443, 8080}
+    assert {each.port for each in found if each.takes("192.0.2.200")} == {80, 443}
 
 
 def test_a_service_is_found_by_its_pid_file_and_a_port_answers_until_it_is_closed(tmp_path, monkeypatch):
-    monkeypatch.setattr(listeners, "_is_loopback", lambda address: False)
     (pid_file := tmp_path / "pid").write_text(f"{os.getpid()}\n")
     with socket.create_server(("127.0.0.1", 0)) as server:
         endpoint = Endpoint(*server.getsockname())
 
-        assert endpoint.port in listeners.of_services(
-            [listeners.Service("web", "ocf:x:Web", (str(pid_file),))]
-        )
-        assert listeners.of_services([listeners.Service("web", "ocf:x:Web", (str(tmp_path),))]) == set()
+        found = proc.of_services([proc.Service("web", "ocf:x:Web", (str(pid_file),))])
+
+        assert endpoint in listeners.of_processes(found)
+        assert proc.of_services([proc.Service("web", "ocf:x:Web", (str(tmp_path),))]) == set()
         assert network.knock([endpoint]) == {endpoint: Knock.ACCEPTED}
     assert network.knock([endpoint]) == {endpoint: Knock.REFUSED}
 
@@ -47,6 +50,9 @@ def test_the_control_port_that_a_container_was_started_with_is_not_the_services(
     """The CIB may name another by now."""
     shown = {"State": {"Pid": os.getpid()}, "Config": {"Env": ["HOME=/", "PCMK_remote_port=3123"]}}
     monkeypatch.setattr(containers, "_inspect", lambda *arguments: shown)
-    monkeypatch.setattr(listeners, "_of_processes", lambda pids: {3123, 5672})
+    monkeypatch.setattr(proc, "sees_the_node", lambda: True)
+    monkeypatch.setattr(listeners, "of_processes", lambda pids: {Listener("::", 3123), Listener("::", 5672)})
 
-    assert listeners.of_container(Machine(), "mq-bundle-podman-0") == {5672}
+    found = listeners.of_container(Machine(), "mq-bundle-podman-0", containers.inspect(Machine(), "any"))
+
+    assert found == {Listener("::", 5672)}

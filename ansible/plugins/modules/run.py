@@ -38,11 +38,12 @@ options:
       - C(status) describes the cluster and its resources.
       - C(recover) finishes or undoes what a killed run left.
       - C(cancel) has a run stop after its current step.
+      - C(install-observer) lets runs on other nodes see this one, after an installation by pip.
       - An option that the command does not take is an error.
     type: str
     required: true
     choices:
-      [restart, reload, update, switchover, drain, undrain, apply, wait, status, history, recover, cancel]
+      [restart, reload, update, switchover, drain, undrain, apply, wait, status, history, recover, cancel, install-observer]
   resources:
     description:
       - Resources, by any name that C(crm_mon) shows.
@@ -144,6 +145,13 @@ options:
     type: list
     elements: str
     version_added: 0.2.0
+  preflight:
+    description:
+      - Only plan, and make every check on every node. No resource is touched.
+      - It adds a resource to the CIB for a moment, so check mode makes a plain dry run in its place.
+      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain) and C(apply).
+    type: bool
+    version_added: 0.3.0
   force:
     description: Like O(override), with every reason that can be overridden, loss of data included.
     type: bool
@@ -154,7 +162,9 @@ options:
     description: For C(reload), a signal for the container of a plain bundle, such as C(HUP). Or give O(cmd).
     type: str
   cmd:
-    description: For C(reload), a shell command that has the service read its files again.
+    description:
+      - For C(reload), a shell command that has the service read its files again.
+      - With neither this nor O(signal), systemd reloads the resource's unit.
     type: str
   parameters:
     description:
@@ -371,7 +381,7 @@ SCHEMA = 1
 BAD_OUTCOMES = ("failed", "timeout", "refused")
 SECRET = re.compile("pass|pwd|secret|token|key|cred|auth|community|cookie", re.IGNORECASE)
 
-VERIFYING = ("check_cmd", "health_cmd", "min_healthy", "timeout", "override", "force", "comment")
+VERIFYING = ("check_cmd", "health_cmd", "min_healthy", "timeout", "override", "force", "comment", "preflight")
 MOVING = (*VERIFYING, "allow_collateral")
 ROLLING = (*MOVING, "strategy", "primary", "max_unavailable", "before_each", "after_each")
 # What each command takes, besides the options in EVERYWHERE. A test holds this against the command line.
@@ -388,12 +398,13 @@ TAKES = {
     "switchover": ("resources", "to", "before_each", "after_each", *MOVING),
     "drain": ("nodes", "max_unavailable", "before_each", *MOVING),
     "undrain": ("nodes", "max_unavailable", "after_each", *MOVING),
-    "apply": ("manifest", "step", "strict", "override", "force", "parallel", "comment"),
+    "apply": ("manifest", "step", "strict", "override", "force", "parallel", "comment", "preflight"),
     "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
     "status": ("resources", "check", "failover"),
     "history": ("resources",),
     "recover": ("resources", "health_cmd", "before_each", "after_each", "comment"),
     "cancel": ("resources",),
+    "install-observer": (),
 }
 EVERYWHERE = ("command", "executable", "cib", "crm_mon", "manifest", "services")
 NOT_FLAGS = ("resources", "manifest", "parameters")
@@ -417,7 +428,7 @@ ARGUMENTS = {
     **{name: {"type": "list", "elements": "str"} for name in ("mounts", "unmounts", "override")},
     "executable": {"type": "list", "elements": "str", "default": ["pcmk-restart"]},
     **{name: {"type": "bool"} for name in ("local", "allow_collateral", "force", "parallel", "strict")},
-    **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check", "failover")},
+    **{name: {"type": "bool"} for name in ("all", "outdated", "rollback", "check", "failover", "preflight")},
     **{name: {"type": "str"} for name in ("check_cmd", "before_each", "after_each", "comment")},
     **{name: {"type": "str"} for name in ("signal", "cmd", "image", "to")},
     **{name: {"type": "int"} for name in ("max_unavailable", "step")},
@@ -676,6 +687,10 @@ def main():
     if command == "restart":
         given.setdefault("local", "nodes" not in given)
 
+    if module.check_mode:
+        given.pop("preflight", None)
+    if module.check_mode and command == "install-observer":
+        module.exit_json(skipped=True, msg="install-observer has no check mode.", reason=None)
     if module.check_mode and command in ("recover", "cancel"):
         document, ran = call(module, given, "status")
         document = predict(command, document)

@@ -10,6 +10,17 @@ from ...formats.crm_mon import Part
 from ...model.snapshot import Resource, Snapshot
 
 _ADDRESS_AGENTS = ("IPaddr", "IPaddr2")
+_SETTINGS = (
+    "Filesystem",
+    "LVM",
+    "LVM-activate",
+    "Route",
+    "exportfs",
+    "portblock",
+    "attribute",
+    "ping",
+    "remote",
+)
 
 
 class Filesystem(NamedTuple):
@@ -21,6 +32,11 @@ class Filesystem(NamedTuple):
 def is_address(resource: Resource) -> bool:
     """Whether the resource is nothing but IP addresses."""
     return all(_type(part) in _ADDRESS_AGENTS for part in resource.parts)
+
+
+def has_no_process(part: Part) -> bool:
+    """Whether it is only a setting of its node or of Pacemaker, which cannot crash."""
+    return _type(part) in _ADDRESS_AGENTS or _type(part) in _SETTINGS
 
 
 def tied_to(snapshot: Snapshot, resource: Resource) -> list[Resource]:

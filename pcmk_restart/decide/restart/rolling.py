@@ -41,6 +41,7 @@ class _Turn(NamedTuple):
 class RollingRestart(Procedure):
     restarts = True
     _checks: tuple[Stage, ...] = stages.CHECKS  # with which each step begins
+    _verify: Stage = stages.VERIFY_WITH_CANARY
 
     def delay(self, situation: Situation) -> Verdict:
         """What fails while we work or wait may be failing of the very change that we are about to spread."""
@@ -110,15 +111,16 @@ class RollingRestart(Procedure):
         middle: Sequence[Stage],
         leaving: Sequence[Edit] = (),
     ) -> Step:
-        way, hosts = (*self._checks, *middle, stages.VERIFY, stages.RELEASE), _hosts(replicas)
+        way, hosts = (*self._checks, *middle, self._verify, stages.RELEASE), _hosts(replicas)
         taken = {} if mechanism is Mechanism.RELOAD else {situation.request.resource: frozenset(hosts)}
         return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
 
 
 class TakingBack(RollingRestart):
-    """The roll onto a definition that has been put back. It has served, so no test of it holds that up."""
+    """The roll onto a definition that has been put back. It has served, so no test or canary holds it up."""
 
     _checks = (stages.CHECK,)
+    _verify = stages.VERIFY
 
 
 class ReloadOnly(RollingRestart):

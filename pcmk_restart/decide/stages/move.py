@@ -15,7 +15,7 @@ from ...model.verdicts import PutBack, Undone, Verdict, Wait
 from ...simulate import cib_copy
 from ..restart import handover, moves
 from ..safety import guards, losses
-from ..step import Phase, Question, Stage, Step, StepContext, Topic
+from ..step import Phase, Question, Stage, Step, StepContext, Topic, Watch
 from .check import about_candidates
 
 
@@ -136,7 +136,12 @@ def about_new_primaries(context: StepContext) -> list[Question]:
     """A replica can be promoted before it takes writes, so each new primary is verified."""
     switched = context.now.among(context.step.switched)
     return [
-        Question(Topic.VERIFY, resource.id, tuple(replica.host or "" for replica in resource.primaries))
+        Question(
+            Topic.VERIFY,
+            resource.id,
+            tuple(replica.host or "" for replica in resource.primaries),
+            watch=Watch.ROLE,
+        )
         for resource in switched
     ]
 

@@ -8,7 +8,7 @@ from ... import agents
 from ...model.verdicts import Verdict, Wait
 from ...simulate import transition
 from ..safety import losses
-from ..step import Phase, Question, Stage, StepContext, Topic
+from ..step import Phase, Question, Stage, StepContext, Topic, Watch
 from .check import disturbed_places
 from .move import about_new_primaries
 
@@ -44,7 +44,7 @@ def _about_followers(context: StepContext) -> list[Question]:
         followers = (r for r in resource.replicas if r.ready and r not in resource.primaries)
         hosts = tuple(r.host for r in followers if r.host and r.host not in context.step.hosts)
         if hosts and agents.for_resource(resource).runs:
-            questions.append(Question(Topic.VERIFY, resource.id, hosts))
+            questions.append(Question(Topic.VERIFY, resource.id, hosts, watch=Watch.ROLE))
     return questions
 
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ... import wait
+from ...classify import states
+from ...classify.states import State
 from ...model.edits import Edit
 from ...model.verdicts import End, Verdict, Wait, failed
 from ...reasons import Reason
 from ..checks import monitor
 from ..safety import losses
-from ..step import Phase, Question, Stage, StepContext, Topic
+from ..step import Phase, Question, Stage, StepContext, Topic, Watch
 from .start import have_started
 
 
+@dataclass(frozen=True)
 class Verify(Stage):
+    has_canary: bool
     phase = Phase.VERIFY
 
     def edits(self, context: StepContext) -> Sequence[Edit]:
@@ -37,8 +42,9 @@ class Verify(Stage):
         return losses.not_back(context, set(context.step.disturbed) - {resource.id})
 
     def questions(self, context: StepContext) -> Sequence[Question]:
-        name = context.request.resource
-        own = Question(Topic.VERIFY, name, tuple(replica.host or "" for replica in context.arrived))
+        name, hosts = context.request.resource, tuple(replica.host or "" for replica in context.arrived)
+        watch = Watch.CANARY if self.has_canary and _is_first_of_several(context) else Watch.START
+        own = Question(Topic.VERIFY, name, hosts, watch=watch)
         return [own, *(question for question in about_returned(context) if question.resource != name)]
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
@@ -66,6 +72,11 @@ def about_returned(context: StepContext) -> list[Question]:
         if resource and question.resource not in context.step.moved:  # those were verified on arrival
             questions.append(question._replace(hosts=resource.hosts) if resource.single else question)
     return questions
+
+
+def _is_first_of_several(context: StepContext) -> bool:
+    stale = states.table(context.now, context.request, context.progress).replicas(State.STALE)
+    return not context.progress.done and any(replica.host not in context.step.hosts for replica in stale)
 
 
 def _is_primary_due(context: StepContext) -> bool:

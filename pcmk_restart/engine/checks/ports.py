@@ -18,15 +18,18 @@ from ...agents.base import YES, Answer, CannotAsk, No
 from ...decide.checks import servers, surroundings
 from ...decide.checks.surroundings import is_address
 from ...model.request import Request
+from ...model.sight import Listener
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import End, Suggestion
 from ...results import Result
+from ...system.listeners import is_ephemeral
 from ...system.network import Knock
 from ..loop import Task
 from ..session import Session
 from .port_discovery import PortDiscovery, ServicePort, as_knocks
 
 _STRAGGLING = 30.0  # seconds for a service's other ports to open, once one has
+_BINDING = 1.0  # seconds for a service that has opened one socket to open the rest
 _FRESH = 4.0  # seconds for which a connection is believed
 _NO_EVIDENCE = CannotAsk("no port is known to have answered")
 _ADVICE = "Fix the cause, and run this again.", Suggestion("check a service that has new ports", "health")
@@ -43,6 +46,7 @@ class _Expected:
     needs_all: bool = True
     open: set[ServicePort] = field(default_factory=set)
     first_opened: float | None = None
+    elsewhere_since: float | None = None
 
     def closed(self, knocks: Mapping[ServicePort, Knock], host: str | None) -> set[ServicePort]:
         """Return those that are known to be closed. Where none ever answered, silence may be a firewall."""
@@ -162,8 +166,8 @@ class Ports:
         # Clients come to the address, so it is not enough that the host's own takes them.
         is_deaf = any(port.address for port in closed) and not any(port.address for port in expected.open)
         if not expected.open or is_deaf:
-            return _none_answers(closed, replica) if closed else _NO_EVIDENCE
-        now = self._session.machine.monotonic()
+            return self._when_closed(closed, replica, expected, seen or ())
+        now, expected.elsewhere_since = self._session.machine.monotonic(), None
         expected.first_opened = expected.first_opened or now
         if expected.needs_all and (gone := _numbers(closed) - _numbers(expected.open)):
             if now < expected.first_opened + _STRAGGLING and not is_address(resource):
@@ -174,6 +178,31 @@ class Ports:
         expected.open, expected.first_opened = set(), None  # the next question knocks anew
         self._fresh_until[resource.id, replica.host] = now + _FRESH if seen is None else 0
         return YES
+
+    def _when_closed(
+        self, closed: set[ServicePort], replica: Replica, expected: _Expected, seen: Iterable[Listener]
+    ) -> Answer:
+        """A service that has bound other sockets instead is not slow to start, so it is not waited for."""
+        if not closed:
+            return _NO_EVIDENCE
+        why, now = (
+            f"nothing answers on {_listed(_numbers(closed))} of {replica.host}",
+            self._session.machine.monotonic(),
+        )
+        known = _numbers(expected.ports)
+        others = (
+            each for each in seen if each.is_public and each.port not in known and not is_ephemeral(each.port)
+        )
+        instead = sorted({*others, *(each for each in seen if each.port in _numbers(closed))})
+        if not instead:
+            return No(why, advice=_ADVICE)
+        expected.elsewhere_since = expected.elsewhere_since or now
+        where = ", ".join(f"port {each.port} of {each.address}" for each in instead[:3])
+        return No(
+            f"{why}: it listens on {where}",
+            advice=_ADVICE,
+            is_final=now >= expected.elsewhere_since + _BINDING,
+        )
 
     def _applies(self, resource: Resource) -> bool:
         options = self._request.options_for(resource.id)
@@ -250,10 +279,6 @@ def _accepted(knocks: Mapping[ServicePort, Knock]) -> frozenset[ServicePort]:
 
 def _numbers(ports: Iterable[ServicePort]) -> set[int]:
     return {port.number for port in ports}
-
-
-def _none_answers(ports: Iterable[ServicePort], replica: Replica) -> No:
-    return No(f"nothing answers on {_listed(_numbers(ports))} of {replica.host}", advice=_ADVICE)
 
 
 def _listed(numbers: Collection[int]) -> str:

@@ -41,7 +41,7 @@ class Checks:
         self._verification = Verification(session, request, result, self._serving, self._post_start)
         self._answerers: dict[Topic, Callable[[Question, Resource], Task[Verdict]]] = {
             Topic.CONFIG: self._check_config,
-            Topic.PEERS: self._evidence.of_peers,
+            Topic.PEERS: self._of_peers,
             Topic.TARGET: self._evidence.of_targets,
             Topic.CANDIDATE: self._evidence.of_candidates,
             Topic.BEFORE_HOOK: self._hooks.before,
@@ -52,6 +52,7 @@ class Checks:
             Topic.AFTER_HOOK: self._hooks.after,
         }
         self._step: Step | None = None
+        self._has_written = False  # in this step
         self._passed: dict[Question, float] = {}  # and when
         self._last_wait: tuple[float, Verdict] = (0.0, None)
 
@@ -97,8 +98,13 @@ class Checks:
         """A step begins. If it was decided anew for the same hosts, its hooks are not run a second time."""
         if self._step and self._step.hosts != step.hosts:
             yield from self.put_back()
+        self._has_written = False
         self._step = self._evidence.step = self._verification.step = step
         self.forget_answers()
+
+    def has_died(self) -> End | None:
+        """Return the failure, by Pacemaker's history, of a replica that this run has started."""
+        return self._verification.watch.failure()
 
     def set_deadline(self, deadline: float) -> None:
         self._serving.deadline = deadline
@@ -108,16 +114,23 @@ class Checks:
         clock = self.session.machine.monotonic
         if self._last_wait[1] and clock() < self._last_wait[0] + _BETWEEN_TRIES:
             return self._last_wait[1]
+        watching: Wait | None = None
         for question in questions:
             resource = self.session.snapshot.resources.get(question.resource)
             if resource is None or self._is_answered(question):
                 continue
-            if verdict := (yield from self._answerers[question.topic](question, resource)):
+            if watching and question.topic is not Topic.VERIFY:
+                break
+            verdict = yield from self._answerers[question.topic](question, resource)
+            if isinstance(verdict, Wait) and verdict.excused and question.topic is Topic.VERIFY:
+                watching = watching or verdict  # the watches of one stage run side by side
+            elif verdict:
                 self._last_wait = clock(), verdict if isinstance(verdict, Wait) else None
                 return verdict
-            self._passed[question] = clock()
+            else:
+                self._passed[question] = clock()
         self._last_wait = 0.0, None
-        return None
+        return watching
 
     def forget_answers(self) -> None:
         """The cluster has moved on, so whatever was seen is to be seen again."""
@@ -130,6 +143,9 @@ class Checks:
     def reached(self, phase: Phase) -> None:
         """A stage of this phase has written."""
         assert self._step
+        if not self._has_written:
+            self._verification.watch.release(self._step)
+        self._has_written = True
         if phase >= Phase.STOP:  # from here on, a replica is put back only once it has been verified
             self._hooks.forget()
             self._post_start.forget()
@@ -160,6 +176,12 @@ class Checks:
             return False
         age = self.session.machine.monotonic() - self._passed[question]
         return question.topic not in EVIDENCE or age < _FRESH_FOR
+
+    def _of_peers(self, question: Question, resource: Resource) -> Task[Verdict]:
+        """A peer that this run has started, and that has died, is a failure and no mere obstacle."""
+        return (yield from self._verification.first_death()) or (
+            yield from self._evidence.of_peers(question, resource)
+        )
 
     def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
         assert self._step

@@ -53,7 +53,7 @@ class Undo:
     def after_step(self, executor: StepExecutor, end: End) -> Task[End]:
         """Undo a step that has ended badly, and return the ending with what was done."""
         step, before = executor.step, executor.before
-        end = yield from self._journal.failed(step, self._checks.unhealthy, end)
+        end = yield from self._journal.failed(self._checks.unhealthy, end, step)
         # Peers cannot wait for the way back. The only instance is brought back last, on the old definition.
         if step.replicas and not executor.context.earlier.single:
             end = yield from confinement.bring_back(self._lease, before, end)
@@ -62,7 +62,9 @@ class Undo:
         if way_back := executor.stage.undo(executor.context):
             end = yield from self._take(way_back, end)
         has_stopped = executor.stage.phase > Phase.STOP
-        if step.mechanism is not Mechanism.SWITCHOVER and self._is_to_blame(
+        if self._is_of_proven(end):
+            end = yield from self._after_death(before, end, step.hosts if has_stopped else ())
+        elif step.mechanism is not Mechanism.SWITCHOVER and self._is_to_blame(
             before, step.hosts, end, has_stopped
         ):
             end = yield from self._restore_definition(self._failed_among(step.hosts, step.hosts), end)
@@ -78,13 +80,31 @@ class Undo:
             and self._request.resource_in(snapshot)
         ):
             return end
-        hosts = sorted(progress.interrupted - progress.done)
-        if any(row.is_done and row.state is State.BROKEN for row in self._table):
-            hosts = sorted(progress.wanted | progress.done)
+        end = yield from self._journal.failed(self._checks.unhealthy, end)
         end = yield from confinement.bring_back(self._lease, before, end)
+        if self._is_of_proven(end) or any(row.is_done and row.state is State.BROKEN for row in self._table):
+            return (yield from self._after_death(snapshot, end, progress.interrupted))
+        hosts = sorted(progress.interrupted - progress.done)
         if not self._is_to_blame(snapshot, hosts, end, has_stopped=True):
             return end
-        return (yield from self._restore_definition(self._failed_among(hosts, progress.interrupted), end))
+        return (yield from self._restore_definition(self._failed_among(hosts, hosts), end))
+
+    def _is_of_proven(self, end: End) -> bool:
+        """Whether what has failed is a replica that had passed its checks earlier in this run."""
+        site = end.at
+        return (
+            site is not None
+            and site.resource in self._request.named
+            and site.host in self._journal.progress.done
+        )
+
+    def _after_death(self, before: Snapshot, end: End, in_step: Collection[str]) -> Task[End]:
+        """The definition is on trial until the run ends, so the death of any replica on it takes it back."""
+        progress = self._journal.progress
+        hosts = sorted(progress.wanted | progress.done)
+        if not self._is_to_blame(before, hosts, end, has_stopped=True):
+            return end
+        return (yield from self._restore_definition(self._failed_among(hosts, in_step), end))
 
     @property
     def _table(self) -> states.Table:
