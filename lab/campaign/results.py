@@ -14,7 +14,7 @@ class Step(NamedTuple):
 
 
 class Undone(NamedTuple):
-    kind: str  # definition, move, primary or standby
+    kind: str  # definition, move, primary; or for a node, standby or online
     resource: str | None = None
     node: str | None = None
 

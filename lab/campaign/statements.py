@@ -21,7 +21,7 @@ def untruths(e: Evidence, run: Run) -> Iterator[str]:
         yield from _on_steps(e, run, result)
         for undone in result.undone:
             if not _is_back(e, run, undone):
-                yield f"that it had put the {undone.kind} back, which it had not"
+                yield f"that it had put {undone.resource or undone.node} back ({undone.kind}), and it had not"
 
 
 def _reading(e: Evidence, run: Run) -> list[float]:
@@ -80,8 +80,8 @@ def _is_back(e: Evidence, run: Run, undone: Undone) -> bool:
         return True
     if undone.kind == "definition":
         return not (e.change and run.configuration and leftovers.is_configured(run.configuration, e.change))
-    if undone.kind == "standby":
-        return run.standby is None or (undone.node in run.standby) == (run.command == "undrain")
+    if undone.kind in ("standby", "online"):
+        return run.standby is None or (undone.node in run.standby) == (undone.kind == "standby")
     if undone.kind == "primary":
         return _is_where_it_was(e, run, e.primaries)
     return _is_where_it_was(e, run, e.addressed if undone.resource == ADDRESS else e.running)

@@ -513,8 +513,8 @@ def test_results_are_read_from_json_and_not_at_all_if_a_field_is_missing():
         assert results.parse(json.dumps({"results": [fewer]})) is None
 
 
-def undoing(undone, words="restart app", **more):
-    return replace(command(words, 1), results=[Result(undone=[undone])], **more)
+def undoing(undone, **more):
+    return replace(run(1), results=[Result(undone=[undone])], **more)
 
 
 def untruths(played):
@@ -528,11 +528,11 @@ def test_a_definition_that_is_said_to_be_back_is_held_against_the_cib(edition, c
 
 
 @pytest.mark.parametrize(
-    ("words", "standby", "count"),
-    [("drain b", "", 0), ("drain b", "b", 1), ("undrain b", "b", 0), ("undrain b", "", 1)],
+    ("kind", "standby", "count"),
+    [("online", "", 0), ("online", "b", 1), ("standby", "b", 0), ("standby", "", 1)],
 )
-def test_a_standby_that_is_said_to_be_undone_is_held_against_crm_mon(words, standby, count):
-    said = undoing(Undone("standby", node="b"), words, standby=frozenset(standby))
+def test_a_node_that_is_said_to_be_put_back_is_held_against_crm_mon(kind, standby, count):
+    said = undoing(Undone(kind, node="b"), standby=frozenset(standby))
     assert len(untruths(evidence([], said))) == count
 
 

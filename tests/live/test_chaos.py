@@ -112,9 +112,10 @@ def test_the_judge_finds_an_outage_that_no_fault_of_the_round_explains(cluster):
     furnish(cluster, STORE)
     cluster.fault(STORE.name, promote=12)
 
-    violations = judge(*Planted(cluster).play())
+    (violation,) = judge(*Planted(cluster).play())
 
-    assert [each.kind for each in violations] == ["outage", "outage"]  # of the primary, and of its address
+    assert violation.kind == "outage"
+    assert "no primary" in violation.detail
 
 
 def test_the_judge_finds_a_result_that_is_untrue(cluster):
