@@ -67,12 +67,14 @@ def capture(release: str, folder: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="lab/capture", description=__doc__)
-    parser.add_argument("--release", action="append", choices=rootfs.RELEASES, help="default: all")
+    parser.add_argument(
+        "--release", action="append", choices=rootfs.RELEASES, help="default: the stable ones"
+    )
     parser.add_argument("--into", type=Path, default=CHECKOUT / "fixtures/cib", metavar="FOLDER")
     options = parser.parse_args()
     try:
         options.into.mkdir(parents=True, exist_ok=True)
-        for release in options.release or rootfs.RELEASES:
+        for release in options.release or rootfs.STABLE_RELEASES:
             capture(release, options.into)
     except (LabError, OSError) as error:
         print(f"lab: {error}", file=sys.stderr)

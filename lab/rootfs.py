@@ -13,7 +13,8 @@ from pathlib import Path
 
 from lab.host import CHECKOUT, LabError, MissingPackagesError, call, until
 
-RELEASES = ("bullseye", "bookworm", "trixie")
+STABLE_RELEASES = ("bullseye", "bookworm", "trixie")
+RELEASES = (*STABLE_RELEASES, "forky")
 DEFAULT_RELEASE = "bookworm"
 
 PACKAGES = (
