@@ -116,6 +116,8 @@ def systemd_packages(release: str) -> list[str]:
 def _recipe(release: str) -> list[str]:
     return [
         *MINIMAL,
+        # The index of Debian testing expires after a week, so that of a mirror that lags is always too old.
+        *(['--aptopt=Acquire::Check-Valid-Until "false"'] if release == "forky" else []),
         "--include=" + ",".join(packages(release)),
         # Debian's pacemaker-remote conflicts with pacemaker, so only its daemon is taken.
         '--customize-hook=cd "$1/tmp" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download pacemaker-remote'

@@ -230,7 +230,8 @@ def test_an_image_is_needed_on_each_node_that_has_a_replica_and_on_no_other(clus
 def test_a_start_that_another_nodes_agent_would_reject_is_refused(cluster):
     cluster.add("web-clone")
     agent = cluster.path("node-2", "/usr/lib/ocf/resource.d/lab/Service")
-    rejects = 'if [ "$1:$OCF_RESKEY_edition" = validate-all:2 ]; then echo changed >>/etc/hostname; touch /etc/made; exit 6; fi\n'
+    writes = "echo changed >>/etc/hostname; touch /etc/made"
+    rejects = f'if [ "$1:$OCF_RESKEY_edition" = validate-all:2 ]; then {writes}; exit 6; fi\n'
     script, before = agent.resolve().read_text(), cluster.path("node-2", "/etc/hostname").read_text()
     agent.unlink()
     agent.write_text(script.replace("action=$1\n", f"action=$1\n{rejects}"))

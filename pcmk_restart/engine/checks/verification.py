@@ -1,7 +1,7 @@
 """Whether a replica that Pacemaker shows as ready really serves, and stays up.
 
 1. It is waited for until it serves. While no other replica does, that is for its start timeout at the most.
-2. It is watched: for 30 s if it is the first of several to restart, and else for 5 s. `min_healthy` sets both.
+2. It is watched: for 30 s if it is the first of several, and else for 5 s. `min_healthy` sets both.
 3. It stays watched, while the run goes on with the others.
 """
 

@@ -107,7 +107,7 @@ class Watch:
     def deaths_out_of_sight(
         self, resource: Resource, replicas: list[Replica], *, only_at_once: bool = False
     ) -> Task[dict[Place, No]]:
-        """The same for plain containers on nodes that cannot be asked. It takes writes, so it is asked seldom."""
+        """The same for plain containers on nodes that cannot be asked. It takes writes, so it is rare."""
         dead = yield from liveness.deaths(
             self._session, self._request, resource, replicas, only_at_once=only_at_once
         )
