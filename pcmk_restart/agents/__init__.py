@@ -12,11 +12,15 @@ ORDINARY = Agent()
 # By the last part of ocf:provider:type. A module is imported only for a cluster that has its agent.
 KNOWN = {
     "ag": "mssql.AvailabilityGroup",
+    "agv2": "mssql.AvailabilityGroup",
     "db2": "db2.Db2",
     "drbd": "drbd.Drbd",
     "galera": "galera.Galera",
     "mariadb": "mysql.MariaDb",
     "mysql": "mysql.MySql",
+    "nfs-kernel-server": "nfs.NfsServer",
+    "nfs-server": "nfs.NfsServer",
+    "nfsserver": "nfs.NfsServer",
     "ovndb-servers": "ovn.Ovn",
     "pgsql": "postgres.Pgsql",
     "pgsqlms": "postgres.Pgsqlms",
@@ -28,11 +32,13 @@ KNOWN = {
     "SAPInstance": "sap_instance.SapInstance",
 }
 
+_KNOWN_KINDS = ("ocf:", "systemd:nfs-", "service:nfs-")
+
 
 @cache
 def of(agent: str) -> Agent:
     """Return the module for `class:provider:type`. Vendors ship one agent under several providers."""
-    known = KNOWN.get(agent.rpartition(":")[2]) if agent.startswith("ocf:") else None
+    known = KNOWN.get(agent.rpartition(":")[2]) if agent.startswith(_KNOWN_KINDS) else None
     if known is None:
         return ORDINARY
     module, name = known.split(".")

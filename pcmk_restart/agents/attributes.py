@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from ..cib import Cib
@@ -15,6 +16,7 @@ _USUAL = {
     "ping": "pingd",
     "pingd": "pingd",
     "ethmonitor": "ethmonitor-{interface}",
+    "ovsmonitor": "ovsmonitor-{bond}",
     "HealthCPU": "#health-cpu",
     "HealthIOWait": "#health-iowait",
     "HealthSMART": "#health-smart",
@@ -32,7 +34,7 @@ def after_stop(
     kind = agent.rpartition(":")[2]
     named = _named_by(parameters)
     if "name" not in parameters:
-        named.add(_USUAL.get(kind, "").format(interface=parameters.get("interface", "")))
+        named.add(_USUAL.get(kind, "").format_map(defaultdict(str, parameters)))
     contains_id = re.compile(rf"(^|[-_]){re.escape(primitive)}($|[-_])")
     left = parameters.get("inactive_value", "0") if kind == "attribute" else None
     return {

@@ -13,6 +13,7 @@ from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import Advice
 from ..reasons import Reason
 
+LONG_WRITE = 2  # seconds for which a statement must have run, for a handover to wait for it
 ELECTED_SCORE = 100  # what we give a candidate whose agent scores none
 _TIMED_OUT = 124  # the exit code of timeout(1)
 _SILENCE = re.compile(r"timed out|No route to host|timeout expired|\((110|113)\)")
@@ -221,6 +222,7 @@ class Agent:
     warm_up = 0.0  # seconds for which it turns clients away after a start, by design
     promotes_all = False  # the service runs only while promoted
     scores_late = False  # a promotion score can be wrong until the next monitor
+    compares_positions = False  # it has `has_last_write`
     demote_restarts = False  # a demote stops the server and starts it again
     demote_needs_stop = False  # a primary must be stopped, not just demoted, before another is promoted
     candidate_needs_score = False  # a healthy replica has no promotion score while there is a primary
@@ -268,6 +270,17 @@ class Agent:
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
         """Ask what a candidate must show besides that it serves, just before the primary is touched."""
         yield from ()
+        return YES
+
+    def needing_every_write(self, case: Case) -> Sequence[Replica]:
+        """Return the replicas that must have all of the primary's writes before one of these is promoted."""
+        return case.replicas
+
+    def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
+        """Judge a candidate by its own reading, and by the last one of the primary, which is now demoted.
+
+        `earlier` is a reading of that primary from before the candidate was last found fit to promote.
+        """
         return YES
 
     def remember(self, case: Case) -> Inquiry[str]:
@@ -338,6 +351,24 @@ def caught_up(replica: Replica, judge: Callable[[Reading], Answer]) -> Inquiry[A
         if not (isinstance(answer, No) and answer.is_catching_up):
             break
     return answer
+
+
+def long_write(primary: Replica, reading: Reading) -> No | None:
+    """Return why a handover must wait, if the reading has a `long_write`.
+
+    A demote would either wait for that write, and block all others meanwhile, or abort it.
+    """
+    if reading.get("long_write", "0") == "0":
+        return None
+    advice = ("Let it finish, or end it, and run this again.",)
+    return No(
+        f"a long write is running on the primary, on {primary.host}", advice=advice, is_catching_up=True
+    )
+
+
+def lacks_last_write(replica: Replica, *, is_on_its_way: bool) -> No:
+    why = f"the replica on {replica.host} lacks the last writes of the old primary"
+    return No(why, is_catching_up=is_on_its_way, is_final=not is_on_its_way)
 
 
 def secret(case: Case, name: str) -> Inquiry[str]:

@@ -7,6 +7,7 @@ replication has stopped like any other, and the mariadb agent scores no replica 
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -19,7 +20,13 @@ from .base import YES, Agent, Answer, Case, Disruption, Guard, Inquiry, No, Read
 from .mysql_client import Client, UnknownStatement, over_tcp
 
 _USUAL_SOCKET = "/var/run/mysqld/mysqld.sock"
-_SERVER = "select @@server_id as server_id, @@read_only + 0 as read_only"
+_WRITES = "insert|update|delete|replace|load|alter|create|drop|truncate|optimize|rename|call"
+_SERVER = (
+    "select @@server_id as server_id, @@read_only + 0 as read_only, count(*) as long_write"
+    " /*M!100002 , @@gtid_binlog_pos as written, @@gtid_slave_pos as applied */"  # only MariaDB reads this
+    f" from information_schema.processlist where time >= {base.LONG_WRITE} and user != 'system user'"
+    f" and lower(info) regexp '^([[:space:]]|/[*][^*]*[*]/)*({_WRITES})'"
+)
 # The second is the spelling of MySQL 8.4, which has dropped the first.
 _SPELLINGS = (
     f"{_SERVER}; show master status; show slave status",
@@ -28,7 +35,7 @@ _SPELLINGS = (
 _KEPT = (
     *("server_id", "read_only", "File", "Position", "Slave_IO_Running", "Slave_SQL_Running", "Last_IO_Errno"),
     *("Last_SQL_Errno", "Master_Server_Id", "Master_Host", "Relay_Master_Log_File", "Exec_Master_Log_Pos"),
-    "Seconds_Behind_Master",
+    *("Seconds_Behind_Master", "Master_Log_File", "Read_Master_Log_Pos", "long_write", "written", "applied"),
 )
 # With "loose", each client takes the option that it knows: MySQL's the first, and MariaDB's the second.
 _TLS = ("--loose-ssl-mode=REQUIRED", "--loose-ssl")
@@ -39,6 +46,7 @@ class MySql(Agent):
     runs = "the agent's MySQL client, for whether each replica replicates and has caught up"
     pacemaker_is_enough = False
     reads_each_replica = True
+    compares_positions = True
     how_to_ask = (
         "The agent's replication_user must be able to log in, with REPLICATION CLIENT (on MariaDB 10.5 and "
         "later: BINLOG MONITOR and SLAVE MONITOR)."
@@ -78,20 +86,43 @@ class MySql(Agent):
         return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        """Ask about every replica. The agent sets all to the new primary's position, whatever they lack."""
-        resource = case.resource
-        replicas = [
-            replica for replica in resource.replicas if replica.ready and replica not in resource.primaries
-        ]
-        return self.is_ready(case._replace(replicas=replicas))
+        source = (yield from base.reading_of(case.primary)) if case.primary else {}
+        if isinstance(source, No):
+            return source
+        if case.primary and (busy := base.long_write(case.primary, source)):
+            return busy
+        return (yield from self.is_ready(case._replace(replicas=self.needing_every_write(case))))
+
+    def needing_every_write(self, case: Case) -> Sequence[Replica]:
+        """The agent sets every replica to the new primary's position, whatever it lacks."""
+        return [r for r in case.resource.replicas if r.ready and r not in case.resource.primaries]
+
+    def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
+        """After the demote, the agent lets a replica apply what it has fetched, and then resets its status.
+
+        What remains then is MariaDB's GTID. MySQL has only the agent's word that all was fetched.
+        """
+        if "Slave_IO_Running" not in own:
+            new = _gtids(last.get("written")).items() - _gtids(earlier.get("written")).items()
+            applied = _gtids(own.get("applied"))
+            has_all = all(applied.get(domain, 0) >= number for domain, number in new)
+            return YES if has_all else base.lacks_last_write(replica, is_on_its_way=False)
+        end = _position(last.get("File"), last.get("Position"))
+        if _applied(own) >= end:
+            return YES
+        has_fetched = _position(own.get("Master_Log_File"), own.get("Read_Master_Log_Pos")) >= end
+        is_coming = has_fetched or own["Slave_IO_Running"] == "Yes"
+        return base.lacks_last_write(
+            replica, is_on_its_way=is_coming and own.get("Slave_SQL_Running") == "Yes"
+        )
 
 
 class MariaDb(MySql):
     candidate_needs_score = True
 
-    def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        """It is enough that the candidates serve. By their GTIDs, the others fetch what they lack later."""
-        return Agent.is_fit_to_promote(self, case)
+    def needing_every_write(self, case: Case) -> Sequence[Replica]:
+        """By their GTIDs, those that are not candidates fetch what they lack later."""
+        return case.replicas
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
         primary = disruption.primary
@@ -141,6 +172,15 @@ def _position(file: str | None, offset: str | None) -> tuple[int, int]:
     return values.integer((file or "").rpartition(".")[2]), values.integer(offset)
 
 
+def _applied(status: Reading) -> tuple[int, int]:
+    return _position(status.get("Relay_Master_Log_File"), status.get("Exec_Master_Log_Pos"))
+
+
+def _gtids(text: str | None) -> dict[str, int]:
+    """Return the sequence number in each domain of a position such as 0-1-100,1-2-7."""
+    return {domain: int(number) for domain, number in re.findall(r"(\d+)-\d+-(\d+)", text or "")}
+
+
 def _judge(replica: Replica, source: Reading, status: Reading) -> Answer:
     """Judge a replica's status by the position that the primary has just had."""
     subject = f"the replica on {replica.host}"
@@ -156,8 +196,7 @@ def _judge(replica: Replica, source: Reading, status: Reading) -> Answer:
             )
     if status.get("Master_Server_Id") != source.get("server_id"):
         return No(f"{subject} follows {status.get('Master_Host')}, which is not the primary", advice=advice)
-    applied = _position(status.get("Relay_Master_Log_File"), status.get("Exec_Master_Log_Pos"))
-    if applied < _position(source.get("File"), source.get("Position")):
+    if _applied(status) < _position(source.get("File"), source.get("Position")):
         seconds = values.integer(status.get("Seconds_Behind_Master"))
         lag = f" (it is {seconds} s behind)" if seconds else ""
         return No(f"{subject} has not caught up with the primary{lag}", is_catching_up=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..formats import values
 from ..formats.values import UNPROMOTED
 from ..model.snapshot import Replica
 from ..model.verdicts import Suggestion, overridable
@@ -14,6 +16,7 @@ from .base import (
     YES,
     Agent,
     Answer,
+    CannotAsk,
     Case,
     Command,
     Disruption,
@@ -26,7 +29,17 @@ from .base import (
 )
 
 # Under both agents, a standby gives its node's name as its application_name.
-_STREAMING = "select application_name from pg_stat_replication where state = 'streaming'"
+_STATE = f"""
+select 'streaming', string_agg(lower(application_name), ' ') from pg_stat_replication
+  where state = 'streaming'
+union all select 'long_write', count(*)::text from pg_stat_activity
+  where backend_xid is not null and state = 'active' and backend_type = 'client backend'
+  and query_start < now() - interval '{base.LONG_WRITE} s'
+union all select 'position', (case when pg_is_in_recovery()
+  then greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())
+  else pg_current_wal_flush_lsn() end - '0/0')::text
+union all select 'flushed ' || lower(application_name), (flush_lsn - '0/0')::text from pg_stat_replication
+"""
 _STREAMING_STATES = ("HS:sync", "HS:async", "HS:potential")
 _NOT_SERVING = "the database system is"  # starting up, shutting down, in recovery mode...
 _PATIENCE = 10  # seconds for one call
@@ -70,7 +83,7 @@ class _Postgres(Agent):
         psql, is_here = self.psql(case.parameters), replica.host == case.local
         try:
             output = yield from psql.query(
-                replica, psql.local_host if is_here else case.setup.node_name(replica), _STREAMING
+                replica, psql.local_host if is_here else case.setup.node_name(replica), _STATE
             )
         except Unanswered:
             if replica in case.resource.primaries:
@@ -78,10 +91,40 @@ class _Postgres(Agent):
             return {}  # pg_hba.conf need not let us in: only a server that is not there counts
         if isinstance(output, No):
             return output
-        return {"streaming": " ".join(output.lower().split()), **({"port": psql.port} if is_here else {})}
+        state = dict(re.findall(r"^(.+?)\|(.*?)\r?$", output, re.MULTILINE))
+        return {**state, "port": psql.port} if is_here else state
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
         return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
+
+    def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
+        return base.ask_all(case.replicas, lambda replica: _has_caught_up(case, replica))
+
+    def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
+        if "position" not in own or "position" not in last:
+            return CannotAsk("a standby does not let us log in")
+        if values.integer(own["position"]) >= values.integer(last["position"]):
+            return YES
+        return base.lacks_last_write(
+            replica, is_on_its_way=False
+        )  # the old primary's stop has cut its stream
+
+
+def _has_caught_up(case: Case, replica: Replica) -> Inquiry[Answer]:
+    """Compare positions, since a standby that has stalled counts as streaming for a minute."""
+    if case.primary is None or case.primary == replica:
+        return YES
+    source = yield from base.reading_of(case.primary)
+    if isinstance(source, No):
+        return source
+    wanted, name = values.integer(source.get("position")), case.setup.node_name(replica).lower()
+
+    def judge(reading: Reading) -> Answer:
+        if values.integer(reading.get(f"flushed {name}")) >= wanted:
+            return YES
+        return No(f"the standby on {replica.host} has not caught up with the primary", is_catching_up=True)
+
+    return base.long_write(case.primary, source) or (yield from base.caught_up(case.primary, judge))
 
 
 def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
@@ -100,6 +143,7 @@ def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
 
 class Pgsqlms(_Postgres):
     demote_restarts = True
+    compares_positions = True
 
     def psql(self, parameters: Mapping[str, str]) -> _Psql:
         return _Psql(

@@ -33,6 +33,7 @@ class Redis(Agent):
     runs = "redis-cli, for whether each replica's link to the primary is up"
     pacemaker_is_enough = False
     reads_each_replica = True
+    compares_positions = True
     how_to_ask = "The requirepass in the agent's config file must be the one that the servers use."
 
     def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
@@ -51,6 +52,12 @@ class Redis(Agent):
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
         return base.ask_all(case.replicas, lambda replica: _has_caught_up(case, replica))
+
+    def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
+        """A demoted server follows a host that does not exist, so its offset stays where its writes ended."""
+        if _has_reached(replica, last, own) == YES:
+            return YES
+        return base.lacks_last_write(replica, is_on_its_way=own.get("master_link_status") == "up")
 
 
 def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:

@@ -103,6 +103,8 @@ class _Finder:
         self._cib = cib
         self._configured = {inner.id: inner for inner in self.top.walk()} if self.top else {}
         self._our_edits = [edit for inner in self._configured.values() for edit in inner.edits]
+        if cib and cib.properties.get("enable-startup-probes") == ids.OUR_FALSE:  # that hold unmanages all
+            self._our_edits.append(ids.of(ids.HOLD))
         self._unmanaged_parts = {part.id for part in listed.parts if not part.managed}
         self._host_of_guest = {
             CONTAINER.sub(r"\1-\3", part.id): part.nodes[0]

@@ -90,7 +90,7 @@ def ownerless(snapshot: Snapshot) -> tuple[str, ...]:
         *edits.stored(*filter(ids.is_plain, stored)),
         *edits.lifted(dated),
         *(xpath for name in sorted(held) for xpath in expired_hold(snapshot, name)),
-        *hold.dangling(cib),
+        *hold.dangling(snapshot),
         *(f"resources/primitive[@id='{name}']" for name in _spent_launchers(snapshot)),
     )
 

@@ -87,6 +87,7 @@ class Topic(Enum):
     PEERS = auto()  # can the other replicas carry the load, and does nothing live only on these?
     TARGET = auto()  # do these replicas serve, so that traffic may move to them?
     CANDIDATE = auto()  # do these replicas have the primary's data?
+    LAST_WRITE = auto()  # and now that it is demoted, all that it has acknowledged?
     BEFORE_HOOK = auto()
     RECORD = auto()  # note what must be there again afterwards: ports that answer, members of queues
     RELOAD = auto()  # have the service read its files again

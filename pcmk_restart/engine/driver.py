@@ -189,7 +189,7 @@ class Driver:
             or lease.turn()
         ):
             return verdict
-        if snapshot.holder(name):
+        if snapshot.holder(name) and not hold.freezing(snapshot, self.request):
             return reprobe.taking_over(lease, self.result)
         if hidden := hold.hiding(snapshot, self.request):
             return reprobe.await_end(self.session, hidden)

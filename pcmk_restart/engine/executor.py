@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from ..decide import dry_run
+from ..decide.definition import hold
 from ..decide.procedure import Procedure
 from ..decide.step import Phase, Stage, Step, StepContext
 from ..model.progress import Mechanism
@@ -147,7 +148,11 @@ class StepExecutor:
 
     def _trouble(self) -> Verdict:
         death = None if self.step.mechanism is Mechanism.UNDO else self._checks.has_died()
-        return self._lease.lost() or death or self._procedure.trouble(self.context)
+        if (end := self._lease.lost() or death) or not (
+            other := hold.freezing(self._session.snapshot, self._request)
+        ):
+            return end or self._procedure.trouble(self.context)
+        return Wait(f"waiting for the hold on {other} to end", idle=True, excused=True)
 
     def _stalled(self, context: StepContext, waiting: Wait) -> End:
         resource, subject = self._request.resource_in(context.now), self._request.title

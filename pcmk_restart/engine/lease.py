@@ -162,10 +162,14 @@ class Lease:
     def abandonment(self) -> Change:
         """Return the change that lets what we stopped start again, and leaves the journal for `recover`.
 
-        A hold is left to expire, since Pacemaker must probe the replicas before it manages them again.
+        A hold is left to expire, since Pacemaker must probe the replicas before it manages them again. So is
+        what gives a demoted primary its role back.
         """
+        return self._released(ids.DOWN, ids.DEMOTE, ids.PIN)
+
+    def _released(self, *kinds: str) -> Change:
         released = replace(self.run, released=True)
-        dated = edits.lifted(ids.of(kind, self.resource) for kind in ids.DATED)
+        dated = edits.lifted(ids.of(kind, self.resource) for kind in kinds)
         return Change(put=(edits.lease(released),), remove=dated, lease=self._condition)
 
     def _give_up(self, end: End | None, keep: bool) -> Task[str]:
@@ -190,7 +194,7 @@ class Lease:
         )
 
     def _last_write(self, end: End | None, keep: bool) -> Change:
-        snapshot, abandonment = self.session.snapshot, self.abandonment()
+        snapshot, abandonment = self.session.snapshot, self._released(*ids.DATED)
         if not self.mine or not snapshot.quorum:
             return Change()
         if not keep:

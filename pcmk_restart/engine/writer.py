@@ -84,7 +84,7 @@ class Writer:
                 self._pacemaker.delete(paths, _TIDY_PATIENCE)
             if journals := [change for change in changes if change.put]:
                 condition = " and ".join(change.lease for change in journals)
-                fragment = edits.joined(fragment for change in journals for fragment in change.put)
+                (fragment,) = edits.joined(fragment for change in journals for fragment in change.put)
                 self._pacemaker.merge(condition, fragment, _TIDY_PATIENCE)
 
     def retrying(self, work: Callable[..., _T], *arguments: object) -> _T:
@@ -118,22 +118,22 @@ class Writer:
             condition = " and ".join((_version_is(admin_epoch, epoch), *replacing.only_if))
             self.has_written |= self.retrying(self._pacemaker.replace, condition, replacing.replace)
             return
-        if self._merge(snapshot.dc, _version_is(admin_epoch, epoch), changes):
-            self._delete(_version_is(admin_epoch, epoch + 1), changes)
-        else:
-            self._delete(_version_is(admin_epoch, epoch), [change for change in changes if not change.put])
-
-    def _merge(self, dc: str | None, condition: str, changes: Sequence[Change]) -> bool:
-        """Write what the changes add, with the renewals that are due. Return whether anything landed."""
         added = [fragment for change in changes for fragment in change.put]
         renewals = [fragment for held in self.held for fragment in held.renewal(alone=not added)]
-        if not added and not renewals:
-            return False
+        for section in edits.joined(added + renewals):
+            self.landed = self._merge(snapshot.dc, _version_is(admin_epoch, epoch), section)
+            if not self.landed:
+                break
+            epoch += section.tag == "configuration"
+        self._delete(_version_is(admin_epoch, epoch), [c for c in changes if self.landed or not c.put])
+
+    def _merge(self, dc: str | None, condition: str, section: Element) -> bool:
+        """Return whether it has landed."""
         began = self._machine.now()
-        if not self.retrying(self._pacemaker.merge, condition, edits.joined(added + renewals)):
+        if not self.retrying(self._pacemaker.merge, condition, section):
             return False
-        self.has_written = self.landed = True
-        if dc and dc != self._clock_read_on:
+        self.has_written = True
+        if dc and dc != self._clock_read_on and section.tag == "configuration":
             self._read_clock(dc, began)
         return True
 

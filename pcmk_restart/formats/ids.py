@@ -8,7 +8,9 @@ from collections.abc import Iterable
 
 PREFIX = "pcmk-restart-"
 OBSERVER = f"{PREFIX}observer-"  # begins the id of the resource that starts a run's observers
-DOWN, DEMOTE, PIN = DATED = ("down", "demote", "pin")  # the constraints of a step, which expire
+# The constraints of a step, which expire. RESUME draws the promoted role back to a primary that we have
+# demoted. It outlasts the others, so that a run that dies leaves no replica promoted that lacks a write.
+DOWN, DEMOTE, PIN, RESUME = DATED = ("down", "demote", "pin", "resume")
 HOLD = "hold"  # all that keeps a resource unmanaged while its definition changes
 OLD = "old"  # a per-node override: the parameters that one replica was started with
 NEW = "new"  # the new value of a parameter, while some replicas run without it

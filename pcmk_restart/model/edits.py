@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import datetime
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,10 +18,11 @@ from .snapshot import Snapshot
 # Seconds until a dated edit expires, unless its run renews it. Corosync takes at least 2 s to notice that a
 # node is lost, so an edit whose run died with that node delays the failover by 20 s at the most.
 LIFE = 22.0
+_OUTLASTS_BY = datetime.timedelta(seconds=15)  # for an edit of the kind RESUME
 
 
 class Edit(NamedTuple):
-    """A dated constraint that keeps a resource, or with DEMOTE its promoted role, off all other nodes."""
+    """A dated constraint that keeps a resource, or its promoted role, off all other nodes."""
 
     kind: str
     target: str
@@ -73,8 +75,8 @@ def constraint(cib: Cib, owner: str, edit: Edit, end: str) -> Element:
     """Return the fragment that puts an edit in force until `end`."""
     name = edit.id(owner)
     holder = location(name, edit.target)
-    rule = dated_rule(holder, name, end, score="INFINITY" if edit.prefers else "-INFINITY")
-    if edit.kind == ids.DEMOTE:
+    rule = dated_rule(holder, name, _end_of(name, end), score="INFINITY" if edit.prefers else "-INFINITY")
+    if edit.kind in (ids.DEMOTE, ids.RESUME):
         rule.set("role", cib.promoted_role)
     elif cib.element(edit.target).tag == "bundle" and cib.resources[edit.target].children:
         not_on_guests(rule, name)
@@ -97,7 +99,7 @@ def only(snapshot: Snapshot, owner: str, edits: Iterable[Edit], end: str) -> Cha
 def renewal(cib: Cib, name: str, end: str) -> Element:
     """Return the fragment that gives the dated edit of that id a new end."""
     expression = path_to(cib.element(f"{name}-end"))
-    expression.set("end", end)
+    expression.set("end", _end_of(name, end))
     return expression.getroottree().getroot()
 
 
@@ -143,6 +145,7 @@ def lifted(prefixes: Iterable[str]) -> tuple[str, ...]:
     return (
         f"constraints/rsc_location[{named}]",
         f"crm_config/cluster_property_set[{named}][nvpair/@value='{ids.OUR_FALSE}']",
+        f"rsc_defaults/meta_attributes[{named}][nvpair/@value='{ids.OUR_FALSE}']",
         f"resources/template[{named}][meta_attributes]",
         f"{sets}/../meta_attributes[@id=concat(../@id,'{ids.SPARE_SET}')][not(*)]",
         f"{sets}[not(nvpair[not({ours})])]",
@@ -160,10 +163,9 @@ def stored(*names: str) -> tuple[str, ...]:
     return tuple(f"crm_config/cluster_property_set[@id='{name}']" for name in names)
 
 
-def joined(fragments: Iterable[Element]) -> Element:
-    """Return the fragments as one, for a single write. That is a <cib> if they are of both its sections."""
-    cib = merged(etree.Element("cib"), fragments)
-    return cib[0] if len(cib) == 1 else cib
+def joined(fragments: Iterable[Element]) -> list[Element]:
+    """Return the fragments as one for each section, the configuration first. One write takes one section."""
+    return sorted(merged(etree.Element("cib"), fragments), key=lambda section: str(section.tag))
 
 
 def merged(parent: Element, children: Iterable[Element]) -> Element:
@@ -220,3 +222,10 @@ def child(parent: Element, tag: str, id: str | None = None, /, **attributes: str
 
 def _twins(one: Element, other: Element) -> bool:
     return one.tag == other.tag and one.get("id") == other.get("id")
+
+
+def _end_of(name: str, end: str) -> str:
+    if not (end and name.startswith(ids.of(ids.RESUME))):
+        return end
+    moment = end.removesuffix("Z")
+    return end.replace(moment, str(datetime.datetime.fromisoformat(moment) + _OUTLASTS_BY))

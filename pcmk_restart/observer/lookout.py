@@ -127,10 +127,12 @@ class Lookout:
         return self.inquire(case, methods[question.topic](case))
 
     def _follow(self, resource: Resource, name: str | None) -> Lines:
+        """The log cannot be read afterwards, since Pacemaker removes a container that has died."""
         for part in resource.parts:
             if part.id == name and CONTAINER.fullmatch(part.id):
-                job = Job(containers.following(part.id), {}, quiet=True)
-                self._followed[resource.id] = self._jobs.enter_context(job)
+                with contextlib.suppress(containers.NoAnswer):
+                    argv = containers.engine_for(self._machine, part.id).following(part.id)
+                    self._followed[resource.id] = self._jobs.enter_context(Job(argv, {}, quiet=True))
         return Lines([])
 
     def _log(self, snapshot: Snapshot, resource: Resource, member: str | None) -> Lines:

@@ -22,7 +22,12 @@ _NODE_BLOCKERS = ("standby", "shutdown", "terminate", "fail-count-", "last-failu
 # The options by which an operator keeps Pacemaker from acting.
 _SWITCHES = ("is-managed", "is-managed-default", "maintenance", "maintenance-mode", "stop-all-resources")
 # With these, the scheduler places everything in its first transition.
-_PROPERTIES = {"stonith-enabled": "false", "enable-startup-probes": "false", "no-quorum-policy": "ignore"}
+_PROPERTIES = {
+    "fencing-enabled": "false",
+    "stonith-enabled": "false",
+    "enable-startup-probes": "false",
+    "no-quorum-policy": "ignore",
+}
 _MEMBER = {"in_ccm": "true", "crmd": "online", "join": "member", "expected": "member"}
 
 
@@ -112,7 +117,7 @@ def _is_blocker(pair: Element) -> bool:
         return values.role(pair.get("value")) == values.STOPPED
     if name.startswith(_NODE_BLOCKERS):
         return not pair.xpath("ancestor::resources")  # An agent's parameter may have such a name.
-    return name in (*_SWITCHES, *_PROPERTIES, "fencing-enabled")
+    return name in (*_SWITCHES, *_PROPERTIES)
 
 
 def _forget_unhealthy_replicas(root: Element, snapshot: Snapshot) -> None:

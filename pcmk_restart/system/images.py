@@ -24,11 +24,7 @@ def have_moved(
     }
     names = [replica.container or "" for replica in tags]
     # One call is much quicker than two for each, but it tells nothing if any object is missing.
-    ids = (
-        containers.image_ids(machine, containers.engine_of(names[0]), [*names, *{*tags.values()}])
-        if tags
-        else {}
-    )
+    ids = containers.image_ids(machine, names, sorted({*tags.values()})) if tags else {}
     return {
         name: ids[name] != ids[tag] if ids else _has_moved(machine, name, replica, tag)
         for name, (replica, tag) in zip(names, tags.items())

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from ..model.sight import Listener
 from . import containers, proc
 from .containers import Container
+from .engines.base import Execution
 from .machine import Machine
 
 _TABLES = ("net/tcp", "net/tcp6")
@@ -25,17 +26,8 @@ def of_container(machine: Machine, name: str, container: Container) -> set[Liste
     if proc.sees_the_node():
         found = of_processes(proc.with_descendants([container.pid]))
     else:
-        argv = [
-            containers.engine_of(name),
-            "exec",
-            "--privileged",
-            "--user=0",
-            name,
-            "sh",
-            "-c",
-            _FROM_INSIDE,
-        ]
-        output = containers.execute(machine, None, argv, _PATIENCE)[1]
+        listing = Execution(("sh", "-c", _FROM_INSIDE), _PATIENCE, {}, is_privileged=True)
+        output = containers.engine_for(machine, name).execute(name, listing)[1]
         if "local_address" not in output:
             raise containers.NoAnswer(f"the sockets of {name} could not be listed")
         found = _listening(output, set(_SOCKET.findall(output)))

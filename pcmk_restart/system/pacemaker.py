@@ -7,6 +7,7 @@ import copy
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from subprocess import CompletedProcess
 
 from lxml import etree
 
@@ -28,6 +29,7 @@ _CALLS = {
     # What a failed start leaves: the resource stays off the node until it is cleaned up.
     "bar": ("crm_attribute", "--name=fail-count-{}#start_0", "--lifetime=reboot", "--update=INFINITY"),
     "score": ("crm_attribute", "--name=master-{}", "--lifetime=reboot", f"--update={ELECTED_SCORE}"),
+    "unscore": ("crm_attribute", "--name=master-{}", "--lifetime=reboot", "--delete"),
     # On Pacemaker 3, a write under <nodes> by cibadmin makes every node join again.
     "standby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--update=on"),
     "unstandby": ("crm_attribute", "--name=standby", "--lifetime=forever", "--delete"),
@@ -89,9 +91,23 @@ class Pacemaker:
         return next(each for each in root.iterfind("configuration/resources/*") if each.get("id") == resource)
 
     def merge(self, condition: str, fragment: Element, timeout: float = PATIENCE) -> bool:
-        """Merge a fragment of <cib> or of <configuration>, atomically, if the condition on <cib> holds."""
-        target = _cib_where(condition) if fragment.tag == "cib" else _where(condition)
-        return self._change(timeout, "--modify", "--xpath", target, "--xml-pipe", xml=fragment)
+        """Merge a fragment of <configuration> or of <status>, atomically, if the condition on <cib> holds.
+
+        cibadmin has one exit code for a condition that fails and for some writes that it rejects. Quorum can
+        go and come back, so it is a rejection if the condition holds after each of two tries.
+        """
+        target, data = f"{_cib_where(condition)}/{fragment.tag!s}", etree.tostring(fragment)
+        for _ in range(2):
+            done = self._change(timeout, "--modify", "--xpath", target, "--xml-pipe", data=data)
+            if done is None or not done.returncode:
+                return done is not None
+            if self._header(target, timeout=timeout) is None:
+                return False
+        assert done
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ClusterError(
+            Reason.TOOL_FAILED, f"Pacemaker rejected a write to the {fragment.tag!s} section: {cause}"
+        )
 
     def delete(self, paths: Iterable[tuple[str, str]], timeout: float = PATIENCE) -> None:
         """Each XPath has its own condition. Only a new look tells whether that held."""
@@ -163,7 +179,7 @@ class Pacemaker:
         return named
 
     def _header(self, xpath: str, *options: str, timeout: float = PATIENCE) -> Element | None:
-        """Return <cib> with its attributes alone, or None if the XPath does not select it."""
+        """Return the element with its attributes alone, or None if the XPath selects none."""
         query = ("cibadmin", "--query", f"--xpath={xpath}", "--no-children", *options)
         done = self.tools.run(*query, ok=(NOT_FOUND,), timeout=timeout)
         try:
@@ -171,13 +187,11 @@ class Pacemaker:
         except etree.XMLSyntaxError:
             raise ClusterError(Reason.TOOL_FAILED, "The output of cibadmin is not XML.") from None
 
-    def _change(self, timeout: float, *arguments: str, xml: Element | None = None) -> bool:
+    def _change(self, timeout: float, *arguments: str, data: bytes = b"") -> CompletedProcess[bytes] | None:
+        """Return None without quorum."""
         if not self._is_quorate(timeout):
-            return False
-        data = b"" if xml is None else etree.tostring(xml)
-        return not self.tools.run(
-            "cibadmin", *arguments, data=data, ok=(NOT_FOUND,), timeout=timeout
-        ).returncode
+            return None
+        return self.tools.run("cibadmin", *arguments, data=data, ok=(NOT_FOUND,), timeout=timeout)
 
     def _is_quorate(self, timeout: float) -> bool:
         # On a node that has been cut off, Corosync holds a write back, and delivers it in the new partition.

@@ -7,7 +7,7 @@ line can be read by every user.
 from __future__ import annotations
 
 import contextlib
-import json
+import errno
 import os
 import shlex
 import sys
@@ -18,6 +18,7 @@ from ..agents.base import Reply
 from ..decide.checks.servers import ConfigTest, Process, Program
 from . import containers, proc
 from .containers import NoAnswer
+from .engines.base import Engine, Trial
 from .machine import Machine
 
 _PATIENCE = 60.0  # seconds for one command
@@ -141,9 +142,8 @@ class Place:
         )
 
     def launch(self) -> Launch:
-        reply = _run(self.machine, None, [self._engine, "inspect", "--type=container", self._name])
+        found = self._engine.inspect("container", self._name) or {}
         try:
-            found = json.loads(reply.output)[0]
             config = found["Config"]
             return Launch(
                 command=tuple(config.get("Cmd") or ()),
@@ -153,8 +153,8 @@ class Place:
                 directory=config.get("WorkingDir") or "/",
                 has_host_network=found["HostConfig"]["NetworkMode"] == "host",
             )
-        except (ValueError, LookupError):
-            raise NoAnswer(f"{self._engine} does not describe {self.container}") from None
+        except LookupError:
+            raise NoAnswer(f"the engine does not describe {self.container}") from None
 
     def stale_mounts(self, launch: Launch) -> list[str]:
         """Return the targets whose source has been replaced. The container still sees the old one there."""
@@ -171,15 +171,12 @@ class Place:
 
     def run_test_in_new_container(self, test: ConfigTest, launch: Launch, image: str) -> Reply:
         """Run it in a passing container from this image, with the mounts and settings of ours."""
-        argv = [
-            *(self._engine, "run", "--rm", "--pull=never", "--security-opt=label=disable"),
-            f"--volumes-from={self._name}",
-            "--network=host" if launch.has_host_network else f"--network=container:{self._name}",
-            *(f"--user={launch.user}", f"--workdir={launch.directory}", "--env-file=/dev/stdin"),
-            *(f"--entrypoint={launch.command[0]}", "--", image, *test.argv[1:]),
-        ]
-        variables = "".join(f"{pair}\n" for pair in launch.environment if "\n" not in pair)
-        return _run(self.machine, None, argv, variables.encode())
+        network = "host" if launch.has_host_network else f"container:{self._name}"
+        argv = launch.command[0], *test.argv[1:]
+        trial = Trial(
+            image, argv, self._name, network, launch.user, launch.directory, launch.environment, _PATIENCE
+        )
+        return _if_run(argv, Reply(*self._engine.try_out(trial)))
 
     @property
     def _name(self) -> str:
@@ -187,8 +184,8 @@ class Place:
         return self.container
 
     @property
-    def _engine(self) -> str:
-        return containers.engine_of(self._name)
+    def _engine(self) -> Engine:
+        return containers.engine_for(self.machine, self._name)
 
     def _harmlessly(self, script: str, *arguments: str, data: bytes = b"", writes: bool = False) -> Reply:
         """Run a script in the sandbox. Where there is none, as in a container, only if it does not write."""
@@ -198,7 +195,10 @@ class Place:
             with contextlib.suppress(NoAnswer):
                 argv = [sys.executable, "-IS", _SANDBOX, "sh", "-c", script, "sh", *arguments]
                 reply = Reply(*containers.execute(self.machine, None, argv, _PATIENCE, data=data))
-                if reply.code not in _NOT_RUN:
+                # What no overlay can cover is read-only there, which says nothing of the service.
+                if reply.code not in _NOT_RUN and not (
+                    reply.code and os.strerror(errno.EROFS) in reply.output
+                ):
                     return reply
         if writes:
             raise NoAnswer("the check would change files")
@@ -209,7 +209,10 @@ class Place:
 
 
 def _run(machine: Machine, container: str | None, argv: Sequence[str], data: bytes = b"") -> Reply:
-    reply = Reply(*containers.execute(machine, container, argv, _PATIENCE, data=data))
+    return _if_run(argv, Reply(*containers.execute(machine, container, argv, _PATIENCE, data=data)))
+
+
+def _if_run(argv: Sequence[str], reply: Reply) -> Reply:
     if reply.code in _NOT_RUN:
         raise NoAnswer(f"{argv[0]} exited with {reply.code}")
     return reply

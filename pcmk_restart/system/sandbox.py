@@ -28,12 +28,12 @@ def _enter() -> None:
     _mount("none", "/", flags=_RECURSIVE | _PRIVATE)
     mount_points = _mount_points()
     _mount("scratch", _SCRATCH, "tmpfs", options="size=256m")
-    _mount("none", _SCRATCH, flags=_UNBINDABLE)
     os.mkdir(_ROOT)
     _cover("/", 0)
     for number, path in enumerate(mount_points, 1):
         with contextlib.suppress(OSError):  # what cannot be covered is left out
             _cover(path, number)
+    _mount("none", _SCRATCH, flags=_UNBINDABLE)  # only now, since an overlay cannot be made on such a mount
     for path in _SHARED:
         _mount(path, _ROOT + path, flags=_BIND | _RECURSIVE)
     for path in _sockets():  # no connection passes through an overlay

@@ -108,11 +108,7 @@ def test_apply_sees_new_files_and_through_podmans_socket_a_new_image(cluster):
     first = container(cluster, "apply", "/services.yaml", options=(*SHARED, *mounts)).ends()
     again = container(cluster, "apply", "/services.yaml", options=(*SHARED, *mounts)).ends()
 
-    if cluster.release == "bullseye":  # The image's client does not talk to podman 3.
-        assert first.result["because"] == ["config"]
-        assert "The image was not checked" in first.stderr
-    else:
-        assert sorted(first.result["because"]) == ["config", "image"]
+    assert sorted(first.result["because"]) == ["config", "image"]
     assert again.verdict == ("unchanged", None)
     starts = cluster.journal().select("proxy-bundle", "start", phase="begin", since=first.began)
     assert [(each.node, each.config, each.image) for each in starts] == [("node-0", "applied", "v2")]

@@ -8,6 +8,7 @@ import pytest
 from lab.clients import HttpClient
 from tests.live.support import EACH_ONCE, Run, definitions, epoch, other_than, ours, set_node
 
+AGENT = "/usr/lib/ocf/resource.d/lab/Service"
 QUICK = "--min-healthy", "1"
 
 
@@ -229,10 +230,13 @@ def test_an_image_is_needed_on_each_node_that_has_a_replica_and_on_no_other(clus
 
 def test_a_start_that_another_nodes_agent_would_reject_is_refused(cluster):
     cluster.add("web-clone")
-    agent = cluster.path("node-2", "/usr/lib/ocf/resource.d/lab/Service")
+    agent = cluster.path("node-2", AGENT)
     writes = "echo changed >>/etc/hostname; touch /etc/made"
     rejects = f'if [ "$1:$OCF_RESKEY_edition" = validate-all:2 ]; then {writes}; exit 6; fi\n'
-    script, before = agent.resolve().read_text(), cluster.path("node-2", "/etc/hostname").read_text()
+    script, before = (
+        cluster.run("node-2", "cat", AGENT).stdout,
+        cluster.path("node-2", "/etc/hostname").read_text(),
+    )
     agent.unlink()
     agent.write_text(script.replace("action=$1\n", f"action=$1\n{rejects}"))
     agent.chmod(0o755)

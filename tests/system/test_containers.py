@@ -26,7 +26,12 @@ def test_the_log_is_followed_only_once_the_container_has_started(tmp_path, last)
     (tmp_path / "podman").chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
-    done = subprocess.run(containers.following("web-podman-0"), env=env, capture_output=True, timeout=20)
+    done = subprocess.run(
+        containers.engine_for(Machine(), "web-podman-0").following("web-podman-0"),
+        env=env,
+        capture_output=True,
+        timeout=20,
+    )
 
     assert done.stdout == b"bad config\n"
 
@@ -63,8 +68,15 @@ def test_an_engine_that_cannot_be_reached_says_nothing_about_the_service(engine)
         containers.inspect(Machine(), "web-podman-0")
     with pytest.raises(containers.NoAnswer, match=r"podman\.sock"):
         containers.execute(Machine(), "web-podman-0", ["true"], 5)
-    assert containers.image_ids(Machine(), "podman", ["web-podman-0"]) == {}
-    assert subprocess.run(containers.following("web-podman-0"), capture_output=True, timeout=20).stdout == b""
+    assert containers.image_ids(Machine(), ["web-podman-0"], []) == {}
+    assert (
+        subprocess.run(
+            containers.engine_for(Machine(), "web-podman-0").following("web-podman-0"),
+            capture_output=True,
+            timeout=20,
+        ).stdout
+        == b""
+    )
 
 
 def test_a_container_that_is_gone_is_an_answer(engine):

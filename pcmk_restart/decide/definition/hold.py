@@ -4,20 +4,22 @@ It has three parts, and all expire unless the run renews them:
 
 1. The probe ban forbids probes and starts of the resource, so that its history can be erased and stay so.
 2. The resource, and what is tied to it, is unmanaged. That lasts a few seconds longer.
-3. For as long, the nodes that run them cannot shut down. They would leave them running.
+3. The nodes that run them cannot shut down. They would leave them running.
 
 When the probe ban ends, Pacemaker probes the replicas, and records the digest of whichever definition the CIB
 has by then. So the end of the second part restarts nothing, however far the run has come.
+
+docs/dev/hold.md says why each part exists.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from lxml import etree
 
-from ...cib import Cib
+from ...cib import DEFAULTS, Cib
 from ...formats import Element, ids, legacy, values
 from ...model import edits
 from ...model.edits import Change, child
@@ -31,6 +33,7 @@ from . import impact
 from .impact import Instance
 
 PROBE_BAN_LIFE = edits.LIFE - 6  # seconds; Pacemaker must begin the probes before the rest expires
+_SHUTDOWN_BAN_LIFE = 2 * edits.LIFE  # longer, so that it seldom needs a renewal
 DateIn = Callable[[float], str]  # the date that lies so many seconds ahead
 
 
@@ -95,34 +98,40 @@ def pause_monitors(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
 
 
 def put_off_shutdowns(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
-    """Return the write after which a shutdown of a node with held resources waits until the hold has ended.
+    """Return what is left to write for a shutdown of a node with held resources to wait for the hold's end.
 
     A node that shuts down stops nothing that is unmanaged or forgotten. It would be fenced for that, or keep
     a primary running beside the one that Pacemaker promotes next.
 
     The scheduler learns of a shutdown by the transient attribute `shutdown`, so two dated sets give that the
-    value 0: the set with the lowest score wins on Pacemaker 2, and that with the highest on Pacemaker 3. The
-    nodes only refer to them, since Pacemaker 3 holds an election after each write to the status section.
+    value 0: the set with the lowest score wins on Pacemaker 2, and that with the highest on Pacemaker 3.
     """
-    name, end = held.resource, date_in(edits.LIFE)
-    scores = {_part(name, "shutdown-lowest"): "-INFINITY", _part(name, "shutdown-highest"): "INFINITY"}
-    template = _template(name)
-    for own, score in scores.items():
-        holder = child(template, "instance_attributes", own, score=score)
-        edits.dated_rule(holder, own, end, score="0")
-        child(holder, "nvpair", f"{own}-value", name="shutdown", value="0")
-    resources = snapshot.among((name, *held.neighbours))
-    hosts = {host for resource in resources for host in resource.hosts} - set(snapshot.guests)
-    status = etree.Element("status")
-    for state in snapshot.known_cib.root.iterfind("status/node_state"):
+    root, name = snapshot.known_cib.root, held.resource
+    hosts = {host for resource in snapshot.among((name, *held.neighbours)) for host in resource.hosts}
+    covered = {
+        state.get("uname") for state in root.xpath(f"{_on_nodes(_part(name, 'shutdown'))}[rule]/../..")
+    }
+    bans = list(_without_shutdowns(root, name, hosts - covered - set(snapshot.guests), date_in))
+    # The template shows in the configuration that a hold is there, to be lifted.
+    return Change(
+        put=(*bans, _template(name).getroottree().getroot()) if not is_left(snapshot, name) else tuple(bans)
+    )
+
+
+def _without_shutdowns(
+    root: Element, name: str, hosts: Collection[str | None], date_in: DateIn
+) -> Iterator[Element]:
+    for state in root.iterfind("status/node_state"):
         if (host := state.get("uname", "")) in hosts:
-            node = state.get("id")
+            node, status = state.get("id"), etree.Element("status")
             attributes = child(child(status, "node_state", node, uname=host), "transient_attributes", node)
-            # The node's own set must come first: Pacemaker 2.0 reads none that follows a reference.
-            child(attributes, "instance_attributes", f"status-{node}")
-            for own in scores:
-                child(attributes, "instance_attributes", f"{own}-{ids.checksum(host)}", **{"id-ref": own})
-    return Change(put=(template.getroottree().getroot(), status))
+            child(attributes, "instance_attributes", f"status-{node}")  # tools write to the first set
+            for rank, score in (("lowest", "-INFINITY"), ("highest", "INFINITY")):
+                own = _part(name, f"shutdown-{rank}-{ids.checksum(host)}")
+                holder = child(attributes, "instance_attributes", own, score=score)
+                edits.dated_rule(holder, own, date_in(_SHUTDOWN_BAN_LIFE), score="0")
+                child(holder, "nvpair", f"{own}-value", name="shutdown", value="0")
+            yield status
 
 
 def has_monitors(snapshot: Snapshot, held: Plan) -> bool:
@@ -145,11 +154,11 @@ def begin(snapshot: Snapshot, held: Plan, date_in: DateIn) -> Change:
         *(_unmanaged(cib, held, target, end) for target in _targets(cib, (name, *held.neighbours))),
         *(_stay(name, other, end) for other in bystanders if _may_drift(cib, other)),
         # If an init command lowers `replicas`, the surplus containers would be killed under their service.
-        _property(_part(name, "orphans"), "stop-orphan-resources", end),
+        _property(_part(name, "orphans"), _orphans_property(cib), end),
         _probe_ban(cib, name, date_in(PROBE_BAN_LIFE)),
     ]
     if held.bans_all_probes:
-        fragments.append(_property(_all_probes_id(name), "enable-startup-probes", date_in(PROBE_BAN_LIFE)))
+        fragments += _freeze(cib, held, date_in(PROBE_BAN_LIFE))
     return Change(put=tuple(fragments))
 
 
@@ -159,7 +168,12 @@ def renewal(cib: Cib, name: str, date_in: DateIn) -> list[Element]:
         "configuration//date_expression/@id[starts-with(.,$own)]", own=ids.of(ids.HOLD, name)
     )
     lives = {end: PROBE_BAN_LIFE if end.startswith(_probe_ban_id(name)) else edits.LIFE for end in ends}
-    return [edits.renewal(cib, end.removesuffix("-end"), date_in(life)) for end, life in lives.items()]
+    dates = [edits.renewal(cib, end.removesuffix("-end"), date_in(life)) for end, life in lives.items()]
+    # From 2.1.7, each write to the status section sets off an election.
+    shutdown_bans = cib.root.xpath(f"{_on_nodes(_part(name, 'shutdown'))}/rule/date_expression")
+    due = (ban for ban in shutdown_bans if ban.get("end") < date_in(edits.LIFE))
+    hosts = {state.get("uname") for ban in due for state in ban.iterancestors("node_state")}
+    return [*dates, *_without_shutdowns(cib.root, name, hosts, date_in)]
 
 
 def allow_probes(name: str) -> Change:
@@ -171,10 +185,12 @@ def lift(name: str) -> Change:
     return Change(remove=(*edits.lifted([own]), f"../{_on_nodes(own)}"))
 
 
-def dangling(cib: Cib) -> tuple[str, ...]:
-    """Return the XPath of the nodes' references to holds that went with a replaced configuration, if any."""
-    references = f"{_on_nodes(ids.of(ids.HOLD))}[not(@id-ref=/cib/configuration/resources/template/*/@id)]"
-    return (f"../{references}",) if cib.root.xpath(references) else ()
+def dangling(snapshot: Snapshot) -> tuple[str, ...]:
+    """Return XPaths of what the nodes have of holds that went with a replaced configuration."""
+    names = map(str, snapshot.known_cib.root.xpath(f"{_on_nodes(ids.of(ids.HOLD))}/@id"))
+    owners = {name.rpartition(".")[0] for name in names if ids.is_plain(name)}
+    in_use = {ids.of(ids.HOLD, name) for name in snapshot.runs if is_left(snapshot, name)}
+    return tuple(f"../{_on_nodes(owner)}" for owner in sorted(owners - in_use) if owner)
 
 
 def is_left(snapshot: Snapshot, name: str) -> bool:
@@ -201,7 +217,16 @@ def hides_replicas(snapshot: Snapshot, name: str) -> bool:
 def hiding(snapshot: Snapshot, request: Request) -> str | None:
     """Return a resource whose hold may hide replicas that the request would disturb."""
     concerned = request.named or snapshot.resources
-    return next((other for other in concerned if hides_replicas(snapshot, other)), None)
+    hidden = next((other for other in concerned if hides_replicas(snapshot, other)), None)
+    return hidden or freezing(snapshot, request)
+
+
+def freezing(snapshot: Snapshot, request: Request) -> str | None:
+    """Return another resource whose hold lets nothing in the cluster start or stop for now."""
+    if snapshot.properties.get("enable-startup-probes") != ids.OUR_FALSE:
+        return None
+    others = (name for name in snapshot.resources if name != request.owner)
+    return next((name for name in others if _all_probes_id(name) in snapshot.known_cib.facts.by_id), None)
 
 
 def conflicting(snapshot: Snapshot, held: Plan) -> str | None:
@@ -338,6 +363,31 @@ def _probe_ban(cib: Cib, name: str, end: str) -> Element:
     if cib.element(name).tag == "bundle":
         edits.not_on_guests(rule, own)
     return location.getroottree().getroot()
+
+
+def _freeze(cib: Cib, held: Plan, end: str) -> list[Element]:
+    """Return what turns all probes off, and for as long leaves everything unmanaged.
+
+    Without probes, a resource whose history someone refreshes is taken for stopped, and would start twice.
+    """
+    own, root = _all_probes_id(held.resource), etree.Element("configuration")
+    default = child(child(root, "rsc_defaults"), "meta_attributes", f"{own}-default", score="INFINITY")
+    edits.dated_rule(default, f"{own}-default", end, score="0")
+    child(default, "nvpair", f"{own}-default-value", name="is-managed", value=ids.OUR_FALSE)
+    others = cib.resources.keys() - {held.resource, *held.neighbours}
+    exceptions = (
+        _dated_pair(cib, part.id, f"{own}-{ids.checksum(part.id)}", end, "is-managed", ids.OUR_FALSE)
+        for name in sorted(others)
+        for part in cib.resources[name].walk()
+        if (setting := part.meta.get("is-managed")) and setting.where != DEFAULTS
+    )
+    return [_property(own, "enable-startup-probes", end), root, *exceptions]
+
+
+def _orphans_property(cib: Cib) -> str:
+    """Pacemaker 3.0.2 has a new name for it, which outranks the old one."""
+    is_renamed = values.version(cib.properties.get("dc-version", "").partition("-")[0]) >= (3, 0, 2)
+    return "stop-removed-resources" if is_renamed else "stop-orphan-resources"
 
 
 def _property(own: str, key: str, end: str) -> Element:

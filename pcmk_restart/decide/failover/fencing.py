@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from ...cib import Cib
 from ...classify import settings
@@ -16,11 +17,14 @@ def is_needed(cib: Cib) -> bool:
     properties = cib.properties
     if values.boolean(properties.get("fencing-enabled") or properties.get("stonith-enabled")) is False:
         return False
-    watchdog_timeout = properties.get("fencing-watchdog-timeout") or properties.get(
-        "stonith-watchdog-timeout"
-    )
-    is_waited_out = watchdog_timeout is not None and values.duration(watchdog_timeout) != 0
-    return not (values.boolean(properties.get("have-watchdog")) and is_waited_out)
+    return not is_by_watchdog(properties)
+
+
+def is_by_watchdog(properties: Mapping[str, str]) -> bool:
+    """Return whether sbd runs with no disk. A node that loses quorum then resets itself."""
+    timeout = properties.get("fencing-watchdog-timeout") or properties.get("stonith-watchdog-timeout")
+    is_waited_out = timeout is not None and values.duration(timeout) != 0
+    return bool(values.boolean(properties.get("have-watchdog"))) and is_waited_out
 
 
 def has_device(cib: Cib, node: str) -> bool:

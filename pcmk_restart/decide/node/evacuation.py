@@ -39,7 +39,7 @@ def step(snapshot: Snapshot, outlook: Outlook, stays_down: Sequence[str]) -> Ste
     ]
     return Step(
         Mechanism.STANDBY,
-        (*stages.CHECKS, _Evacuate(), _StandBy(), _Release()),
+        (*stages.CHECKS, stages.DEMOTE, _Evacuate(), _StandBy(), _Release()),
         replicas=(),
         hosts=(node,),
         moves=(*switchovers, *_moves_of(singles, [*switchovers, *kept_off], snapshot, outlook)),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ...model.snapshot import Snapshot
 from ...model.verdicts import Advice, End, overridable, refused
 from ...reasons import Reason
+from ..failover import fencing
 
 _AWAY = ("offline", "unclean", "shutting down")
 _RULES = "two_node, auto_tie_breaker, a quorum device or weighted votes"
@@ -91,8 +92,9 @@ def notes(snapshot: Snapshot, votes: Votes, node: str) -> list[str]:
 
 
 def _matters(snapshot: Snapshot, votes: Votes, node: str) -> bool:
-    """Return whether the node has a vote now, and Pacemaker would act on a loss of quorum."""
-    return node in votes.members and snapshot.properties.get("no-quorum-policy", "").lower() != "ignore"
+    """Return whether the node has a vote now, and Pacemaker or sbd would act on a loss of quorum."""
+    is_ignored = snapshot.properties.get("no-quorum-policy", "").lower() == "ignore"
+    return node in votes.members and (not is_ignored or fencing.is_by_watchdog(snapshot.properties))
 
 
 def _would_lose_quorum(snapshot: Snapshot, votes: Votes, node: str) -> End:

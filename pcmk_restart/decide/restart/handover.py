@@ -51,6 +51,31 @@ def bans_of_old_primaries(before: Snapshot, step: Step) -> list[Edit]:
     return bans
 
 
+def early_pins(request: Request, step: Step) -> list[Edit]:
+    """Return the pins that may be in force before the promotion. One on a promotable counts towards it."""
+    return [pin for pin in step.pins if pin.target not in (*request.named, *step.switched)]
+
+
+def with_positions(before: Snapshot, step: Step) -> list[tuple[Resource, Edit]]:
+    """Return the step's switchovers from a running primary whose module can compare positions."""
+    return [
+        (resource, edit)
+        for edit in step.moves
+        for resource in before.among([edit.target])
+        if edit.kind == ids.DEMOTE and agents.for_resource(resource).compares_positions
+        if len(resource.primaries) == 1 and resource.primaries[0].host not in edit.nodes
+    ]
+
+
+def without_primary(resource: Resource) -> list[Edit]:
+    """Return the edits that let no replica be promoted, and the old primary first once they are gone."""
+    old = resource.primaries[0]
+    is_by_agent = agents.for_resource(resource).candidate_needs_score  # it elects the one with the last write
+    nodes = () if is_by_agent else filter(None, (old.host, old.guest))
+    resumed = (Edit(ids.RESUME, resource.id, (node,), prefers=True) for node in nodes)
+    return [Edit(ids.DEMOTE, resource.id, ()), *resumed]
+
+
 def unscored_candidates(before: Snapshot, step: Step) -> list[tuple[Resource, Replica]]:
     """Return a candidate for each switchover in which the agent leaves it to us to score one."""
     found = []

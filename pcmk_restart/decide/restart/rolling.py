@@ -97,8 +97,8 @@ class RollingRestart(Procedure):
         if _needs_switchover(situation, replicas):
             leaving.insert(0, moves.switchover(resource, _hosts(replicas)))
             if _demote_is_enough(situation, replicas):
-                return self._step(situation, Mechanism.SWITCHOVER, replicas, (stages.MOVE_AWAY,), leaving)
-        way: list[Stage] = [stages.MOVE_AWAY, stages.STOP]
+                return self._step(situation, Mechanism.SWITCHOVER, replicas, stages.MOVES, leaving)
+        way: list[Stage] = [*stages.MOVES, stages.STOP]
         if resource.is_bundle and any(replica.failures for replica in replicas):
             way.append(stages.CLEAN_UP)
         return self._step(situation, Mechanism.BAN, replicas, (*way, stages.START), leaving)

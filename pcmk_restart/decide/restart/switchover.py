@@ -73,7 +73,7 @@ def step(resource: Resource, host: str, to: str | None) -> Step:
         return Step(
             Mechanism.BAN, restart, replicas, (host,), (edit,), taken={resource.id: frozenset([host])}
         )
-    way = *stages.CHECKS, stages.MOVE_AWAY, stages.VERIFY, stages.RELEASE
+    way = *stages.CHECKS, *stages.MOVES, stages.VERIFY, stages.RELEASE
     return Step(Mechanism.SWITCHOVER, way, replicas, (host,), (edit,))
 
 

@@ -1,7 +1,7 @@
 """The stages that commands make their steps of. A new stage needs its own file, and a line here."""
 
 from .check import Check, TestConfig
-from .move import MoveAway
+from .move import DemoteFirst, MoveAway
 from .release import Release
 from .reload import ReloadFiles, ReloadParameters
 from .start import Start
@@ -11,7 +11,9 @@ from .verify import Recheck, Verify
 TEST_CONFIG = TestConfig()
 CHECK = Check()
 CHECKS = TEST_CONFIG, CHECK
+DEMOTE = DemoteFirst()
 MOVE_AWAY = MoveAway()
+MOVES = DEMOTE, MOVE_AWAY
 STOP = Stop()
 CLEAN_UP = CleanUp()
 START = Start()

@@ -17,10 +17,15 @@ from ..restart import handover, moves
 from ..safety import guards, losses
 from ..step import Phase, Question, Stage, Step, StepContext, Topic, Watch
 from .check import about_candidates
+from .demote import Demote
 
 
 class _Move(Stage):
-    """A stage that may move a primary. Where the agent scores no replica, it gives the candidate a score."""
+    """A stage that may move a primary. Where the agent scores no replica, it gives the candidate a score.
+
+    That score does not expire. It is given once the old primary is demoted and the candidate has every write,
+    so whatever becomes of the run, it is the score of the next primary.
+    """
 
     phase = Phase.MOVE
 
@@ -29,6 +34,13 @@ class _Move(Stage):
         for resource, candidate in handover.unscored_candidates(context.before, context.step):
             setup = Setup(resource, context.before.cib)
             calls.append(Call("score", setup.node_name(candidate), setup.primitive))
+            # While there was no primary, the agent may have elected another.
+            rivals = (r for now in context.now.among([resource.id]) for r in now.replicas if r.score)
+            calls += [
+                Call("unscore", setup.node_name(rival), setup.primitive)
+                for rival in rivals
+                if rival.host != candidate.host
+            ]
         return calls
 
     def pretend(self, context: StepContext, root: Element) -> None:
@@ -46,9 +58,7 @@ class MoveAway(_Move):
         step = context.step
         if not step.moves:
             return ()
-        # A pin on a promotable resource counts towards promotion, so those come after the switchover.
-        later = (*context.request.named, *step.switched)
-        pins = (pin for pin in step.pins if pin.target not in later)
+        pins = handover.early_pins(context.request, step)
         return *step.moves, *handover.bans_of_old_primaries(context.before, step), *pins
 
     def announcement(self, context: StepContext) -> str | None:
@@ -80,15 +90,25 @@ class MoveAway(_Move):
         return losses.stranded(context, *guards.in_place(context)) or super().hopeless(context, waiting)
 
     def undo(self, context: StepContext) -> Step | None:
-        back, hosts = self.way_back(context), context.step.hosts
-        if not back:
-            return None
-        step = Step(Mechanism.UNDO, (_CheckOldPrimary(), MoveBack()), (), hosts, tuple(back))
-        return replace(step, undoes=put_back_by(step))
+        return _step_back(context, self.way_back(context))
 
     def way_back(self, context: StepContext) -> list[Edit]:
         """Return the edits that bring back what this stage has moved."""
         return moves.back(context.before, context.now, context.step)
+
+
+class DemoteFirst(Demote):
+    """If a candidate does not catch up, the old primary takes writes again."""
+
+    def undo(self, context: StepContext) -> Step | None:
+        return _step_back(context, moves.back(context.before, context.now, context.step))
+
+
+def _step_back(context: StepContext, back: Sequence[Edit]) -> Step | None:
+    step = Step(
+        Mechanism.UNDO, (_CheckOldPrimary(), Demote(), MoveBack()), (), context.step.hosts, tuple(back)
+    )
+    return replace(step, undoes=put_back_by(step)) if back else None
 
 
 def put_back_by(way_back: Step) -> tuple[Undone, ...]:

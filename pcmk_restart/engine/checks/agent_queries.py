@@ -68,7 +68,7 @@ def _by_readings(session: Session, resource: Resource, inquiry: Inquiry[Answer] 
         read = next(inquiry)
         while True:
             assert isinstance(read, Read)
-            read = inquiry.send(Reply(0, "", (yield from _reading(session, resource, read))))
+            read = inquiry.send(Reply(0, "", (yield from reading(session, resource, read))))
     except StopIteration as over:
         answer: Answer = over.value
         return answer
@@ -76,7 +76,8 @@ def _by_readings(session: Session, resource: Resource, inquiry: Inquiry[Answer] 
         return CannotAsk(str(error))
 
 
-def _reading(session: Session, resource: Resource, read: Read) -> Task[Reading | No | CannotAsk]:
+def reading(session: Session, resource: Resource, read: Read) -> Task[Reading | No | CannotAsk]:
+    """Return what a server says of itself: on its own node, or else over the network."""
     nodes, place = session.nodes, (resource.id, read.replica.host or "")
     if read.after is not None:
         yield from session.loop.until("", read.after, lambda: Wait("") if read.after else None)
@@ -87,9 +88,9 @@ def _reading(session: Session, resource: Resource, read: Read) -> Task[Reading |
         return CannotAsk("its node read nothing") if look.reading is None else look.reading
     case = case_of(session.snapshot, resource, [read.replica.host], session.local)
     inquiry = agents.for_resource(resource).read(case, read.replica)
-    reading = yield from commands.in_background(session, lambda: nodes.here.inquire(case, inquiry))
-    if isinstance(reading, No) and reading.is_silence and place not in nodes.have_answered:
-        return CannotAsk(f"{reading.why}, which may be a firewall's doing")
-    if not isinstance(reading, (No, CannotAsk)):
+    said = yield from commands.in_background(session, lambda: nodes.here.inquire(case, inquiry))
+    if isinstance(said, No) and said.is_silence and place not in nodes.have_answered:
+        return CannotAsk(f"{said.why}, which may be a firewall's doing")
+    if not isinstance(said, (No, CannotAsk)):
         nodes.have_answered.add(place)
-    return reading
+    return said

@@ -71,7 +71,7 @@ class Hooks:
         if how.signal:
             container = resource.on([host])[0].container or ""
             try:
-                containers.send_signal(self._session.machine, container, how.signal)
+                containers.engine_for(self._session.machine, container).send_signal(container, how.signal)
             except containers.NoAnswer as error:
                 return failed(Reason.RELOAD_FAILED, f"{container} could not be signalled: {error}.")
             return None

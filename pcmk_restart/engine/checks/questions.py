@@ -18,6 +18,7 @@ from ..session import Session
 from .configuration import ConfigChecks
 from .evidence import Evidence
 from .hooks import Hooks
+from .last_write import LastWrite
 from .post_start import PostStart
 from .serving import Serving
 from .verification import Verification
@@ -38,12 +39,14 @@ class Checks:
         self._ports = self._serving.ports
         self._post_start = PostStart(session, request, result)
         self._evidence = Evidence(session, request, result, self._serving)
+        self._last_write = LastWrite(session, request, result)
         self._verification = Verification(session, request, result, self._serving, self._post_start)
         self._answerers: dict[Topic, Callable[[Question, Resource], Task[Verdict]]] = {
             Topic.CONFIG: self._check_config,
             Topic.PEERS: self._of_peers,
             Topic.TARGET: self._evidence.of_targets,
-            Topic.CANDIDATE: self._evidence.of_candidates,
+            Topic.CANDIDATE: self._of_candidates,
+            Topic.LAST_WRITE: self._last_write.of_candidates,
             Topic.BEFORE_HOOK: self._hooks.before,
             Topic.RECORD: self._record,
             Topic.RELOAD: self._hooks.reload,
@@ -182,6 +185,10 @@ class Checks:
         return (yield from self._verification.first_death()) or (
             yield from self._evidence.of_peers(question, resource)
         )
+
+    def _of_candidates(self, question: Question, resource: Resource) -> Task[Verdict]:
+        yield from self._last_write.note_primary(resource)
+        return (yield from self._evidence.of_candidates(question, resource))
 
     def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
         assert self._step

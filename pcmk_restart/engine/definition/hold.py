@@ -34,7 +34,8 @@ class Hold:
     def until_erased(self, then: Callable[[], Verdict] = lambda: None) -> Task[End | None]:
         """Put the hold in force and erase the history. Then ask `then` for as long as it says Wait."""
         session, name = self._session, self._name
-        session.reporter.say(name, f"temporarily unmanaged: {', '.join((name, *self._plan.neighbours))}")
+        held = "every resource" if self._plan.bans_all_probes else ", ".join((name, *self._plan.neighbours))
+        session.reporter.say(name, f"temporarily unmanaged: {held}")
         return session.loop.until(name, reprobe.timeout(session, name), lambda: self._erase() or then())
 
     @property
@@ -85,12 +86,12 @@ class Hold:
             return verdict
         self._has_begun = self._lease.renews_hold = True
         date_in = self._session.loop.writer.date_in
-        no_shutdowns = hold.put_off_shutdowns(snapshot, self._plan, date_in)  # in whichever write is first
-        if pause := hold.pause_monitors(snapshot, self._plan, date_in):
-            return writing(no_shutdowns + pause)
+        no_shutdowns = hold.put_off_shutdowns(snapshot, self._plan, date_in)
+        if first := no_shutdowns + hold.pause_monitors(snapshot, self._plan, date_in):
+            return writing(first)
         if hold.has_monitors(snapshot, self._plan):
             return Wait("Pacemaker is stopping the monitors in the containers")
-        in_force = no_shutdowns + hold.begin(snapshot, self._plan, date_in)
+        in_force = hold.begin(snapshot, self._plan, date_in)
         return writing(in_force + change_record.store(snapshot, name, self.record))
 
     def _refresh(self, instances: list[Instance]) -> Verdict:
