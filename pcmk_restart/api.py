@@ -115,7 +115,7 @@ class Cluster:
         from .workflows import requests
 
         session = self._guarded_session("restart", comment, preflight=preflight)
-        named = requests.in_order(session.snapshot, None if all else resources)
+        named = requests.in_order(session, None if all else resources)
         _check_budget(session, named, options)
         if is_conditional and named:
             from .deploy import apply

@@ -115,13 +115,27 @@ class Cib:
 
         The primitive is an id, or an element that need not be part of this CIB.
         """
-        facts = replace(self.facts, node={**self.attributes.get(node, {}), "#uname": node})
+        facts = replace(self.facts, node=self._tested_by_rules(node))
         element = self.element(primitive) if isinstance(primitive, str) else primitive
         strongest_first = [element, _template(element, facts), *element.iterancestors(*RESOURCES)]
         parameters: dict[str, str] = {}
         for source in reversed(strongest_first):
             parameters.update(rules.table(source, "instance_attributes", facts))
         return parameters
+
+    def _tested_by_rules(self, node: str) -> dict[str, str]:
+        """Return a node's attributes, with those that Pacemaker gives every node."""
+        own, cluster = self.attributes.get(node, {}), self.properties.get("cluster-name")
+        configured = next(iter(self.root.xpath("configuration/nodes/node[@uname=$node]", node=node)), None)
+        is_member = configured is not None and configured.get("type") != "remote"
+        built_in = {
+            "#uname": node,
+            "#id": configured.get("id") if configured is not None else node,
+            "#kind": "cluster" if is_member else "remote" if node in self.resources else "container",
+            "#cluster-name": cluster,
+            "#site-name": own.get("site-name", cluster),
+        }
+        return {**own, **{name: value for name, value in built_in.items() if value is not None}}
 
 
 def parse(root: Element, now: float) -> Cib:

@@ -32,6 +32,7 @@ class StepResult:
     switchover: bool = False
     moved_to: str | None = None
     collateral: list[dict[str, Any]] = field(default_factory=list)
+    moves: list[dict[str, Any]] = field(default_factory=list)  # each with resource, from, to and interrupts
 
 
 @dataclass

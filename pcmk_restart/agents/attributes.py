@@ -10,7 +10,7 @@ from ..cib import Cib
 from ..model.snapshot import Resource
 from . import ORDINARY, of
 
-_NOT_THE_AGENTS = ("master-", "fail-count-", "last-failure-", "#feature-set", "standby", "shutdown")
+NOT_THE_AGENTS = ("master-", "fail-count-", "last-failure-", "#feature-set", "standby", "shutdown")
 # By the agent's type: the attribute's name, unless the parameter `name` gives another.
 _USUAL = {
     "ping": "pingd",
@@ -40,14 +40,14 @@ def after_stop(
     return {
         name: left
         for name in transient
-        if not name.startswith(_NOT_THE_AGENTS) and (name in named or contains_id.search(name))
+        if not name.startswith(NOT_THE_AGENTS) and (name in named or contains_id.search(name))
     }
 
 
 def unexplained(cib: Cib, node: str, transient: Mapping[str, str]) -> set[str]:
     """Return the transient attributes that location rules test, and that no primitive is known to keep."""
     tested = cib.root.xpath("configuration/constraints/rsc_location//expression/@attribute")
-    names = {str(name) for name in tested if name in transient and not name.startswith(_NOT_THE_AGENTS)}
+    names = {str(name) for name in tested if name in transient and not name.startswith(NOT_THE_AGENTS)}
     for top in cib.resources.values():
         for part in top.walk():
             if names and part.agent:

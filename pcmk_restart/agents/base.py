@@ -111,6 +111,7 @@ class Setup:
 
     resource: Resource
     cib: Cib | None = None
+    others: Collection[Resource] = ()  # all of the cluster's, for `guard_against` and `weakness`
 
     @property
     def primitives(self) -> list[str]:
@@ -241,6 +242,10 @@ class Agent:
         """Return what speaks against a step, as far as the CIB tells."""
         return None
 
+    def weakness(self, setup: Setup) -> Guard | None:
+        """Return what the loss of one node would cost now, and would not in a healthy cluster."""
+        return None
+
     def elects_after_loss(self, setup: Setup) -> bool:
         """Whether the agent scores a successor only once the primary is gone."""
         return self.candidate_needs_score
@@ -281,6 +286,15 @@ class Agent:
 
         `earlier` is a reading of that primary from before the candidate was last found fit to promote.
         """
+        return YES
+
+    def is_left_half_way(self, own: Reading) -> bool:
+        """Whether the agent's work after a demote was cut short on a replica, which `finish_demote` mends."""
+        return False
+
+    def finish_demote(self, case: Case) -> Inquiry[Answer]:
+        """Do the rest of that work on one replica, so that it can follow the next primary."""
+        yield from ()
         return YES
 
     def remember(self, case: Case) -> Inquiry[str]:

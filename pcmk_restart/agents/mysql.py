@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from ..formats import values
 from ..model.snapshot import Replica
@@ -17,8 +18,9 @@ from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
 from .base import YES, Agent, Answer, Case, Disruption, Guard, Inquiry, No, Reading, Unanswered
-from .mysql_client import Client, UnknownStatement, over_tcp
+from .mysql_client import Client, Row, UnknownStatement, over_tcp
 
+_T = TypeVar("_T")
 _USUAL_SOCKET = "/var/run/mysqld/mysqld.sock"
 _WRITES = "insert|update|delete|replace|load|alter|create|drop|truncate|optimize|rename|call"
 _SERVER = (
@@ -68,19 +70,9 @@ class MySql(Agent):
         )
 
     def read(self, case: Case, replica: Replica) -> Inquiry[Reading | No]:
-        given, setup = case.parameters, case.setup
-        password = yield from base.secret(case, "replication_passwd")
-        options = _TLS if values.boolean(given.get("replication_require_ssl")) else ()
-        client = Client(
-            given.get("client_binary", "mysql"), given.get("replication_user", "root"), password, options
-        )
-        node, port = setup.node_name(replica), given.get("replication_port", "3306")
-        if replica.host == case.local:
-            with contextlib.suppress(Unanswered):
-                state = yield from _state(client, replica, [f"--socket={given.get('socket', _USUAL_SOCKET)}"])
-                return state if isinstance(state, No) else {**state, "port": port}
-        host = setup.node_attribute(node, f"{setup.primitive}_mysql_master_IP") or node
-        return (yield from _state(client, replica, over_tcp(host, port)))
+        state, is_by_socket = yield from _as_the_agent(case, replica, partial(_state, replica))
+        port = case.parameters.get("replication_port", "3306")
+        return {**state, "port": port} if is_by_socket and not isinstance(state, No) else state
 
     def is_ready(self, case: Case) -> Inquiry[Answer]:
         return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
@@ -116,9 +108,28 @@ class MySql(Agent):
             replica, is_on_its_way=is_coming and own.get("Slave_SQL_Running") == "Yes"
         )
 
+    def is_left_half_way(self, own: Reading) -> bool:
+        """A notification that times out leaves only the SQL thread running, on which the next one hangs."""
+        is_idle = _applied(own) == _position(own.get("Master_Log_File"), own.get("Read_Master_Log_Pos"))
+        return is_idle and (own.get("Slave_IO_Running"), own.get("Slave_SQL_Running")) == ("No", "Yes")
+
+    def finish_demote(self, case: Case) -> Inquiry[Answer]:
+        replica = case.replicas[0]
+
+        def stop(client: Client, where: Sequence[str]) -> Inquiry[Answer]:
+            own = yield from _state(replica, client, where)
+            if not isinstance(own, No) and not case.primary and self.is_left_half_way(own):
+                yield from _in_either_spelling(client, replica, where, ("stop slave", "stop replica"))
+            return YES
+
+        return (yield from _as_the_agent(case, replica, stop))[0]
+
 
 class MariaDb(MySql):
     candidate_needs_score = True
+
+    def is_left_half_way(self, own: Reading) -> bool:
+        return False  # this agent's next notification copes
 
     def needing_every_write(self, case: Case) -> Sequence[Replica]:
         """By their GTIDs, those that are not candidates fetch what they lack later."""
@@ -136,12 +147,36 @@ class MariaDb(MySql):
         )
 
 
-def _state(client: Client, replica: Replica, where: Sequence[str]) -> Inquiry[Reading | No]:
-    """Run the first spelling that the server knows, and return its columns under their older names."""
+def _as_the_agent(
+    case: Case, replica: Replica, ask: Callable[[Client, Sequence[str]], Inquiry[_T]]
+) -> Inquiry[tuple[_T, bool]]:
+    """Ask a server that is here over its socket, and any other over the network. True means the socket."""
+    given, setup = case.parameters, case.setup
+    password = yield from base.secret(case, "replication_passwd")
+    options = _TLS if values.boolean(given.get("replication_require_ssl")) else ()
+    client = Client(
+        given.get("client_binary", "mysql"), given.get("replication_user", "root"), password, options
+    )
+    if replica.host == case.local:
+        with contextlib.suppress(Unanswered):
+            return (yield from ask(client, [f"--socket={given.get('socket', _USUAL_SOCKET)}"])), True
+    node = setup.node_name(replica)
+    host = setup.node_attribute(node, f"{setup.primitive}_mysql_master_IP") or node
+    return (yield from ask(client, over_tcp(host, given.get("replication_port", "3306")))), False
+
+
+def _in_either_spelling(
+    client: Client, replica: Replica, where: Sequence[str], spellings: tuple[str, str]
+) -> Inquiry[list[Row] | No]:
     try:
-        rows = yield from client.query(replica.host, where, _SPELLINGS[0])
+        return (yield from client.query(replica.host, where, spellings[0]))
     except UnknownStatement:
-        rows = yield from client.query(replica.host, where, _SPELLINGS[1])
+        return (yield from client.query(replica.host, where, spellings[1]))
+
+
+def _state(replica: Replica, client: Client, where: Sequence[str]) -> Inquiry[Reading | No]:
+    """Return the columns of the server's status, under their older names."""
+    rows = yield from _in_either_spelling(client, replica, where, _SPELLINGS)
     if isinstance(rows, No):
         return rows
     columns = {

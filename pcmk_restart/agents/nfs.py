@@ -15,6 +15,8 @@ class NfsServer(Agent):
     warm_up = _GRACE + 30.0
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
+        if not disruption.taken:
+            return None
         return Guard(
             None,
             f"After {disruption.resource.id} has started, NFSv4 clients cannot open files until its grace "

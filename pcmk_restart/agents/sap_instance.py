@@ -1,4 +1,4 @@
-"""SAP's central services: under ENSA1, the enqueue server gets its locks back only on the node of the ERS."""
+"""SAP's central services. The enqueue server gets its locks back from the ERS; in ENSA1, only on its node."""
 
 from __future__ import annotations
 
@@ -24,11 +24,15 @@ class SapInstance(Agent):
         setup, name = disruption.setup, disruption.resource.id
         if disruption.primary and not disruption.is_handover:  # one clone runs both, and promotes the central
             return _locks_guard(name, "would start again without a switchover", "Move it with a switchover.")
-        if _ers_attribute(setup) is None or not any(replica.ready for replica in disruption.taken):
+        if not any(replica.ready for replica in disruption.taken):
             return None
+        if _ers_attribute(setup) is None:
+            ers_hosts = _ers_hosts(setup)
+            leaving = {replica.host for replica in disruption.taken if disruption.is_handover}
+            return None if ers_hosts is None or ers_hosts - leaving else _without_ers(name)
         ers_host = self.next_host(setup)
         if ers_host is None:
-            return _locks_guard(name, "has no ERS on another node", "Start the ERS on another node first.")
+            return _without_ers(name)
         if not disruption.is_handover:
             advice = (
                 f"The vendor's procedure is to move it to {ers_host}, with sapcontrol's HAFailoverToNode or "
@@ -36,6 +40,33 @@ class SapInstance(Agent):
             )
             return _locks_guard(name, f"would not start on {ers_host}, where the ERS runs", advice)
         return None
+
+    def weakness(self, setup: Setup) -> Guard | None:
+        ers_hosts, own = _ers_hosts(setup), set(setup.resource.hosts)
+        if ers_hosts is None or not own or ers_hosts - own:
+            return None
+        message = (
+            f"{setup.resource.id} has no ERS on another node, so the loss of {min(own)} would lose its locks"
+        )
+        return Guard(Reason.WOULD_LOSE_DATA, message, ("Start the ERS on another node.",))
+
+
+def _ers_hosts(setup: Setup) -> set[str] | None:
+    """Return where the ERS of this central instance serves, or None if it is no such instance or has none."""
+    names = (setup.parameters(None, primitive).get("InstanceName", "") for primitive in setup.primitives)
+    systems = tuple(f"{central[1]}_ERS" for name in names if (central := _CENTRAL_INSTANCE.fullmatch(name)))
+    replicators = [
+        part
+        for other in setup.others
+        for part in other.parts
+        if systems and part.agent == setup.resource.agent
+        if setup.parameters(None, part.name).get("InstanceName", "").startswith(systems)
+    ]
+    return {node for part in replicators if not part.failed for node in part.nodes} if replicators else None
+
+
+def _without_ers(name: str) -> Guard:
+    return _locks_guard(name, "has no ERS on another node", "Start the ERS on another node first.")
 
 
 def _ers_attribute(setup: Setup) -> str | None:
@@ -55,5 +86,5 @@ def _ers_attribute(setup: Setup) -> str | None:
 
 
 def _locks_guard(name: str, problem: str, advice: str) -> Guard:
-    message = f"The central instance in {name} {problem}. Under ENSA1 it would lose every enqueue lock."
+    message = f"The central instance in {name} {problem}. It would lose every enqueue lock."
     return Guard(Reason.WOULD_LOSE_DATA, message, (advice,))

@@ -54,8 +54,6 @@ def _result(resource: dict[str, Any], loss: dict[str, Any]) -> str:
         return f"CANNOT FAIL OVER: {causes}" + ("" if loss["quorum"] else " (quorum would be lost)")
     if not loss["quorum"]:
         return "is lost, even in a healthy cluster: the other nodes would have no quorum"
-    if not loss["fencing"]:
-        return "is lost, even in a healthy cluster: no fence device is configured for that node"
     return "is lost, even in a healthy cluster: no other node may take over"
 
 

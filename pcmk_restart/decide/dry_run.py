@@ -11,7 +11,7 @@ from ..formats import ids
 from ..model.edits import Edit
 from ..model.progress import Mechanism, Progress
 from ..model.request import Request
-from ..model.snapshot import Snapshot
+from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import Verdict
 from ..simulate import cib_copy, transition
 from ..simulate.cib_copy import Settled
@@ -20,7 +20,7 @@ from ..simulate.transition import Action, Actions
 from . import stages
 from .failover import causes
 from .restart import moves
-from .safety import losses
+from .safety import losses, relocations
 from .step import Phase, Stage, Step, StepContext
 
 _NEVER = "2999-01-01 00:00:00Z"
@@ -109,7 +109,8 @@ class DryRuns:
         for stage in step.stages:
             settled = self._play(stage, context)
             if settled is None:
-                return DryRun(replace(step, notes=(UNPREDICTED,)), None, {})
+                guessed = relocations.of(context.before, context.before, step)
+                return DryRun(replace(step, notes=(UNPREDICTED,), relocations=guessed), None, {})
             played[stage] = settled
             context = replace(
                 context,
@@ -185,26 +186,46 @@ def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
     effects = transition.effects(dry_run.transitions)
     collateral = [e for e in effects if e.resource not in named or not set(e.nodes) <= set(step.hosts)]
     migrated = dict.fromkeys(action.resource for action in actions if action.operation == "migrate_to")
-    notes = _notes_on_release(dry_run)
+    failbacks = _failbacks(dry_run)
+    again = f"When our constraints are lifted, Pacemaker moves {', '.join(failbacks)} again."
     starts = {
         name: transition.hosts(actions, name, "start", "migrate_from")
         for name in {action.resource for action in actions}
     }
     started = {name: frozenset(hosts) for name, hosts in starts.items() if hosts}
-    return replace(
+    step = replace(
         step,
         taken=taken,
         started=started,
         collateral=tuple(collateral),
         migrated=tuple(migrated),
-        notes=notes,
+        spared=_spared(context.before.among(taken), actions),
+        failbacks=failbacks,
+        notes=(again,) if failbacks and step.mechanism is not Mechanism.RESUME else (),
     )
+    assert dry_run.last
+    return replace(step, relocations=relocations.of(context.before, dry_run.last, step))
 
 
-def _notes_on_release(dry_run: DryRun) -> tuple[str, ...]:
-    released = (action for phase, action in dry_run.actions() if phase is Phase.RELEASE)
-    names = dict.fromkeys(action.resource for action in released if action.operation in ("stop", "demote"))
-    return (f"When our constraints are lifted, Pacemaker moves {', '.join(names)} again.",) if names else ()
+def _failbacks(dry_run: DryRun) -> dict[str, tuple[str, ...]]:
+    actions = [
+        a for stage, settled in dry_run.played.items() if stage.lets_fail_back for a in settled.actions
+    ]
+    names = (action.resource for action in actions if action.operation in ("stop", "demote"))
+    arrivals = {
+        name: transition.hosts(actions, name, "promote") or transition.hosts(actions, name, "start")
+        for name in names
+    }
+    return {name: tuple(sorted(hosts)) for name, hosts in arrivals.items()}
+
+
+def _spared(resources: list[Resource], actions: list[Action]) -> frozenset[tuple[str, ...]]:
+    """Only replicas that can share a host have units by which the scheduler's actions tell them apart."""
+    acted_on = {action.unit for action in actions}
+    sharing = (resource for resource in resources if len(resource.hosts) < resource.serving)
+    return frozenset(
+        r.units for resource in sharing for r in resource.replicas if acted_on.isdisjoint(r.units)
+    )
 
 
 def _next_try(context: StepContext, tried: list[DryRun]) -> Step | None:

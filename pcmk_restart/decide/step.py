@@ -31,11 +31,15 @@ class Step:
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
     stays_down: tuple[str, ...] = ()  # the resources that can run only on the host that it vacates
     undoes: tuple[Undone, ...] = ()  # for the step that takes back a failed one
-    # A dry run fills in the next five.
+    # A dry run fills in the next eight.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
     started: Mapping[str, frozenset[str]] = field(default_factory=dict)  # and where it starts
     collateral: tuple[Collateral, ...] = ()
     migrated: tuple[str, ...] = ()  # the resources that move by live migration
+    spared: frozenset[tuple[str, ...]] = frozenset()  # the units of replicas that stay beside one that goes
+    # What Pacemaker moves again once our constraints are lifted, each with the hosts that it goes to.
+    failbacks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    relocations: tuple[Relocation, ...] = ()
     notes: tuple[str, ...] = ()
     writes: bool = True  # if not, it only verifies, and needs neither a lease nor a dry run
 
@@ -63,8 +67,22 @@ class Step:
     def disturbed(self) -> list[str]:
         return sorted({*self.taken, *(effect.resource for effect in self.collateral)})
 
+    def takes(self, resource: Resource) -> list[Replica]:
+        """Return the resource's replicas that stop serving."""
+        hosts = self.taken.get(resource.id, ())
+        return [r for r in resource.replicas if r.site in hosts and r.units not in self.spared]
+
     def has(self, phase: Phase) -> bool:
         return any(stage.phase is phase for stage in self.stages)
+
+
+class Relocation(NamedTuple):
+    """What a step does to one replica, or to a primary's role."""
+
+    resource: str
+    source: str | None
+    target: str | None  # None if it stays stopped
+    interrupts: bool  # its clients have no other meanwhile
 
 
 class Phase(IntEnum):
@@ -159,6 +177,7 @@ class Stage:
     phase: Phase
     acts_by_question = False  # it changes the service with no edit, so the journal is written all the same
     defers_a_move = False  # merely to lift its edits would let services move to where they are unproven
+    lets_fail_back = False  # it lifts our constraints, so that the operator's preferences count again
     starts_replicas = False  # so their containers have logs to follow
 
     def edits(self, context: StepContext) -> Sequence[Edit]:

@@ -256,7 +256,7 @@ class Driver:
         if end is None:
             arrived = executor.context.arrived
             self.checks.succeeded()
-            step_report.succeeded(self.session, self.result, step, arrived, executor.seconds)
+            step_report.succeeded(self.session, self.result, step, executor.before, arrived, executor.seconds)
             return (yield from self.journal.succeeded(step, arrived))
         if isinstance(end, Replan):
             self.journal.withdraw()

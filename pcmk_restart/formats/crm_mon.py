@@ -36,6 +36,7 @@ class Node(NamedTuple):
     container: str | None  # for a guest, the resource that it runs in
     state: str  # online, standby, shutting down, pending, offline or unclean
     maintenance: bool
+    has_failed_into_standby: bool = False  # by on-fail=standby
 
     @property
     def available(self) -> bool:
@@ -188,6 +189,7 @@ def _node(element: Element) -> Node:
         container=element.get("id_as_resource") or element.get("container_id"),
         state=next((state for state, applies in states.items() if applies), "online"),
         maintenance=_flag(element, "maintenance"),
+        has_failed_into_standby=_flag(element, "standby_onfail"),
     )
 
 

@@ -107,7 +107,7 @@ class Lookout:
 
     def _of_module(self, snapshot: Snapshot, resource: Resource, question: Question) -> Found:
         agent, case = agents.for_resource(resource), case_of(snapshot, resource, question.hosts, self.node)
-        if agent.reads_each_replica or not case.replicas:
+        if (agent.reads_each_replica and question.topic is not Topic.FINISH_DEMOTE) or not case.replicas:
             return CannotAsk("its module has no such question")
         case = case._replace(
             owed=snapshot.note(resource.id, case.replicas[0].host or "").owed,
@@ -122,6 +122,7 @@ class Lookout:
             Topic.IS_READY: agent.is_ready,
             Topic.IS_SAFE_TO_STOP: agent.is_safe_to_stop,
             Topic.IS_FIT_TO_PROMOTE: agent.is_fit_to_promote,
+            Topic.FINISH_DEMOTE: agent.finish_demote,
             Topic.AFTER_START: agent.after_start,
         }
         return self.inquire(case, methods[question.topic](case))

@@ -34,6 +34,7 @@ class Topic(Enum):
     IS_SAFE_TO_STOP = "is_safe_to_stop"
     IS_FIT_TO_PROMOTE = "is_fit_to_promote"
     REMEMBER = "remember"
+    FINISH_DEMOTE = "finish_demote"
     AFTER_START = "after_start"
 
 

@@ -87,6 +87,7 @@ class Scheduler:
             graph, after = played
             _drop_stale_digests(root, after)
             _record_started_agents(graph, after)
+            _record_unfencing(graph, after)
         return played
 
     def agent_defaults(self, agent: str) -> Mapping[str, str] | None:
@@ -233,3 +234,11 @@ def _record_started_agents(graph: Element, after: Element) -> None:
         agent = {key: primitive.get(key) for key in ("class", "provider", "type") if primitive.get(key)}
         for history in after.xpath(path, node=primitive.getparent().get("on_node"), id=primitive.get("id")):
             history.attrib.update(agent)
+
+
+def _record_unfencing(graph: Element, after: Element) -> None:
+    """Set what the controller does after it has unfenced a node. The scheduler would unfence it again."""
+    for event in graph.xpath("synapse/action_set/crm_event[attributes/@CRM_meta_stonith_action='on']"):
+        given = event.find("attributes").attrib
+        digests = {f"#digests-{kind}": given.get(f"CRM_meta_digests_{kind}") for kind in ("all", "secure")}
+        cib_copy.set_attributes(after, event.get("on_node"), {"#node-unfenced": "1", **digests})

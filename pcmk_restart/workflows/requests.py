@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..decide.failover import causes
 from ..engine.session import Session
 from ..errors import InputError
 from ..model import names
@@ -46,11 +47,12 @@ def _meaning(name: str, target: names.Target) -> str:
     return f"{name} is a part of {target.resource}, which is taken as a whole"
 
 
-def in_order(snapshot: Snapshot, given: Sequence[str] | None) -> list[str]:
+def in_order(session: Session, given: Sequence[str] | None) -> list[str]:
     """Return the names in the order of their restarts. With None, return those of every service.
 
     Those, and a tag's, go leaders first, since a dependent may restart in its leader's wake.
     """
+    snapshot = session.snapshot
 
     def rank(name: str) -> tuple[int, bool]:
         resource = names.owner(snapshot, name)
@@ -59,7 +61,9 @@ def in_order(snapshot: Snapshot, given: Sequence[str] | None) -> list[str]:
     def is_service(resource: Resource) -> bool:
         is_connection = resource.id in snapshot.nodes  # to a remote node, whose resources would stop with it
         is_gone = all(part.orphaned for part in resource.parts)
-        return not (resource.is_fencing or is_connection or is_gone or resource.state == "disabled")
+        return not (
+            resource.is_fencing or is_connection or is_gone or resource.state == "disabled"
+        ) and not causes.is_off_by_design(session.pacemaker.scheduler, snapshot, resource)
 
     if given is None:
         return sorted(

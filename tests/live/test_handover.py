@@ -80,10 +80,10 @@ def test_a_long_write_is_waited_for_and_blocks_no_other(cluster, name):
 def test_the_old_primary_takes_writes_again_if_no_candidate_catches_up(cluster, end):
     name = "mysql-clone"
     cluster.add(name)
-    old, hook = slow_to_apply(cluster, name, 45000)
+    old, hook = slow_to_apply(cluster, name, 25000)
 
     with MySqlClient(cluster) as client:
-        run = Run(cluster, "switchover", name, *hook)
+        run = Run(cluster, "switchover", name, *hook, "--timeout", "30")
         if end == "patience":
             assert run.ends(1).result["undone"] == [{"kind": "primary", "resource": name, "node": old}]
         else:
@@ -93,7 +93,7 @@ def test_the_old_primary_takes_writes_again_if_no_candidate_catches_up(cluster, 
         cluster.until(lambda: sql(cluster, old, "select @@read_only + 0") == "0", 30, "writes")
 
     assert primary(cluster, name) == old
-    assert sql(cluster, old, "select sum(v) from lab.nokey") == "45000"
+    assert sql(cluster, old, "select sum(v) from lab.nokey") == "25000"
     assert client.report.losses == ()
 
 

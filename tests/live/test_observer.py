@@ -230,16 +230,14 @@ def test_an_image_is_needed_on_each_node_that_has_a_replica_and_on_no_other(clus
 
 def test_a_start_that_another_nodes_agent_would_reject_is_refused(cluster):
     cluster.add("web-clone")
-    agent = cluster.path("node-2", AGENT)
     writes = "echo changed >>/etc/hostname; touch /etc/made"
     rejects = f'if [ "$1:$OCF_RESKEY_edition" = validate-all:2 ]; then {writes}; exit 6; fi\n'
     script, before = (
         cluster.run("node-2", "cat", AGENT).stdout,
         cluster.path("node-2", "/etc/hostname").read_text(),
     )
-    agent.unlink()
-    agent.write_text(script.replace("action=$1\n", f"action=$1\n{rejects}"))
-    agent.chmod(0o755)
+    cluster.path("node-2", "/run/agent").write_text(script.replace("action=$1\n", f"action=$1\n{rejects}"))
+    cluster.run("node-2", "install", "/run/agent", AGENT)
 
     run = Run(cluster, "update", "web-clone", "edition=2").ends(3)
 

@@ -13,9 +13,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ... import wait
-from ...formats import Element, ids
+from ...formats import Element, ids, values
 from ...model import edits
-from ...model.snapshot import Snapshot
+from ...model.snapshot import Resource, Snapshot
 from ...model.verdicts import End, Stuck, Suggestion, Verdict, Wait, sentences
 from ...reasons import Reason
 from ...simulate import cib_copy
@@ -25,6 +25,7 @@ from . import restrictions
 from .restrictions import Kind, Restriction
 
 _EXPLAINED = (Reason.WOULD_NOT_RETURN, Reason.NO_PEER_TO_PROMOTE)
+_BY_DESIGN = (Kind.DISABLED, Kind.TICKET, Kind.SCHEDULE)
 _MOST_ALTERNATIVES = 3
 _MOST_TRIALS = 24  # simulations of one situation, so that a large cluster gets its answer soon
 
@@ -101,6 +102,19 @@ def why_stopped(
 ) -> list[Restriction]:
     """Return what keeps Pacemaker from running the resource on these hosts, or with none given, in full."""
     return find(scheduler, snapshot, wait.not_running(name, hosts))
+
+
+def is_off_by_design(scheduler: Scheduler, snapshot: Snapshot, resource: Resource) -> bool:
+    """Whether the operator means it to be stopped here and now, by its settings or by another's."""
+    if values.boolean(snapshot.properties.get("stop-all-resources")):
+        return False
+    if resource.state != "stopped":
+        return resource.state == "disabled"
+    rules = restrictions.concerning(restrictions.placement_rules(snapshot), snapshot, [resource.id])
+    if not any(rule.kind in _BY_DESIGN for rule in rules):
+        return False
+    found = why_stopped(scheduler, snapshot, resource.id)
+    return bool(found) and all(cause.kind in _BY_DESIGN for cause in found)
 
 
 def in_dry_run(problem: Verdict, context: StepContext, is_solved: Callable[[StepContext], bool]) -> Verdict:

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import shlex
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ...cib import Cib
 from ...classify import settings
-from ...formats import values
+from ...formats import Element, values
 from ...formats.configured import Configured
+from ...model.snapshot import Snapshot
 from .restrictions import Kind, Restriction
+
+_WATCHDOG = "watchdog"  # the device that Pacemaker adds by itself
+
+
+class _Flaw(NamedTuple):
+    fact: str
+    remedy: str
+    is_by_nature: bool = False  # so another device's flaw is the one to mend
 
 
 def is_needed(cib: Cib) -> bool:
@@ -27,31 +39,72 @@ def is_by_watchdog(properties: Mapping[str, str]) -> bool:
     return bool(values.boolean(properties.get("have-watchdog"))) and is_waited_out
 
 
-def has_device(cib: Cib, node: str) -> bool:
-    """Return whether any fence device is configured for the node, be it disabled or not."""
-    return bool(_devices(cib, node))
-
-
-def disabled_devices(cib: Cib, node: str) -> Restriction | None:
-    """Return the restriction that every fence device of the node is disabled, if that is so."""
-    devices = _devices(cib, node)
-    if not devices or not all(settings.disabling(device) for _, device in devices):
-        return None
-    top, device = devices[0]
-    attribute = settings.disabling(device)
-    assert attribute
-    fact = f"{node} cannot be fenced, since its fence device {device.id} is disabled"
-    return Restriction(Kind.FENCING, fact, f"To enable it: {attribute.undo_command(top)}", node)
-
-
-def _devices(cib: Cib, node: str) -> list[tuple[Configured, Configured]]:
-    """Return the fence devices that may be able to fence the node, each after its top-level resource."""
-    return [
-        (top, inner)
+def obstacle(snapshot: Snapshot, node: str) -> Restriction | None:
+    """Return why the other nodes could not fence this one, if they could not."""
+    cib = snapshot.known_cib
+    devices = {
+        inner.id: (top, inner)
         for top in cib.resources.values()
         for inner in top.walk()
-        if inner.agent.startswith("stonith:") and _may_fence(cib.parameters(inner.id, node), node)
+        if inner.agent.startswith("stonith:")
+    }
+    knowing = [name for name in devices if _may_fence(cib.parameters(name, node), node)]
+
+    def flaw(name: str) -> _Flaw | None:
+        if name in knowing:
+            return _flaw(snapshot, *devices[name], node)
+        remedy = f"Correct its fencing levels, or the hosts of {name}."
+        return None if name == _WATCHDOG else _Flaw(f"its fence device {name} does not know it", remedy)
+
+    # Every device of one level must succeed. Without levels, any one device will do.
+    flaws = [
+        next(filter(None, map(flaw, level)), None) for level in _levels(cib, node) or [[n] for n in knowing]
     ]
+    if not all(flaws):
+        return None
+    unknown = _Flaw(
+        "no fence device knows it", f"Add {node} to the pcmk_host_list or pcmk_host_map of its device."
+    )
+    first = min(filter(None, flaws), key=lambda each: each.is_by_nature, default=unknown)
+    return Restriction(Kind.FENCING, f"{node} cannot be fenced, since {first.fact}", first.remedy, node)
+
+
+def _flaw(snapshot: Snapshot, top: Configured, device: Configured, node: str) -> _Flaw | None:
+    if "kdump" in device.agent:
+        fact = f"{device.id} only listens for a crash dump"
+        return _Flaw(fact, f"Add a device that can power {node} off.", is_by_nature=True)
+    if attribute := settings.disabling(device):
+        return _Flaw(
+            f"its fence device {device.id} is disabled", f"To enable it: {attribute.undo_command(top)}"
+        )
+    bans = [ban for resource in snapshot.among([top.id]) for ban in resource.bans if not ban.promoted_only]
+    others = {
+        each.name for each in snapshot.hosts if not each.remote and each.state in ("online", "standby")
+    } - {node}
+    if others and others <= {ban.node for ban in bans}:
+        ban = next(ban for ban in bans if ban.node in others)
+        fact = f"the constraint {ban.id} keeps its fence device {device.id} off the nodes that would be left"
+        return _Flaw(
+            fact, f"Review it with: {shlex.join(['crm_resource', '--constraints', '--resource', top.id])}"
+        )
+    return None
+
+
+def _levels(cib: Cib, node: str) -> list[list[str]]:
+    """Return the devices of each fencing level that the node has."""
+
+    def is_for_node(level: Element) -> bool:
+        if name := level.get("target-attribute"):
+            return cib.attributes.get(node, {}).get(name) == level.get("target-value")
+        with contextlib.suppress(re.error):
+            if pattern := level.get("target-pattern"):
+                return re.search(pattern, node) is not None
+        return level.get("target", "").lower() == node.lower()
+
+    by_index: dict[str | None, list[str]] = {}
+    for level in filter(is_for_node, cib.root.iterfind("configuration/fencing-topology/fencing-level")):
+        by_index.setdefault(level.get("index"), []).extend(level.get("devices", "").split(","))
+    return list(by_index.values())
 
 
 def _may_fence(parameters: dict[str, str], node: str) -> bool:

@@ -161,12 +161,7 @@ class _Scenario:
             return NodeLoss(name, effect, tuple(sorted(survivors)))
         healthy = frozenset(self._faults)
         if not self._survivors(service, healthy):
-            return NodeLoss(
-                name,
-                Effect.NOT_REDUNDANT,
-                keeps_quorum=self.keeps_quorum(healthy),
-                can_be_fenced=self._can_be_fenced(healthy),
-            )
+            return NodeLoss(name, Effect.NOT_REDUNDANT, keeps_quorum=self.keeps_quorum(healthy))
         candidates = restrictions.concerning(self._faults, self._snapshot, [service.id]) or self._faults
         blamed = causes.to_blame(candidates, lambda lifted: bool(self._survivors(service, lifted)))
         return NodeLoss(
@@ -191,7 +186,7 @@ class _Scenario:
     def _faults(self) -> list[Restriction]:
         """The faults that would still matter once the node is gone."""
         faults = [fault for fault in self._cluster_faults if fault.node != self._node.name]
-        return [*faults, *(fault for fault in (self._silent_device, self._disabled_fencing) if fault)]
+        return [*faults, *(fault for fault in (self._silent_device, self._fencing_fault) if fault)]
 
     @cached_property
     def _silent_device(self) -> Restriction | None:
@@ -204,17 +199,12 @@ class _Scenario:
         return Restriction(Kind.QUORUM_DEVICE, f"the quorum device does not vote for {nodes}", remedy)
 
     @cached_property
-    def _needs_fence_device(self) -> bool:
-        return not self._node.remote and fencing.is_needed(self._cib)
-
-    @cached_property
-    def _disabled_fencing(self) -> Restriction | None:
-        return fencing.disabled_devices(self._cib, self._node.name) if self._needs_fence_device else None
+    def _fencing_fault(self) -> Restriction | None:
+        is_needed = not self._node.remote and fencing.is_needed(self._cib)
+        return fencing.obstacle(self._snapshot, self._node.name) if is_needed else None
 
     def _can_be_fenced(self, lifted: Lifted) -> bool:
-        if self._disabled_fencing:
-            return self._disabled_fencing in lifted
-        return not self._needs_fence_device or fencing.has_device(self._cib, self._node.name)
+        return self._fencing_fault is None or self._fencing_fault in lifted
 
     def _survivors(self, service: Resource, lifted: Lifted) -> set[str]:
         """Return the hosts that would serve after the loss. Where there is a primary, only that counts."""

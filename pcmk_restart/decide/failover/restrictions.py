@@ -13,7 +13,6 @@ from enum import Enum
 from functools import partial
 
 from ... import agents
-from ...agents import attributes
 from ...agents.base import Setup
 from ...cib import SCORE, Cib
 from ...classify import settings
@@ -21,11 +20,13 @@ from ...formats import Element, ids, values
 from ...formats.crm_mon import UNNAMED, Failure, Node, base_name
 from ...model.snapshot import CHECK, Replica, Resource, Snapshot
 from ...simulate import cib_copy
+from . import healthy_attributes
+from .healthy_attributes import Healthy
 
 _BY_BAN_COMMAND = "cli-ban-"  # how the id begins of what crm_resource --ban and --move leave
 _BY_DRBD = "drbd-fence-by-"
+_ON_DATE_OR_SITE = ".//date_expression | .//expression[@attribute='#cluster-name' or @attribute='#site-name']"
 _FAIL_COUNT = "fail-count-"
-_CONNECTIVITY_AGENTS = ("ping", "pingd", "ethmonitor")
 # These results of a probe bar the node with no fail count, and crm_mon may not list them as failures.
 _HARD_ERRORS = {"2": "invalid parameter", "4": "insufficient privileges", "5": "not installed"}
 
@@ -39,6 +40,7 @@ class Kind(Enum):
     MAINTENANCE = "maintenance"
     NODE_HEALTH = "node-health"
     CONNECTIVITY = "connectivity"
+    ATTRIBUTE = "attribute"
     FAIL_COUNT = "fail-count"
     BAN = "ban"
     REPLICATION = "replication"
@@ -49,6 +51,7 @@ class Kind(Enum):
     # The operator's design.
     DISABLED = "disabled"
     LOCATION = "location"
+    SCHEDULE = "schedule"  # a location rule on the date, or on the site
     TICKET = "ticket"
     OPT_IN = "opt-in"
     CAPACITY = "capacity"
@@ -162,18 +165,18 @@ def _command(*words: str) -> str:
 
 
 def _of_nodes(snapshot: Snapshot, cib: Cib) -> Iterator[Restriction]:
-    connectivity = _best_connectivity(snapshot, cib)
+    healthy = healthy_attributes.of(snapshot)
     for node in snapshot.hosts:
         name = node.name
         own = cib.attributes.get(name, {})
         if node.state not in ("online", "standby"):
-            lift = partial(_bring_back, snapshot, node, connectivity)
+            lift = partial(_bring_back, snapshot, node, healthy)
             yield Restriction(
                 Kind.OFFLINE, f"{name} is {node.state}", _how_to_bring_back(node), name, lift=lift
             )
         if values.boolean(own.get("standby")):
             remedy = f"To end the standby: {_command('pcmk-restart', 'undrain', name)}"
-            lift = partial(_end_standby, name, connectivity)
+            lift = partial(_end_standby, name, healthy)
             yield Restriction(Kind.STANDBY, f"{name} is in standby", remedy, name, lift=lift)
         if values.boolean(own.get("maintenance")):
             undo = _command("crm_attribute", "--node", name, "--name", "maintenance", "--delete")
@@ -182,38 +185,30 @@ def _of_nodes(snapshot: Snapshot, cib: Cib) -> Iterator[Restriction]:
                 Kind.MAINTENANCE, f"{name} is in maintenance", f"When that is over: {undo}", name, lift=lift
             )
         if node.available:
-            yield from _of_node_attributes(name, own, connectivity)
+            yield from _of_node_attributes(name, own, healthy)
 
 
-def _of_node_attributes(
-    node: str, own: dict[str, str], connectivity: dict[str, str]
-) -> Iterator[Restriction]:
+def _of_node_attributes(node: str, own: dict[str, str], healthy: Healthy) -> Iterator[Restriction]:
+    def restriction(kind: Kind, fact: str, remedy: str, name: str, value: str) -> Restriction:
+        return Restriction(
+            kind, fact, remedy, node, lift=partial(cib_copy.set_attributes, node=node, wanted={name: value})
+        )
+
     for name, value in own.items():
-        if name.startswith("#health") and (value.lower() in ("red", "yellow") or values.score(value) < 0):
-            lift = partial(_delete_node_attribute, node, name)
-            remedy = f"Mend what {name} reports on {node}."
-            yield Restriction(Kind.NODE_HEALTH, f"{name} is {value} on {node}", remedy, node, lift=lift)
-    for name, best in connectivity.items():
+        is_colour = value.lower() in ("red", "yellow")
+        if name.startswith("#health") and (is_colour or values.score(value) < 0):
+            fact, remedy = f"{name} is {value} on {node}", f"Mend what {name} reports on {node}."
+            yield restriction(Kind.NODE_HEALTH, fact, remedy, name, "green" if is_colour else "0")
+    for name, best in healthy.connectivity.items():
         if values.score(own.get(name)) < values.score(best):
             fact = f"{node} lacks connectivity ({name} is {own.get(name, 'not set')} there)"
-            lift = partial(cib_copy.set_attributes, node=node, wanted={name: best})
-            yield Restriction(Kind.CONNECTIVITY, fact, f"Check the network of {node}.", node, lift=lift)
-
-
-def _best_connectivity(snapshot: Snapshot, cib: Cib) -> dict[str, str]:
-    """Return the highest value on any node of each attribute that a ping or ethmonitor resource sets."""
-    best: dict[str, str] = {}
-    parts = (part for resource in snapshot.resources.values() for part in resource.parts)
-    for part in parts:
-        if part.agent.rpartition(":")[2] not in _CONNECTIVITY_AGENTS or part.name not in cib.facts.by_id:
-            continue
-        for node in part.nodes:
-            transient = cib_copy.transient(cib.root, node)
-            for name in attributes.after_stop(
-                part.name, part.agent, cib.parameters(part.name, node), transient
-            ):
-                best[name] = max(best.get(name, "0"), transient[name], key=values.score)
-    return best
+            yield restriction(Kind.CONNECTIVITY, fact, f"Check the network of {node}.", name, best)
+    for name, usual in healthy.others.items():
+        if own.get(name) != usual:
+            fact = f"the node attribute {name} is {own.get(name, 'not set')} on {node}"
+            yield restriction(
+                Kind.ATTRIBUTE, fact, f"Mend what the agent that sets {name} finds on {node}.", name, usual
+            )
 
 
 def _how_to_bring_back(node: Node) -> str:
@@ -227,7 +222,7 @@ def _how_to_bring_back(node: Node) -> str:
     return f"Start the cluster on {node.name}."
 
 
-def _bring_back(snapshot: Snapshot, node: Node, connectivity: dict[str, str], root: Element) -> None:
+def _bring_back(snapshot: Snapshot, node: Node, healthy: Healthy, root: Element) -> None:
     """Make it a node that has just joined, with nothing running on it."""
     state = cib_copy.state_of(root, node.name, remote=node.remote)
     state[:] = []
@@ -237,12 +232,12 @@ def _bring_back(snapshot: Snapshot, node: Node, connectivity: dict[str, str], ro
         cib_copy.forget(root, provider.failures if provider else ())
     else:
         state.attrib.update({"in_ccm": "true", "crmd": "online", "join": "member", "expected": "member"})
-    cib_copy.set_attributes(root, node.name, connectivity)
+    cib_copy.set_attributes(root, node.name, healthy.every)
 
 
-def _end_standby(node: str, connectivity: dict[str, str], root: Element) -> None:
+def _end_standby(node: str, healthy: Healthy, root: Element) -> None:
     _delete_node_attribute(node, "standby", root)
-    cib_copy.set_attributes(root, node, connectivity)  # the scheduler cannot foresee what ping will set
+    cib_copy.set_attributes(root, node, healthy.every)  # the scheduler cannot foresee what agents will set
 
 
 def _delete_node_attribute(node: str, name: str, root: Element) -> None:
@@ -410,7 +405,8 @@ def _locations(snapshot: Snapshot, cib: Cib) -> Iterator[Restriction]:
     for constraint in _constraints(cib, "rsc_location"):
         if not _is_leftover_ban(constraint) and _can_exclude_nodes(constraint):
             remedy = _review(_named_by(constraint))
-            yield _of_constraint(snapshot, constraint, Kind.LOCATION, _describe_location(constraint), remedy)
+            kind = Kind.SCHEDULE if constraint.xpath(_ON_DATE_OR_SITE) else Kind.LOCATION
+            yield _of_constraint(snapshot, constraint, kind, _describe_location(constraint), remedy)
     for constraint in _constraints(cib, "rsc_ticket"):
         fact = f"the ticket {constraint.get('ticket')} is not granted here, or is in standby"
         yield _of_constraint(snapshot, constraint, Kind.TICKET, fact, "See: crm_ticket --details")

@@ -154,7 +154,7 @@ def _remedy(drained: Snapshot, outlook: Outlook, names: list[str]) -> str:
 
     def is_enough(lifted: causes.Lifted) -> bool:
         result = trials.result(lifted)
-        return result is not None and not moved(drained, result)
+        return result is not None and set(names).isdisjoint(moved(drained, result))
 
     candidates = [*_preferences(drained, outlook.node, names), _low_stickiness(names)]
     if not is_enough(frozenset(candidates)):

@@ -49,7 +49,11 @@ def is_set(snapshot: Snapshot, node: str) -> bool:
 
 
 def outlasts_reboot(snapshot: Snapshot, node: str) -> bool:
-    return snapshot.cib is None or "standby" not in cib_copy.transient(snapshot.cib.root, node)
+    if snapshot.cib is None:
+        return not snapshot.nodes[node].has_failed_into_standby
+    return "standby" in snapshot.cib.attributes.get(node, {}).keys() - cib_copy.transient(
+        snapshot.cib.root, node
+    )
 
 
 def occupants(snapshot: Snapshot, node: str) -> list[str]:

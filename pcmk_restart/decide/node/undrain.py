@@ -6,6 +6,7 @@ have been verified. If that or the move fails, the node goes back into standby.
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,7 @@ from ..dry_run import DryRun
 from ..procedure import Situation
 from ..safety import losses
 from ..stages.check import disturbed_places
+from ..stages.demote import DemoteBeforeFailback
 from ..step import Phase, Question, Stage, Step, StepContext, Topic
 from . import moves_back, standby
 from .outlook import bring_back
@@ -36,7 +38,25 @@ class Undrain(NodeProcedure):
     first: Snapshot  # the cluster when this was asked for
 
     def delay(self, situation: Situation) -> Verdict:
-        return None
+        """A standby that a failure has caused is no attribute, and only a cleanup ends it."""
+        snapshot = situation.snapshot
+        if not snapshot.nodes[self.node].has_failed_into_standby:
+            return None
+        failed_here = [
+            r.id for r in snapshot.resources.values() if any(f.node == self.node for f in r.failures)
+        ]
+        cleanup = [
+            "crm_resource",
+            "--cleanup",
+            "--node",
+            self.node,
+            *(f"--resource={n}" for n in failed_here if len(failed_here) == 1),
+        ]
+        return refused(
+            Reason.NODE_UNAVAILABLE,
+            f"{self.node} is in standby because an operation with on-fail=standby has failed there.",
+            f"Fix what failed. Only a cleanup ends that standby: {shlex.join(cleanup)}",
+        )
 
     def next_step(self, situation: Situation) -> Step | None:
         snapshot, hosts = situation.snapshot, (self.node,)
@@ -51,7 +71,11 @@ class Undrain(NodeProcedure):
         after = returned.snapshot if returned else snapshot
         arriving = _CheckArriving(tuple(r.id for r in after.resources.values() if self.node in r.hosts))
         holds = moves_back.holds(snapshot, self.outlook)
-        resuming = (_Resume(), _CheckFailback()) if holds else (stages.CHECK, _Resume())
+        resuming = (
+            (_Resume(), _CheckFailback(), DemoteBeforeFailback(_CheckFailback()))
+            if holds
+            else (stages.CHECK, _Resume())
+        )
         way = arriving, stages.TEST_CONFIG, *resuming, _Failback(), _AllServes()
         return Step(Mechanism.RESUME, way, (), hosts, pins=holds, taken=everything)
 
@@ -182,6 +206,7 @@ class _Failback(_BeforeFailbackIsVerified):
     """Our holds are lifted. Done when what Pacemaker then moves has been verified where it lands."""
 
     phase = Phase.VERIFY
+    lets_fail_back = True
 
     def announcement(self, context: StepContext) -> str | None:
         return "letting Pacemaker move services back" if _moving_back(context) else None

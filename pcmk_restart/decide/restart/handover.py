@@ -67,6 +67,15 @@ def with_positions(before: Snapshot, step: Step) -> list[tuple[Resource, Edit]]:
     ]
 
 
+def failbacks_with_positions(before: Snapshot, step: Step) -> list[tuple[Resource, Edit]]:
+    """Return the same for the primaries that Pacemaker will move when our constraints are lifted."""
+    return [
+        (resource, Edit(ids.DEMOTE, resource.id, step.failbacks[resource.id]))
+        for resource in before.among(step.failbacks)
+        if agents.for_resource(resource).compares_positions and len(resource.primaries) == 1
+    ]
+
+
 def without_primary(resource: Resource) -> list[Edit]:
     """Return the edits that let no replica be promoted, and the old primary first once they are gone."""
     old = resource.primaries[0]

@@ -22,6 +22,7 @@ from ...model.verdicts import End, Verdict, Wait, refused
 from ...reasons import Reason
 from .. import stages
 from ..procedure import Procedure, Situation
+from ..stages.demote import DemoteBeforeFailback
 from ..step import Stage, Step
 from . import conclusion, handover, moves
 
@@ -111,7 +112,8 @@ class RollingRestart(Procedure):
         middle: Sequence[Stage],
         leaving: Sequence[Edit] = (),
     ) -> Step:
-        way, hosts = (*self._checks, *middle, self._verify, stages.RELEASE), _hosts(replicas)
+        failback = [DemoteBeforeFailback(self._verify)] if leaving else []
+        way, hosts = (*self._checks, *middle, self._verify, *failback, stages.RELEASE), _hosts(replicas)
         taken = {} if mechanism is Mechanism.RELOAD else {situation.request.resource: frozenset(hosts)}
         return Step(mechanism, way, tuple(replicas), hosts, tuple(leaving), taken=taken)
 

@@ -102,7 +102,7 @@ def _objections(context: StepContext) -> tuple[list[Verdict], list[str]]:
     step, request = context.step, context.request
     budgets: dict[str, Verdict] = {}
     for resource in context.now.among(step.taken):
-        taken = [replica for replica in resource.replicas if replica.site in step.taken[resource.id]]
+        taken = step.takes(resource)
         if resource.id in request.named:
             is_rolling = request.options.strategy == "rolling"
             budgets[resource.id] = _over_budget(resource, taken, context) if is_rolling else None
@@ -124,7 +124,7 @@ def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], 
         if resource.id in awaited:  # the step will begin only once they are back
             resource = replace(resource, replicas=tuple(replace(r, ready=True) for r in resource.replicas))
         primaries = resource.primaries if resource.id in demoted and resource.has_primary else []
-        taken = [r for r in resource.replicas if r.site in step.taken.get(resource.id, ()) or r in primaries]
+        taken = [r for r in resource.replicas if r in step.takes(resource) or r in primaries]
         guard = _guard(context, resource, taken)
         if guard and guard.reason:
             refusals.append(refused(guard.reason, guard.message, *guard.advice))
@@ -160,10 +160,11 @@ def _guard(context: StepContext, resource: Resource, taken: list[Replica]) -> Gu
         return None
     is_stopped_on_purpose = resource.id in request.named and step.has(Phase.STOP) and not step.vacated
     disruption = Disruption(
-        Setup(resource, context.now.cib),
+        Setup(resource, context.now.cib, context.now.resources.values()),
         taken,
         is_restart=is_stopped_on_purpose and not any(replica.outdated or replica.failed for replica in taken),
-        is_handover=resource.id in (*step.switched, *step.moved),
+        is_handover=resource.id in step.switched
+        or (resource.id in step.moved and resource.id not in step.failbacks),
     )
     return agents.for_resource(resource).guard_against(disruption)
 
@@ -246,12 +247,23 @@ def _budget_refusal(
     causes += [f"several share {host}" for host in hosts if hosts.count(host) > 1]
     because = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
     advice: list[Advice] = ["Mend that first." if lost else "Change that first."]
+    if lost and (voters := voting_only(resource)):
+        advice.append(voters)
     if left_serving(resource, taken) and not _guard(context, resource, taken):
         advice.append(Suggestion("allow it", "max_unavailable", str(count)))
     how_many = f"{count} of {len(resource.replicas)} replicas of {resource.id}"
     return refused(
         Reason.WOULD_EXCEED_UNAVAILABLE, f"{doing(context)} would leave {how_many} down{because}.", *advice
     )
+
+
+def voting_only(resource: Resource) -> str:
+    """Return how to keep a node that is in standby for good from counting as a replica that is down."""
+    idle = [node.name for node in resource.absent if node.state == "standby"]
+    if resource.kind != "clone" or not idle:
+        return ""
+    wanted = len(resource.replicas) - len(idle)
+    return f"If {', '.join(idle)} is only there to vote, set clone-max={wanted} on {resource.id}."
 
 
 def _is_returning(resource: Resource, replica: Replica) -> bool:

@@ -7,13 +7,15 @@ Pacemaker promotes as soon as the demote and its notifications have ended, even 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...formats import ids
 from ...formats.values import STOPPED, UNPROMOTED
 from ...model.edits import Edit
+from ...model.snapshot import Resource
 from ...model.verdicts import Verdict, Wait
 from ..restart import handover
-from ..step import Phase, Question, Stage, StepContext, Topic
+from ..step import Phase, Question, Stage, Step, StepContext, Topic
 
 
 class Demote(Stage):
@@ -21,22 +23,51 @@ class Demote(Stage):
 
     phase = Phase.MOVE
 
+    def handovers(self, context: StepContext) -> list[tuple[Resource, Edit]]:
+        return handover.with_positions(context.before, context.step)
+
     def edits(self, context: StepContext) -> Sequence[Edit]:
-        compared = handover.with_positions(context.before, context.step)
-        own = (edit for resource, _ in compared for edit in handover.without_primary(resource))
-        return (*own, *handover.early_pins(context.request, context.step)) if compared else ()
+        own = [edit for resource, _ in self.handovers(context) for edit in handover.without_primary(resource)]
+        return [*own, *handover.early_pins(context.request, context.step)] if own else ()
 
     def announcement(self, context: StepContext) -> str | None:
-        names = dict.fromkeys(edit.target for edit in self.edits(context) if edit.kind == ids.DEMOTE)
-        return f"stopping the writes to {', '.join(names)}"
+        return f"stopping the writes to {', '.join(resource.id for resource, _ in self.handovers(context))}"
 
     def verdict(self, context: StepContext) -> Verdict:
-        for earlier, _ in handover.with_positions(context.before, context.step):
-            for resource in context.now.among([earlier.id]):
-                if any(replica.role not in (UNPROMOTED, STOPPED) for replica in resource.replicas):
-                    return Wait("demoting")
-        return None
+        resources = context.now.among(resource.id for resource, _ in self.handovers(context))
+        roles = {replica.role for resource in resources for replica in resource.replicas}
+        return None if roles <= {UNPROMOTED, STOPPED} else Wait("demoting")
 
     def questions(self, context: StepContext) -> Sequence[Question]:
-        compared = handover.with_positions(context.before, context.step)
-        return [Question(Topic.LAST_WRITE, resource.id, edit.nodes) for resource, edit in compared]
+        return [Question(Topic.LAST_WRITE, edit.target, edit.nodes) for _, edit in self.handovers(context)]
+
+
+@dataclass(frozen=True)
+class DemoteBeforeFailback(Demote):
+    """The same for a primary that the operator's preference is about to move, as the dry run has foreseen."""
+
+    follows: Stage  # whose edits stay, and whose way back is taken
+    phase = Phase.VERIFY
+    defers_a_move = True
+
+    def handovers(self, context: StepContext) -> list[tuple[Resource, Edit]]:
+        return handover.failbacks_with_positions(context.before, context.step)
+
+    def edits(self, context: StepContext) -> Sequence[Edit]:
+        own = (
+            edit
+            for resource, _ in self.handovers(context)
+            for edit in handover.without_primary(resource)
+            if edit.kind == ids.DEMOTE
+            or resource.id not in context.step.switched  # else the primary has moved
+        )
+        return [*self.follows.edits(context), *own]
+
+    def undo(self, context: StepContext) -> Step | None:
+        return self.follows.undo(context)
+
+
+def about_failbacks(context: StepContext) -> list[Question]:
+    """Return the questions that come before that stage."""
+    found = handover.failbacks_with_positions(context.before, context.step)
+    return [Question(Topic.CANDIDATE, edit.target, edit.nodes) for _, edit in found]

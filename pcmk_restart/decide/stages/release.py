@@ -15,6 +15,7 @@ from .move import about_new_primaries
 
 class Release(Stage):
     phase = Phase.RELEASE
+    lets_fail_back = True
 
     def verdict(self, context: StepContext) -> Verdict:
         named, now = context.request.named, context.now

@@ -14,6 +14,7 @@ from ...reasons import Reason
 from ..checks import monitor
 from ..safety import losses
 from ..step import Phase, Question, Stage, StepContext, Topic, Watch
+from .demote import about_failbacks
 from .start import have_started
 
 
@@ -45,7 +46,11 @@ class Verify(Stage):
         name, hosts = context.request.resource, tuple(replica.host or "" for replica in context.arrived)
         watch = Watch.CANARY if self.has_canary and _is_first_of_several(context) else Watch.START
         own = Question(Topic.VERIFY, name, hosts, watch=watch)
-        return [own, *(question for question in about_returned(context) if question.resource != name)]
+        return [
+            own,
+            *(question for question in about_returned(context) if question.resource != name),
+            *about_failbacks(context),
+        ]
 
     def hopeless(self, context: StepContext, waiting: Wait) -> Verdict:
         """The scheduler cannot foresee what an agent has yet to say. What stays down shows at the end."""

@@ -34,6 +34,13 @@ def ask(
     return found if isinstance(found, (Yes, No, CannotAsk)) else CannotAsk("its node did not answer")
 
 
+def finish_demote(session: Session, resource: Resource, replica: Replica) -> Task[None]:
+    """Whether that has worked shows once there is a primary for the replica to follow."""
+    question = Question(Topic.FINISH_DEMOTE, resource.id, hosts=(replica.host or "",))
+    if (yield from session.nodes.ask_one(replica.host, question)) is None:
+        yield from session.nodes.ask_one(session.local, question)
+
+
 def remember(session: Session, resource: Resource, replica: Replica) -> Task[str | CannotAsk]:
     """Return what the module will need to know after the replica's start."""
     agent = agents.for_resource(resource)

@@ -14,8 +14,7 @@ from ..loop import Task
 from ..session import Session
 from . import agent_queries, evidence
 
-# Nothing takes writes meanwhile. Seconds to wait for a replica that is applying the rest, and for any other.
-_WHILE_APPLYING, _OTHERWISE = 30.0, 3.0
+_PATIENCE = 3.0  # seconds, in which nothing takes writes, for a replica that is not applying the rest
 
 
 class LastWrite:
@@ -51,7 +50,9 @@ class LastWrite:
                 )
                 if isinstance(answer, No) and answer.is_final:
                     return ending
-                patience = _WHILE_APPLYING if isinstance(answer, No) and answer.is_catching_up else _OTHERWISE
+                patience = (
+                    resource.start_timeout if isinstance(answer, No) and answer.is_catching_up else _PATIENCE
+                )
                 why = f"{answer.why}; {host} takes writes again in {patience:g} s at the latest"
                 return Wait(why, idle=True, ending=ending, patience=patience)
         return None
@@ -65,5 +66,7 @@ class LastWrite:
             if isinstance(said, (No, CannotAsk)):
                 return said
             readings.append(said)
-        last, own = readings
-        return agents.for_resource(resource).has_last_write(replica, own, last, earlier)
+        (last, own), agent = readings, agents.for_resource(resource)
+        if agent.is_left_half_way(own):
+            yield from agent_queries.finish_demote(self._session, resource, replica)
+        return agent.has_last_write(replica, own, last, earlier)

@@ -121,7 +121,7 @@ class Link:
             self._post()
 
     def close(self) -> None:
-        """End the observers. They delete their own attributes."""
+        """End the observers."""
         undertaker, self._undertaker, self.nodes = self._undertaker, None, set()
         if undertaker:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -176,7 +176,10 @@ class Link:
             attributes.deletion(questions.asking(self._run), self._asker),
             ("cibadmin", "--delete", "--xpath", resource),
         )
-        script = "; ".join(("PATH=$PATH:/usr/sbin:/sbin", "cat", *map(shlex.join, commands)))
+        # An observer deletes its own answers, unless it has been killed. Nobody waits for these.
+        answered = (attributes.deletion(questions.answering(self._run), node) for node in sorted(self.tried))
+        later = f"({'; '.join(map(shlex.join, answered))}) &"
+        script = "; ".join(("PATH=$PATH:/usr/sbin:/sbin", "cat", *map(shlex.join, commands), later))
         quiet = subprocess.DEVNULL
         return subprocess.Popen(
             ["/bin/sh", "-c", script],

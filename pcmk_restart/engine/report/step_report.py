@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ... import agents
-from ...decide.safety import interruptions
+from ...decide.safety import relocations
 from ...decide.step import Phase, Step
 from ...formats.values import PROMOTED
 from ...model.progress import Mechanism
 from ...model.records import Run
 from ...model.request import Request
-from ...model.snapshot import Replica, Resource, Snapshot
+from ...model.snapshot import Replica, Snapshot
 from ...results import Result, StepResult
 from ..lease import Lease
 from ..session import Session
@@ -22,15 +23,11 @@ def planned(
 ) -> None:
     """Put a plan's steps and notes into the result."""
     snapshot = session.snapshot
-    names = dict.fromkeys(name for step in steps for name, hosts in step.taken.items() if hosts)
-    taken = [snapshot.resources[name] for name in names if name in snapshot.resources]
     notes = [f"Would wait first: {rival.command} from {rival.node} holds the lease."] if rival else []
-    notes += _questions_to_services(session, taken)
     notes += _commands(request, steps)
     notes += [f"Those on {', '.join(step.hosts)} go down together." for step in steps if len(step.hosts) > 1]
     for step in steps:
         notes += step.notes
-        notes += interruptions.notes(snapshot, step)
         notes += _on_switchovers(snapshot, step)
         result.steps += _results(step, request.title, None, _destination(step, request))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
@@ -53,7 +50,7 @@ def written(lease: Lease, result: Result, step: Step, announcement: str | None) 
 
 
 def succeeded(
-    session: Session, result: Result, step: Step, arrived: Sequence[Replica], seconds: float
+    session: Session, result: Result, step: Step, before: Snapshot, arrived: Sequence[Replica], seconds: float
 ) -> None:
     """Tell of a step that has succeeded, and put it into the result, unless it only verified."""
     if not step.writes:
@@ -64,6 +61,7 @@ def succeeded(
     if moved:
         session.reporter.note(result, f"It moved from {where} to {', '.join(moved)}.")
     moved_to = moved[0] if len(moved) == len(step.replicas) == 1 else None
+    step = replace(step, relocations=relocations.of(before, session.snapshot, step))
     result.steps += _results(step, result.resource, round(seconds, 2), moved_to)
 
 
@@ -79,30 +77,10 @@ def constraint_notes(snapshot: Snapshot, request: Request) -> list[str]:
     ]
 
 
-def _questions_to_services(session: Session, resources: Iterable[Resource]) -> Iterator[str]:
-    for resource in resources:
-        is_elsewhere = session.pacemaker.live and session.local not in resource.hosts
-        if (runs := agents.for_resource(resource).runs) and is_elsewhere:
-            yield f"Only the observers on the nodes of {resource.id} could ask it, with {runs}."
-        elif runs:
-            yield f"Would ask {resource.id} itself, with {runs}."
-
-
 def _on_switchovers(snapshot: Snapshot, step: Step) -> Iterator[str]:
-    """Yield how each new primary is chosen, and whether the old one stops first."""
     for resource in snapshot.among(step.switched):
-        agent = agents.for_resource(resource)
-        if agent.demote_needs_stop:
+        if agents.for_resource(resource).demote_needs_stop:
             yield f"The old primary of {resource.id} stops before another replica is promoted."
-        if agent.candidate_needs_score:
-            yield f"The agent of {resource.id} scores no replica, so the candidate would be given a score."
-        elif agent is agents.ORDINARY:
-            yield (
-                f"The choice of the new primary of {resource.id} is the agent's: it goes by the promotion "
-                "scores, which the agent may change."
-            )
-        else:
-            yield "The primary moves by the present scores; the agent may change them."
 
 
 def _commands(request: Request, steps: Sequence[Step]) -> Iterator[str]:
@@ -134,8 +112,12 @@ def _destination(step: Step, request: Request) -> str | None:
 def _results(step: Step, name: str, seconds: float | None, moved_to: str | None) -> Iterator[StepResult]:
     mechanism = step.mechanism.value
     collateral = [{**effect._asdict(), "nodes": list(effect.nodes)} for effect in step.collateral]
+    moves = [dict(zip(("resource", "from", "to", "interrupts"), each)) for each in step.relocations]
     for replica in step.replicas:
         is_switched = name in step.switched and replica.role == PROMOTED
-        yield StepResult(replica.site, seconds, mechanism, replica.role, is_switched, moved_to, collateral)
+        yield StepResult(
+            replica.site, seconds, mechanism, replica.role, is_switched, moved_to, collateral, moves
+        )
+        moves = []  # replicas that go down together are one step
     if not step.replicas:
-        yield StepResult(step.hosts[0], seconds, mechanism, "", bool(step.switched), None, collateral)
+        yield StepResult(step.hosts[0], seconds, mechanism, "", bool(step.switched), None, collateral, moves)
