@@ -66,8 +66,8 @@ class Cluster:
     def status(self, *resources: str, check: bool = False, failover: bool = False) -> dict[str, Any]:
         """Return the document that `status --json` prints.
 
-        `failover` adds what the loss of each node would do. `check` adds that and `complaint`, which is None
-        if all is well.
+        `failover` adds what the loss of each node would do. `check` adds that, `findings`, and `complaint`,
+        which is None if all is well.
         """
         if check or failover:
             from .workflows.check import document
@@ -95,6 +95,7 @@ class Cluster:
         if_changed: Sequence[str] = (),
         config_hash: str | None = None,
         outdated: bool = False,
+        old_binaries: bool = False,
         parallel: bool = False,
         dry_run: bool = False,
         preflight: bool = False,
@@ -108,7 +109,9 @@ class Cluster:
         is_conditional = bool(if_changed) or config_hash is not None
         if is_conditional:
             _check_condition(if_changed, config_hash, nodes, outdated=outdated)
-        if options.strategy == "all-at-once" and (nodes or local or is_conditional):
+        if old_binaries and (outdated or is_conditional or not self._pacemaker.live):
+            raise _bad_usage("--old-binaries asks the nodes of a live cluster, and takes no other condition.")
+        if options.strategy == "all-at-once" and (nodes or local or is_conditional or old_binaries):
             raise _bad_usage(
                 "--strategy all-at-once restarts every replica, so it cannot be limited to some."
             )
@@ -130,7 +133,9 @@ class Cluster:
             replace(requests.of_name(session, name, nodes, local=local, options=options), outdated=outdated)
             for name in named
         ]
-        return restart.restart(session, asked, parallel=parallel, dry_run=dry_run or preflight)
+        return restart.restart(
+            session, asked, parallel=parallel, dry_run=dry_run or preflight, old_binaries=old_binaries
+        )
 
     def reload(
         self,
@@ -190,6 +195,26 @@ class Cluster:
             session, resource, bundle, changes, options, rollback=rollback, dry_run=dry_run or preflight
         )
 
+    def push(
+        self,
+        file: str,
+        *,
+        base: str | None = None,
+        options: Options | None = None,
+        dry_run: bool = False,
+        preflight: bool = False,
+        comment: str | None = None,
+    ) -> Report:
+        """Roll a configuration that was edited in a file. With `base`, only the edits between the two."""
+        options = accepted_by("push", options)
+        if file == base == "-":
+            raise _bad_usage("Only one of FILE and --base can be standard input.")
+        from .workflows import push
+
+        edited, original = push.read(file), None if base is None else push.read(base)
+        session = self._guarded_session("push", comment, preflight=preflight)
+        return push.push(session, edited, original, options, dry_run=dry_run or preflight)
+
     def switchover(
         self,
         resource: str,
@@ -211,23 +236,26 @@ class Cluster:
 
     def drain(
         self,
-        node: str,
+        node: str | None = None,
         *,
+        all: bool = False,
         options: Options | None = None,
         dry_run: bool = False,
         preflight: bool = False,
         comment: str | None = None,
     ) -> Report:
-        """Empty a node safely, and leave it in standby."""
+        """Empty a node safely, and leave it in standby. With `all`, plan that for each node in turn."""
         options = accepted_by("drain", options)
+        if (node is not None) == all:
+            raise _bad_usage("Name one NODE, or give --all.")
+        if all and self._pacemaker.live and not (dry_run or preflight):
+            raise _bad_usage("--all only plans the order of the nodes. Add --dry-run or --preflight.")
         from .workflows import drain
 
-        return drain.drain(
-            self._guarded_session("drain", comment, preflight=preflight),
-            node,
-            options,
-            dry_run=dry_run or preflight,
-        )
+        session = self._guarded_session("drain", comment, preflight=preflight)
+        if node is None:
+            return drain.plan_all(session, options)
+        return drain.drain(session, node, options, dry_run=dry_run or preflight)
 
     def undrain(
         self,

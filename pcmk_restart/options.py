@@ -28,6 +28,7 @@ _ROLLING = (*GUARDING, "allow_collateral", *_OVERRIDING)
 ACCEPTED = {
     "restart": ("strategy", *_ROLLING),
     "update": ("strategy", *_ROLLING),
+    "push": ("strategy", *_ROLLING),
     "apply": _ROLLING,  # as keys of the manifest
     "reload": ("check", "before_each", "after_each", *_VERIFYING, *_OVERRIDING),
     "switchover": ("check", "before_each", "after_each", *_VERIFYING, "allow_collateral", *_OVERRIDING),

@@ -70,10 +70,12 @@ class Reason(Enum):
     WOULD_NOT_RETURN = "would-not-return"
     WOULD_NOT_STAY = "would-not-stay"
     WOULD_NOT_STOP = "would-not-stop"
+    WOULD_STOP = "would-stop"
 
     # The definition cannot be changed so.
     BAD_DEFINITION = "bad-definition"
     CANNOT_ABSORB = "cannot-absorb"
+    CONFLICT = "conflict"
     IMAGE_MISSING = "image-missing"
     NEEDS_SECRET = "needs-secret"
     NO_ROLLBACK = "no-rollback"
@@ -141,6 +143,7 @@ OVERRIDABLE = frozenset(
         Reason.WOULD_LOSE_DATA,
         Reason.WOULD_LOSE_MAJORITY,
         Reason.WOULD_LOSE_QUORUM,
+        Reason.WOULD_STOP,
     }
 )
 

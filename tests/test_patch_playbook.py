@@ -9,9 +9,7 @@ from tests.ansible_support import Ansible
 
 pytestmark = pytest.mark.long
 
-SERVING = {"id": "web", "state": "ready", "mode": None, "replicas": [{"ready": True, "role": "Started"}]}
-STOPPED = {**SERVING, "state": "stopped", "replicas": [{"ready": False, "role": "Stopped"}]}
-NO_PRIMARY = {**SERVING, "mode": "promotable", "replicas": [{"ready": True, "role": "Unpromoted"}]}
+DOWN = {"kind": "down", "resource": "web", "message": "web is stopped", "remedy": "See."}
 WHOLE = [f"{what} {node}" for node in "ab" for what in ("drain", "reboot", "undrain")]
 
 
@@ -24,21 +22,35 @@ def ansible(tmp_path_factory):
     ("situation", "done"),
     [
         ({"refused": "b"}, []),
-        ({"resource": STOPPED}, []),
-        ({"resource": NO_PRIMARY}, []),
-        ({"resource": STOPPED, "variables": {"patch_may_be_down": ["web"]}}, WHOLE),
-        ({"resource": {**STOPPED, "state": "disabled"}, "b": "standby"}, WHOLE[:-1]),
+        ({"findings": [DOWN]}, []),
+        ({"findings": [DOWN], "variables": {"patch_may_be_down": ["web"]}}, WHOLE),
+        ({"b": "standby"}, WHOLE[:-1]),
+        ({"order": "ba"}, [*WHOLE[3:], *WHOLE[:3]]),
+        ({"later": [{**DOWN, "kind": "degraded"}]}, WHOLE[:3]),
     ],
-    ids=["last-node-refused", "service-down", "no-primary", "meant-to-be-down", "earlier-standby"],
+    ids=[
+        "last-node-refused",
+        "service-down",
+        "meant-to-be-down",
+        "earlier-standby",
+        "passive-first",
+        "canary",
+    ],
 )
 def test_the_playbook_touches_only_what_it_may(ansible, tmp_path, situation, done):
     log, program, reboot = tmp_path / "log", tmp_path / "program", tmp_path / "reboot.yml"
     nodes = [{"name": name, "state": situation.get(name, "online")} for name in "ab"]
     cluster = {"dc": "a", "quorum": True, "nodes": nodes, "warnings": []}
-    status = {"schema": 1, "cluster": cluster, "resources": [situation.get("resource", SERVING)]}
+    status = {"schema": 1, "cluster": cluster, "resources": [], "findings": situation.get("findings", [])}
+    later = {**status, "findings": situation.get("later", status["findings"])}
+    planned = {"outcome": "planned", "reason": None, "message": "", "steps": []}
+    night = [{**planned, "resource": node} for node in situation.get("order", "ab")]
+    order = {"schema": 1, "changed": False, "results": night}
     log.touch()
     program.write_text(
         f"""#!/bin/sh
+        [ $1 = status ] && [ -s {log} ] && exec echo '{json.dumps(later)}'
+        case "$*" in *--all*) exec echo '{json.dumps(order)}';; esac
         [ $1 = status ] && exec echo '{json.dumps(status)}'
         for node; do :; done
         case "$*" in *--preflight*) ;; *) echo $1 $node >>{log};; esac
@@ -47,10 +59,14 @@ def test_the_playbook_touches_only_what_it_may(ansible, tmp_path, situation, don
     )
     program.chmod(0o755)
     reboot.write_text(json.dumps([{"ansible.builtin.command": f"{program} reboot {{{{ patch_name }}}}"}]))
-    given = {"pcmk_restart_executable": [str(program)], "reboot_tasks": str(reboot)}
+    given = {
+        "pcmk_restart_executable": [str(program)],
+        "reboot_tasks": str(reboot),
+        "patch_canary_seconds": 0,
+    }
     given.update(situation.get("variables", {}))
 
     hosts = dict.fromkeys("ab", sys.executable)
-    ansible.play(hosts, "pcmk_restart.cluster.patch", "-e", json.dumps(given), code=0 if done else 2)
+    ansible.play(hosts, "pcmk_restart.cluster.patch", "-e", json.dumps(given), code=0 if len(done) > 3 else 2)
 
     assert log.read_text().splitlines() == done

@@ -37,15 +37,58 @@
       failed_when: false
       register: patch_corosync
 
+    - name: Note what is amiss already
+      pcmk_restart.cluster.run:
+        command: status
+        check: true
+        executable: "{{ patch_program }}"
+      failed_when: patch_first.cluster is undefined
+      register: patch_first
+
     - name: Note what this node needs after its reboot
       ansible.builtin.set_fact:
         patch_is_remote: "{{ patch_corosync.rc != 0 }}"
         patch_has_device: "{{ 'quorum.device.model' in patch_corosync.stdout | default('') }}"
         # As Pacemaker spells it, which may be with or without a domain.
         patch_name: "{{ patch_plan.outcomes | map(attribute='resource') | first | default(patch_node) }}"
+        patch_cluster: "{{ patch_first.cluster.nodes | map(attribute='name') | sort | join(' ') }}"
+
+    - name: Choose one host to plan for each cluster
+      ansible.builtin.set_fact:
+        patch_planner: >-
+          {{ ansible_play_hosts | map('extract', hostvars) | selectattr('patch_cluster', 'eq', patch_cluster)
+             | map(attribute='inventory_hostname') | first }}
+
+    # A node that is refused here and not above is one that this play leaves alone.
+    - name: Find the order with the fewest interruptions
+      pcmk_restart.cluster.run:
+        command: drain
+        all: true
+        override: "{{ patch_override | default(omit) }}"
+        allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
+        executable: "{{ patch_program }}"
+      changed_when: false
+      failed_when: patch_night.outcomes is undefined
+      register: patch_night
+      when: inventory_hostname == patch_planner
+
+    - name: Note this node's turn
+      vars:
+        patch_order: "{{ hostvars[patch_planner].patch_night.outcomes | map(attribute='resource') | list }}"
+      ansible.builtin.set_fact:
+        patch_turn: "{{ [ansible_play_hosts.index(patch_planner), (patch_order + [patch_name]).index(patch_name)] }}"
+
+    - name: Line the nodes up
+      ansible.builtin.add_host:
+        name: "{{ item }}"
+        groups: patch_in_turn
+      loop: >-
+        {{ ansible_play_hosts | map('extract', hostvars) | sort(attribute='patch_turn')
+           | map(attribute='inventory_hostname') | list }}
+      changed_when: false
 
 - name: Patch and reboot the nodes, one at a time
-  hosts: all
+  hosts: patch_in_turn
   gather_facts: false
   serial: 1
   any_errors_fatal: true
@@ -54,24 +97,26 @@
     - name: Read the cluster
       pcmk_restart.cluster.run:
         command: status
+        check: true
         executable: "{{ patch_program }}"
+      failed_when: patch_before.cluster is undefined
       register: patch_before
 
     - name: Stop if a service is down
       vars:
-        patch_roles: "{{ item.replicas | selectattr('ready') | map(attribute='role') | list }}"
+        patch_down: >-
+          {{ patch_before.findings | selectattr('kind', 'eq', 'down') | map(attribute='resource')
+             | reject('in', patch_may_be_down | default([])) | list }}
       ansible.builtin.assert:
-        that:
-          - patch_roles | length > 0
-          - item.mode != 'promotable' or 'Promoted' in patch_roles
+        that: patch_down | length == 0
         fail_msg: >-
-          {{ patch_name }} was left alone, because {{ item.id }} does not serve. See pcmk-restart status.
-          If it is meant to be down, list it in patch_may_be_down.
+          {{ patch_name }} was left alone, because {{ patch_down | join(', ') }} does not serve.
+          See pcmk-restart status. If it is meant to be down, list it in patch_may_be_down.
         quiet: true
-      loop: "{{ patch_before.resources | rejectattr('state', 'eq', 'disabled') | list }}"
-      loop_control:
-        label: "{{ item.id }}"
-      when: item.id not in patch_may_be_down | default([])
+
+    - name: Start the clock
+      ansible.builtin.set_fact:
+        patch_began: "{{ now().timestamp() }}"
 
     - name: Empty this node
       pcmk_restart.cluster.run:
@@ -82,6 +127,7 @@
         allow_collateral: "{{ patch_allow_collateral | default(omit) }}"
         timeout: "{{ patch_timeout | default(omit) }}"
         executable: "{{ patch_program }}"
+      register: patch_drain
 
     - name: Patch
       ansible.builtin.include_tasks: "{{ patch_tasks }}"
@@ -123,3 +169,37 @@
         timeout: "{{ patch_timeout | default(omit) }}"
         executable: "{{ patch_program }}"
       when: patch_name not in patch_before.cluster.nodes | selectattr('state', 'eq', 'standby') | map(attribute='name')
+      register: patch_undrain
+
+    - name: Note what moved, and how long this node took
+      ansible.builtin.set_fact:
+        patch_seconds: "{{ (now().timestamp() - patch_began | float) | round | int }}"
+        patch_moves: >-
+          {{ (patch_drain.outcomes + patch_undrain.outcomes | default([])) | map(attribute='steps') | flatten
+             | map(attribute='moves') | flatten | selectattr('to') | list }}
+
+    - name: Watch the first node of each cluster as a canary
+      vars:
+        patch_peers: >-
+          {{ ansible_play_hosts_all | map('extract', hostvars) | selectattr('patch_cluster', 'eq', patch_cluster)
+             | map(attribute='inventory_hostname') | list }}
+      ansible.builtin.include_tasks: tasks/canary.yml
+      when: patch_peers | length > 1 and inventory_hostname == patch_peers[0] and not ansible_check_mode
+
+- name: Report
+  hosts: patch_in_turn
+  gather_facts: false
+  vars: *settings
+  tasks:
+    - name: Check this node once more
+      pcmk_restart.cluster.run:
+        command: status
+        check: true
+        executable: "{{ patch_program }}"
+      failed_when: false
+      register: patch_last
+
+    - name: Report on the night
+      ansible.builtin.debug:
+        msg: "{{ lookup('ansible.builtin.template', 'templates/report.j2').splitlines() }}"
+      run_once: true

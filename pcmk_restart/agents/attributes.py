@@ -31,6 +31,8 @@ def after_stop(
 
     An attribute counts if a parameter names it, or if its name contains the primitive's id. None is deleted.
     """
+    if not agent.startswith("ocf:"):
+        return {}
     kind = agent.rpartition(":")[2]
     named = _named_by(parameters)
     if "name" not in parameters:

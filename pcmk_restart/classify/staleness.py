@@ -26,6 +26,7 @@ class OnItsNode:
 
     images: Mapping[str, Finding] = field(default_factory=dict)  # by container: has its tag moved on?
     files: Callable[[Replica], Finding] = lambda replica: NOT_SEEN  # have they changed since it started?
+    old_binaries: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by resource and host: a file
 
 
 class _Sources(NamedTuple):

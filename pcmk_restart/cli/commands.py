@@ -15,7 +15,7 @@ from ..options import COMMANDS
 from ..reasons import Reason
 from ..results import SCHEMA, Report, failure
 from ..system.machine import Machine
-from . import flags, output, reports, status_table, tripleo
+from . import flags, monitoring, output, reports, status_table, tripleo
 from .progress import Progress
 
 if TYPE_CHECKING:
@@ -75,13 +75,31 @@ def cli(
     help="Print one line, and exit with 3 unless all serves, passes its checks and can fail over.",
 )
 @click.option("--failover", is_flag=True, help="Show what the loss of each node would do to each service.")
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(monitoring.FORMATS),
+    help="With --check: answer as a Nagios plugin does, or for node_exporter's textfile collector.",
+)
 @flags.as_json
 @click.pass_obj
-def status(given: _Globals, resources: tuple[str, ...], check: bool, failover: bool, as_json: bool) -> int:
+def status(
+    given: _Globals,
+    resources: tuple[str, ...],
+    check: bool,
+    failover: bool,
+    format_name: str | None,
+    as_json: bool,
+) -> int:
     """Show resources, their replicas, and what stands in the way of a restart or a failover."""
 
     def read(cluster: Cluster) -> dict[str, Any]:
         return cluster.status(*resources, check=check, failover=failover)
+
+    if format_name and (failover or as_json or not check):
+        raise click.UsageError("--format goes with --check, and with neither --json nor --failover.")
+    if format_name:
+        return _for_monitoring(given, format_name, read)
 
     def show(document: dict[str, Any]) -> tuple[str, int]:
         if not check and not failover:
@@ -102,6 +120,9 @@ def status(given: _Globals, resources: tuple[str, ...], check: bool, failover: b
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only the replica on NAME. Repeatable.")
 @flags.local
 @click.option("--outdated", is_flag=True, help="Only replicas on an old definition, or here on an old image.")
+@click.option(
+    "--old-binaries", is_flag=True, help="Only replicas whose program or a library has been replaced."
+)
 @click.option(
     "--if-changed",
     multiple=True,
@@ -176,6 +197,21 @@ def update(given: _Globals, /, resource: str, pairs: tuple[str, ...], as_json: b
 
 
 @cli.command()
+@click.argument("file", type=click.Path(readable=False))
+@click.option(
+    "--base",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The file before it was edited. Only the edits between the two are applied.",
+)
+@flags.changing("push")
+@click.pass_obj
+def push(given: _Globals, /, file: str, as_json: bool, **rest: Any) -> int:
+    """Roll a configuration that was edited in a file, as with pcs -f or crmsh."""
+    return _report(given, [file], as_json, lambda cluster: cluster.push(file, **flags.keywords(rest)))
+
+
+@cli.command()
 @flags.resource
 @click.option("--to", metavar="NODE", help="The new primary's node. Default: Pacemaker's choice.")
 @flags.changing("switchover")
@@ -188,12 +224,13 @@ def switchover(given: _Globals, /, resource: str, as_json: bool, **rest: Any) ->
 
 
 @cli.command()
-@click.argument("node")
+@click.argument("node", required=False)
+@click.option("--all", is_flag=True, help="Plan the drain and undrain of each node, in the best order.")
 @flags.changing("drain")
 @click.pass_obj
-def drain(given: _Globals, /, node: str, as_json: bool, **rest: Any) -> int:
+def drain(given: _Globals, /, node: str | None, as_json: bool, **rest: Any) -> int:
     """Empty a node safely, and leave it in standby."""
-    return _report(given, [node], as_json, lambda cluster: cluster.drain(node, **flags.keywords(rest)))
+    return _report(given, [node or ""], as_json, lambda cluster: cluster.drain(node, **flags.keywords(rest)))
 
 
 @cli.command()
@@ -322,6 +359,11 @@ def run(arguments: Sequence[str], machine: Machine | None = None) -> int:
             output.give_up_on(output.STDERR, problem)
         if "--json" in arguments:
             output.document(failure([""], InputError(Reason.BAD_USAGE, error.format_message())).to_json())
+        if {"--format=nagios", "--format nagios"} & {
+            *arguments,
+            *map(" ".join, zip(arguments, arguments[1:])),
+        }:
+            return _answer_monitoring(*monitoring.of_error("nagios", error.format_message()))  # 2 is CRITICAL
         return InputError.exit_code
     except OSError as problem:  # from click, which prints the help and the version itself
         output.give_up_on(output.STDOUT, problem)
@@ -370,6 +412,20 @@ def _document(
     text, code = show(document)
     is_shown = output.document(document) if as_json else output.echo(text)
     return code or (0 if is_shown else Error.exit_code)
+
+
+def _for_monitoring(given: _Globals, format_name: str, read: Callable[[Cluster], dict[str, Any]]) -> int:
+    try:
+        with Progress(-1) as progress:
+            document = read(_cluster(given, progress))
+    except Error as error:
+        output.error(error.message)
+        return _answer_monitoring(*monitoring.of_error(format_name, error.message))
+    return _answer_monitoring(*monitoring.of(format_name, document))
+
+
+def _answer_monitoring(text: str, code: int) -> int:
+    return code if output.echo(text) else Refusal.exit_code
 
 
 def _report(given: _Globals, asked: Sequence[str], as_json: bool, work: Callable[[Cluster], Report]) -> int:

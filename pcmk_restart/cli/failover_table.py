@@ -24,12 +24,12 @@ def table(document: dict[str, Any]) -> str:
 def verdict(document: dict[str, Any]) -> str:
     """Return the one line of `status --check`."""
     if document["complaint"]:
-        remedies = _remedies(document)
+        remedies = list(dict.fromkeys(finding["remedy"] for finding in document["findings"]))
         if len(remedies) > 1:
             remedies = ["For the remedies: pcmk-restart status --check --failover"]
         return plain(". ".join([f"not ready: {document['complaint']}", *remedies]))
-    if document["unchecked"]:
-        return plain(f"ready: nothing was found amiss, but {'; '.join(document['unchecked'])}")
+    if remarks := [*(finding["message"] for finding in document["findings"]), *document["unchecked"]]:
+        return plain(f"ready: all serves, but {'; '.join(remarks)}")
     return "ready: all is well"
 
 
@@ -59,4 +59,6 @@ def _result(resource: dict[str, Any], loss: dict[str, Any]) -> str:
 
 def _remedies(document: dict[str, Any]) -> list[str]:
     losses = (loss for resource in document["resources"] for loss in resource["failover"] or ())
-    return list(dict.fromkeys(cause["remedy"] for loss in losses for cause in loss["causes"]))
+    of_causes = (cause["remedy"] for loss in losses for cause in loss["causes"])
+    others = (each["remedy"] for each in document.get("findings", ()) if each["kind"] != "cannot-fail-over")
+    return list(dict.fromkeys((*of_causes, *others)))

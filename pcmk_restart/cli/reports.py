@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from ..reasons import Outcome
@@ -10,14 +11,8 @@ from ..results import Report, Result, StepResult
 from . import output
 from .output import STDERR, coloured, plain
 
-_MECHANISMS = {
-    "ban": "restart in place, by a self-expiring ban",
-    "cleanup": "restart by clearing its failure",
-    "switchover": "move the primary away",
-    "reload": "reload",
-    "standby": "move each service, verify it, then set the standby",
-    "resume": "end the standby",
-}
+_ON_NODES = {"standby": "drain", "resume": "undrain"}
+_NOBODY = "-"
 _LATEST_TIME = 1 << 35  # a damaged record may hold a time that no calendar can show
 
 
@@ -37,9 +32,20 @@ def history(document: dict[str, Any]) -> str:
     """Return the table of `history`."""
     if not document["runs"]:
         return "No run is on record."
-    heading = ("WHEN", "RESOURCE", "COMMAND", "FROM", "USER", "OUTCOME", "COMMENT")
-    rows = output.aligned([heading, *map(_history_row, document["runs"])])
-    return "\n".join("  ".join(cells).rstrip() for cells in rows)
+    heading = ("WHEN", "TOOK", "RESOURCE", "COMMAND", "FROM", "USER", "OUTCOME", "COMMENT")
+    columns = [column for column in zip(heading, *map(_history_row, document["runs"])) if any(column[1:])]
+    lines: list[str] = []
+    runs: list[dict[str, Any]] = [{}, *document["runs"]]
+    for run, cells in zip(runs, output.aligned(list(zip(*columns)))):
+        moves = (
+            f"{m.get('resource')}: {m.get('from')} -> {m.get('to') or 'stopped'}"
+            for m in run.get("moves", ())
+        )
+        lines += [
+            "  ".join(cells).rstrip(),
+            *(f"    {plain(each)}" for each in (*run.get("changes", ()), *moves)),
+        ]
+    return "\n".join(lines)
 
 
 def _history_row(run: dict[str, Any]) -> tuple[str, ...]:
@@ -49,21 +55,22 @@ def _history_row(run: dict[str, Any]) -> tuple[str, ...]:
         outcome = "reloaded"
     return (
         time.strftime("%Y-%m-%d %H:%M:%S", when),
+        "" if run["seconds"] is None else f"{run['seconds']} s",
         run["resource"] or "-",
         run["command"] or "?",
         run["node"] or "?",
-        run.get("user") or "?",
+        run["user"] or "",
         outcome or "?",
         run["comment"] or "",
     )
 
 
 def _lines(result: Result) -> list[str]:
-    """Return the line of a result, followed for a plan by its difference, steps and notes."""
+    """Return the line of a result, followed for a plan by its difference, its table and its notes."""
     details = []
     if result.ended is Outcome.PLANNED:
         details += result.diff
-        details += [f"{number}. {_step(step)}" for number, step in enumerate(result.steps, 1)]
+        details += _table(result)
         details += [f"Note: {note}" for note in result.notes]
     headline = f"{coloured(result.outcome, result.headline)}: {plain(_titled(result))}"
     return [headline, *(f"  {plain(detail)}" for detail in details)]
@@ -75,16 +82,25 @@ def _titled(result: Result) -> str:
     return result.message if title in result.message else f"{title}: {result.message}"
 
 
-def _step(step: StepResult) -> str:
-    from ..simulate.transition import Collateral
+def _table(result: Result) -> list[str]:
+    rows: list[tuple[str, ...]] = []
+    for number, step in enumerate(result.steps, 1):
+        title = f"{number} {_ON_NODES.get(step.mechanism, '')}".strip()
+        rows += [(title, *row) for row in _rows(result, step)]
+    heading = ("STEP", "RESOURCE", "FROM", "TO", "CLIENTS SEE")
+    return ["  ".join(cells) for cells in output.aligned([heading, *rows])] if rows else []
 
-    where = step.node or "anywhere"
-    if step.role:
-        where += f" ({step.role})"
-    action = _MECHANISMS[step.mechanism]
-    if step.moved_to and step.mechanism == "ban":
-        action = f"restart on {step.moved_to}, by a self-expiring constraint"
-    if step.switchover and step.mechanism == "ban":
-        action = f"move the primary away, then {action}"
-    effects = [f"also {Collateral(**collateral)}" for collateral in step.collateral]
-    return "; ".join([f"{where}: {action}", *effects])
+
+def _rows(result: Result, step: StepResult) -> Iterator[tuple[str, str, str, str]]:
+    if step.mechanism == "reload":
+        yield result.resource, step.node or "", "(reloads)", "nothing"
+    elif not step.moves:
+        yield _NOBODY, _NOBODY, _NOBODY, "nothing"
+    primaries = {each["resource"] for each in step.collateral if each["effect"] == "demote"}
+    primaries.update([result.resource] if step.switchover else ())
+    for move in step.moves:
+        name, source, target = move["resource"], move["from"], move["to"]
+        is_primary = name in primaries and move["interrupts"]
+        where = "(stops)" if target is None else "(restarts)" if target == source else target
+        seen = "nothing" if not move["interrupts"] else "an interruption" if target else "an outage"
+        yield f"{name} (primary)" if is_primary else name, source or _NOBODY, where, seen

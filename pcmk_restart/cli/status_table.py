@@ -6,7 +6,7 @@ from typing import Any
 
 from .output import aligned, coloured, plain
 
-_HEADING = ("RESOURCE", "KIND", "MODE", "STATE", "READY", "REPLICAS")
+_HEADING = ("RESOURCE", "KIND", "STATE", "READY", "REPLICAS")
 _STATE_COLUMN = _HEADING.index("STATE")
 _MOST_BANS = 5
 
@@ -39,11 +39,9 @@ def _has_lost_a_node(document: dict[str, Any]) -> bool:
 def _row(resource: dict[str, Any]) -> tuple[str, ...]:
     replicas = resource["replicas"]
     ready = sum(replica["ready"] is not False for replica in replicas)
-    mode = resource["mode"] or "?"
     return (
         resource["id"],
         resource["kind"],
-        mode,
         resource["state"],
         f"{ready}/{len(replicas)}",
         _places(replicas),
@@ -106,6 +104,12 @@ def _replica_remarks(resource: dict[str, Any]) -> list[str]:
     remarks = []
     if outdated := [replica["node"] for replica in replicas if replica["outdated"]]:
         remarks.append(f"{name} still runs an old definition or image on {', '.join(outdated)}.")
+    remarks += [
+        f"{name} on {replica['node']} still runs on the old {replica['old_binary']}. "
+        f"Run: pcmk-restart restart {name} --old-binaries"
+        for replica in replicas
+        if replica["old_binary"]
+    ]
     remarks += [f"{name} {replica['lag']} on {replica['node']}." for replica in replicas if replica["lag"]]
     unfinished = [replica["node"] for replica in replicas if replica["owed"]]
     if unfinished and not resource["run"]:

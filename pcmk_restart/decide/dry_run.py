@@ -201,7 +201,7 @@ def _with_effects(dry_run: DryRun, context: StepContext) -> Step:
         migrated=tuple(migrated),
         spared=_spared(context.before.among(taken), actions),
         failbacks=failbacks,
-        notes=(again,) if failbacks and step.mechanism is not Mechanism.RESUME else (),
+        notes=(again,) if failbacks and step.mechanism not in (Mechanism.RESUME, Mechanism.PUSH) else (),
     )
     assert dry_run.last
     return replace(step, relocations=relocations.of(context.before, dry_run.last, step))

@@ -29,7 +29,7 @@ class Step:
     hosts: tuple[str, ...]
     moves: tuple[Edit, ...] = ()  # they take primaries and traffic off its hosts
     pins: tuple[Edit, ...] = ()  # they keep in place what has no need to move
-    stays_down: tuple[str, ...] = ()  # the resources that can run only on the host that it vacates
+    stays_down: tuple[str, ...] = ()  # what can run only on the host that it vacates, or is meant to stop
     undoes: tuple[Undone, ...] = ()  # for the step that takes back a failed one
     # A dry run fills in the next eight.
     taken: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource: where it stops serving
@@ -60,8 +60,13 @@ class Step:
 
     @property
     def is_for_node(self) -> bool:
-        """Whether it drains or undrains a node. Resources are then meant to change places."""
-        return self.mechanism in (Mechanism.STANDBY, Mechanism.RESUME)
+        """Whether its subject is no resource. Resources are then meant to change places."""
+        return self.mechanism in (Mechanism.STANDBY, Mechanism.RESUME, Mechanism.PUSH)
+
+    @property
+    def retired(self) -> tuple[str, ...]:
+        """The resources that the operator means to stop. No budget and no guard applies to them."""
+        return self.stays_down if self.mechanism is Mechanism.PUSH else ()
 
     @property
     def disturbed(self) -> list[str]:
@@ -167,7 +172,9 @@ class StepContext:
     def about_taken(self, topic: Topic) -> list[Question]:
         """Return a question about each resource that stops serving somewhere in this step."""
         return [
-            Question(topic, name, tuple(sorted(hosts))) for name, hosts in self.step.taken.items() if hosts
+            Question(topic, name, tuple(sorted(hosts)))
+            for name, hosts in self.step.taken.items()
+            if hosts and name not in self.step.retired
         ]
 
 

@@ -40,7 +40,7 @@ def install(session: Session, services: Sequence[Service], applied: Sequence[Ser
     options = by_resource(session.snapshot, services)
     for resource, own in by_resource(session.snapshot, applied or ()).items():
         options[resource] = own.over(options.get(resource, Options()))
-    session.service_options = options
+    session.service_options, session.accepted = options, accepted(session.snapshot, services)
     if applied is not None:  # an init command may be about to create what is missing
         return
     for service in services:
@@ -63,6 +63,14 @@ def by_resource(snapshot: Snapshot, services: Sequence[Service]) -> dict[str, Op
         agreed = manifest.agreed_options(target, group, GUARDING)
         settings.setdefault(_top_level(snapshot, target), []).append(agreed)
     return {resource: _combined(members) for resource, members in settings.items()}
+
+
+def accepted(snapshot: Snapshot, services: Sequence[Service]) -> dict[str, set[str]]:
+    """Return the kinds of finding that are known exceptions, by top-level resource."""
+    found: dict[str, set[str]] = {}
+    for service in services:
+        found.setdefault(_top_level(snapshot, service.resource), set()).update(service.accept)
+    return found
 
 
 def _target(snapshot: Snapshot, name: str) -> str:

@@ -12,12 +12,25 @@ from ..errors import InputError
 from ..formats import documents, yamltree
 from ..formats.definition import BundleSpec, Mount
 from ..formats.yamltree import Node, fault
+from ..model.findings import Kind
 from ..options import COMMANDS, OVERRIDABLE_CODES, PRIMARY_POLICIES, Options, Reload, signal_name
 from ..system import confighash, files
 from ..system.confighash import ConfigSource
 
 MAX_BYTES = 1 << 20
-_KEYS = ("name", "resource", "step", "config", "ignore", "init", "bundle", "parameters", "reload", "after")
+_KEYS = (
+    "name",
+    "resource",
+    "step",
+    "config",
+    "ignore",
+    "init",
+    "bundle",
+    "parameters",
+    "reload",
+    "after",
+    "accept",
+)
 
 T = TypeVar("T")
 
@@ -44,6 +57,7 @@ class Service:
     where: str = ""  # FILE:LINE
     reload: Reload | None = None
     parameters: tuple[tuple[str, str, str | None], ...] = ()  # the resource as it was named, a name, a value
+    accept: tuple[str, ...] = ()  # the kinds of finding that `status --check` is not to count
 
     def overriding(self, reasons: Sequence[str]) -> Service:
         """Return this service with these reasons overridden too."""
@@ -117,6 +131,7 @@ def _service(node: Node, folder: Path, *, check_paths: bool) -> Service:
         where=node.where,
         reload=_reload(fields["reload"]) if "reload" in fields else None,
         parameters=_parameters(resource, fields["parameters"]) if "parameters" in fields else (),
+        accept=tuple(kind.choice([each.value for each in Kind]) for kind in _items(fields, "accept")),
     )
 
 

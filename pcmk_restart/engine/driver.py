@@ -60,6 +60,7 @@ class Driver:
         self.session, self.procedure, self.result = session, procedure, result
         self.request = request.guarded_by(session.service_options)
         self.lease = lease or Lease(session, request.owner)
+        self.lease.result = self.lease.result or result
         self.checks = Checks(session, self.request, result, config or ConfigChecks(session, result))
         kind = RestartJournal if procedure.restarts else Journal
         self.journal = kind(self.lease, procedure, self.request, progress, result)

@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ..decide import leftovers
@@ -20,11 +21,13 @@ from ..model.edits import Change
 from ..model.records import Run
 from ..model.verdicts import NO_QUORUM, End, Verdict, Wait, refused
 from ..reasons import Reason
+from ..results import Result
 from ..system import processes, users
 from .loop import Task, writing
 from .session import Session
 
 # An edit that is this many seconds from its expiry is not renewed: the write might revive an expired one.
+_MOST_DETAILS = 12  # moves, and lines of a difference, in one entry of the history
 _MARGIN = 2.0
 
 
@@ -39,6 +42,7 @@ class Lease:
         self.displaced: Run | None = None  # the dead run that we took it from
         self.saw_renewal = False  # of a rival's lease
         self.period = records.RENEW_EVERY  # of renewals that no other write carries
+        self.result: Result | None = None  # what the history is to tell of this run
         self._writer = session.loop.writer
         self._reset()
 
@@ -218,8 +222,21 @@ class Lease:
             new = new.with_run(self.displaced, "cut-short", None)
         if end:
             reason = end.reason.value if end.reason else None
-            new = new.with_run(replace(self.run, renewed=self._began), end.outcome.value, reason)
+            new = new.with_run(
+                replace(self.run, renewed=self._began), end.outcome.value, reason, **self._details
+            )
         return (edits.record(records.history_id(self.resource), new),) if new != old else ()
+
+    @cached_property
+    def _details(self) -> dict[str, Any]:
+        """They are made once, so that the history that is being written stays the same."""
+        result = self.result or Result(self.resource)
+        moves = [move for step in result.steps if step.seconds is not None for move in step.moves]
+        return {
+            "seconds": int(self.session.machine.now()) - self._began,
+            "moves": [move for move in moves if move["from"] != move["to"]][:_MOST_DETAILS],
+            "changes": [line[: records.LONGEST_COMMENT] for line in result.diff[:_MOST_DETAILS]],
+        }
 
     @property
     def _condition(self) -> str:
@@ -238,6 +255,7 @@ class Lease:
 
     def _reset(self) -> None:
         session = self.session
+        vars(self).pop("_details", None)
         self.run = Run(
             resource=self.resource,
             id=os.urandom(6).hex(),

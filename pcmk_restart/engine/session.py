@@ -47,6 +47,7 @@ class Session:
         self.is_preflight = False  # a plan is followed by every check, on every node
         self.simulator = Simulator(pacemaker.scheduler)
         self.service_options: Mapping[str, Options] = {}  # from the manifest, by top-level resource
+        self.accepted: Mapping[str, Collection[str]] = {}  # and the kinds of finding that it excuses
         # The resources and hosts that Pacemaker shows as running, and that this run has not seen to serve.
         self.unverified: set[tuple[str, str]] = set()
         # By digest: the definitions that this run has replaced. They may hold secrets, and are not stored.

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from ..decide.definition import hold
-from ..errors import ClusterError, Error, Interrupted
+from ..errors import ClusterError, Error, InputError, Interrupted, Refusal
 from ..model import edits
 from ..model.snapshot import Snapshot
 from ..model.verdicts import Verdict, Wait, failed
-from ..reasons import Reason
+from ..reasons import Outcome, Reason
 from ..results import Report, Result
 from .lease import Lease
 from .loop import Task
@@ -60,6 +61,8 @@ def report(session: Session, results: list[Result], work: Callable[[], None]) ->
         for result in results:
             if result.kind is Reason.NOT_REACHED:
                 end = failed(error.kind, error.message, *_how_to_carry_on(session, result.resource))
+                if isinstance(error, (InputError, Refusal)) and not result.changed:
+                    end = replace(end, outcome=Outcome.REFUSED)
                 endings.conclude(session, result, end, in_haste=True)
         return Report(results, error.exit_code)
     finally:

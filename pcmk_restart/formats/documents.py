@@ -32,6 +32,7 @@ _LANDMARK = re.compile(
     rb"|/(cib|crm_mon|pacemaker-result)\s*>)",
     re.DOTALL,
 )
+_CONFIGURATION = re.compile(rb"<(?:!--.*?(?:-->|\Z)|(/?configuration\s*>))", re.DOTALL)
 _SECTION = (
     rb"<(configuration|crm_config|nodes|resources|constraints|status|primitive|group|clone|bundle)[\s/>]"
 )
@@ -44,7 +45,7 @@ def label(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
+def parse_xml(data: bytes, kind: Kind, name: str, *, has_comments: bool = False) -> etree._Element:
     """Return the root of the one document in `data`. Text around it, such as a shell prompt, is dropped."""
     if len(data) > MAX_BYTES or data.count(b"<") + data.count(b"=") > MAX_MARKUP:
         limits = f"{MAX_BYTES >> 20} MiB or {MAX_MARKUP:,} tags and attributes"
@@ -52,7 +53,9 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
     start, end = _locate(data, kind, name)
     # libxml2 2.9 can fail on over 10 MB given at once, which is how lxml would pass on a bare BytesIO.
     stream = io.BufferedReader(io.BytesIO(data[start:end]))
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, remove_comments=not has_comments, remove_pis=True
+    )
     try:
         tree = etree.parse(stream, parser)
     except etree.XMLSyntaxError as error:
@@ -68,6 +71,20 @@ def parse_xml(data: bytes, kind: Kind, name: str) -> etree._Element:
     if lack := _missing(root, kind):
         raise _unusable(name, kind, lack)
     return root
+
+
+def parse_configuration(data: bytes, name: str) -> etree._Element:
+    """Return the configuration in a file that holds a whole CIB or only that section, with its comments."""
+    tags = [found for found in _CONFIGURATION.finditer(data) if found[1]]
+    if tags and not any(landmark.lastindex for landmark in _LANDMARK.finditer(data)):
+        start, end = tags[0].start(), tags[-1].end()
+        data = b"%b<cib>%b</cib>%b" % (data[:start], data[start:end], data[end:])
+    root = parse_xml(data, "cib", name, has_comments=True)
+    for element in root.iter(etree.Element):  # white space would count as children in a patch
+        element.text = None
+        for child in element:
+            child.tail = None
+    return next(root.iterchildren("configuration"))
 
 
 def _locate(data: bytes, kind: Kind, name: str) -> tuple[int | None, int | None]:

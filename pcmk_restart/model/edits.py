@@ -45,7 +45,7 @@ class Call(NamedTuple):
 class Change:
     put: tuple[Element, ...] = ()  # fragments of <configuration> or <status>, merged by tag and id
     remove: tuple[str, ...] = ()  # XPaths below <configuration>
-    replace: Element | None = None  # a top-level resource
+    replace: Element | None = None  # a top-level resource, or the whole <configuration>
     lease: str = ""  # a condition on <cib> that is enough for `remove`, whatever else has changed
     only_if: tuple[str, ...] = ()  # conditions on <cib> that `replace` needs besides the version
 
@@ -64,11 +64,20 @@ class Change:
         for element in [found for xpath in self.remove for found in configuration.xpath(xpath)]:
             if (parent := element.getparent()) is not None:
                 parent.remove(element)
-        if (new := self.replace) is not None:
-            for section in configuration.iterchildren("resources"):
-                section[:] = [copy.deepcopy(new) if _twins(old, new) else old for old in section]
+        if self.replace is not None:
+            root.replace(configuration, with_replaced(configuration, self.replace))
             etree.strip_tags(root, etree.Comment)
         return root
+
+
+def with_replaced(configuration: Element, new: Element) -> Element:
+    """Return a new configuration, which is `new` or has that as one of its top-level resources."""
+    if new.tag == "configuration":
+        return copy.deepcopy(new)
+    result = copy.deepcopy(configuration)
+    for section in result.iterchildren("resources"):
+        section[:] = [copy.deepcopy(new) if _twins(old, new) else old for old in section]
+    return result
 
 
 def constraint(cib: Cib, owner: str, edit: Edit, end: str) -> Element:

@@ -22,6 +22,7 @@ class Mechanism(Enum):
     RELOAD = "reload"
     STANDBY = "standby"
     RESUME = "resume"
+    PUSH = "push"  # it writes what a file changes besides definitions
     # These are in no result.
     VERIFY = "verify"  # others have restarted its replicas, which are yet to be seen serving
     RECHECK = "recheck"  # before a run ends well, all that it restarted is verified once more

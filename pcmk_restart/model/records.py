@@ -1,4 +1,4 @@
-"""What we remember, as JSON in the CIB. docs/how-it-works.md describes the format."""
+"""What we remember, as JSON in the CIB. docs/dev/records.md describes the format."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ NOTE, CHANGE, HISTORY = "note", "rollover", "history"  # the kinds of id of thos
 # starts an election.
 RUNS = "resources/template"
 NODES = "the nodes"  # stored in place of a resource by `drain` and `undrain`; no resource's id has a space
+CONFIGURATION = "the configuration"  # the subject of a `push`, which has that lease too
 KEPT_RUNS = 10
 LONGEST_COMMENT = 200
 RENEW_EVERY = 5.0  # seconds
@@ -52,7 +53,7 @@ class Run:
 
     @property
     def subject(self) -> str:
-        return self.node_in_hand or self.resource
+        return self.node_in_hand or (CONFIGURATION if self.resource == NODES else self.resource)
 
     @property
     def title(self) -> str:
@@ -62,12 +63,9 @@ class Run:
     @property
     def to_carry_on(self) -> str:
         """The command line that finishes it, should it be cut short."""
-        words = (
-            [self.command.partition(" ")[0], node]
-            if (node := self.node_in_hand)
-            else ["recover", self.resource]
-        )
-        return shlex.join(["pcmk-restart", *words])
+        if self.resource != NODES:
+            return shlex.join(["pcmk-restart", "recover", self.resource])
+        return shlex.join(["pcmk-restart", self.command.partition(" ")[0], self.node_in_hand or "FILE"])
 
     def seems_alive(self, now: float) -> bool:
         """Whether it was renewed lately. Clocks differ, so this is only for display."""
@@ -106,7 +104,7 @@ class History:
 
     runs: list[dict[str, Any]] = field(default_factory=list)
 
-    def with_run(self, run: Run, outcome: str, reason: str | None) -> History:
+    def with_run(self, run: Run, outcome: str, reason: str | None, **details: Any) -> History:
         """Return the history with this run as its last."""
         entry = {
             "id": run.id,
@@ -115,6 +113,7 @@ class History:
             "user": run.user,
             "command": run.command,
             "comment": run.comment,
+            **details,
         }
         others = [other for other in self.runs if isinstance(other, dict) and other.get("id") != run.id]
         return History([*others, {**entry, "outcome": outcome, "reason": reason}][-KEPT_RUNS:])

@@ -23,7 +23,7 @@ class Staleness(Enum):
 
 
 class OnNode(NamedTuple):
-    """The subject of a drain or an undrain."""
+    """The subject of a drain or an undrain. For a push, which concerns all nodes, it is the configuration."""
 
     name: str
 

@@ -38,6 +38,7 @@ class Stuck(NamedTuple):
 class PutBack(Enum):
     """The values are those of `kind` in a result's `undone`."""
 
+    CONFIGURATION = "configuration"
     DEFINITION = "definition"
     PRIMARY = "primary"
     MOVE = "move"  # a single instance is back on its node

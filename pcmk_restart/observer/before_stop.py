@@ -11,10 +11,9 @@ from ..decide.checks import surroundings
 from ..model.snapshot import Resource, Snapshot
 from ..model.verdicts import End, overridable, refused
 from ..reasons import Reason
-from ..system import containers, proc, units
+from ..system import containers, proc, services, units
 from ..system.containers import NoAnswer
 from ..system.machine import Machine
-from . import sight
 from .answers import Objections
 
 _MOST_NAMED = 3
@@ -67,7 +66,7 @@ def _of_the_cluster(machine: Machine, snapshot: Snapshot, node: str) -> set[int]
     """Return the processes of the cluster's own services, which stop before their filesystem does."""
     resources = snapshot.resources.values()
     found = proc.of_services(
-        [each for resource in resources for each in sight.services(snapshot, resource, node)]
+        [each for resource in resources for each in services.on(snapshot, resource, node)]
     )
     for replica in (
         replica for resource in resources for replica in resource.replicas if replica.host == node

@@ -13,7 +13,7 @@ from ..formats import Element, secrets
 from ..formats.crm_mon import CONTAINER
 from ..model.sight import Sight
 from ..model.snapshot import Resource, Snapshot
-from ..system import containers, metadata, units
+from ..system import binaries, containers, metadata, units
 from ..system.jobs import Job
 from ..system.tools import Tools
 from . import before_stop, probe, sight
@@ -56,6 +56,8 @@ class Lookout:
             return before_stop.of_filesystems(machine, snapshot, resource, node, question.member)
         if topic is Topic.BOOT:
             return before_stop.of_boot(machine, resource, node)
+        if topic is Topic.BINARIES:
+            return Lines([*binaries.replaced(machine, snapshot, [resource], node).values()])
         if topic is Topic.FOLLOW:
             return self._follow(resource, question.member)
         if topic is Topic.LOG:

@@ -28,6 +28,7 @@ class Topic(Enum):
     STOP = "stop"  # who holds its filesystems?
     BOOT = "boot"  # would the node start it by itself?
     FOLLOW = "follow"  # keep the log of the container that is about to start, which Pacemaker may remove
+    BINARIES = "binaries"  # does it run a program or a library that has been replaced?
     LOG = "log"  # how does its log end?
     # These are the methods of a module that has to run beside a replica.
     IS_READY = "is_ready"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable
 
-from ..decide.checks import servers, surroundings
+from ..decide.checks import servers
 from ..model.sight import Sight
 from ..model.snapshot import Resource, Snapshot
-from ..system import containers, listeners, proc, processes, units
+from ..system import containers, listeners, proc, processes, services, units
 from ..system.containers import NoAnswer
 from ..system.machine import Machine
 
@@ -23,18 +22,8 @@ def of(machine: Machine, snapshot: Snapshot, resource: Resource, node: str) -> S
         if container:
             return _of_container(machine, container, is_plain=resource.kind == "bundle")
         if proc.sees_the_node():
-            return _of_services(machine, services(snapshot, resource, node))
+            return _of_services(machine, services.on(snapshot, resource, node))
     return Sight()
-
-
-def services(snapshot: Snapshot, resource: Resource, node: str) -> list[proc.Service]:
-    """Return the resource's primitives that run on the node itself."""
-    found = []
-    for part in (part for part in resource.parts if node in part.nodes and part.name in resource.members):
-        given = surroundings.parameters(snapshot, part, node)
-        pid_files = tuple(path for name, path in given.items() if re.fullmatch("pid(_?file)?", name))
-        found.append(proc.Service(part.name, part.agent, pid_files, units.name_of(part.agent)))
-    return found
 
 
 def _of_container(machine: Machine, name: str, *, is_plain: bool) -> Sight:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +13,7 @@ from lxml import etree
 from ..agents.base import ELECTED_SCORE
 from ..errors import ClusterError, InputError
 from ..formats import Element, rules
-from ..model import names
+from ..model import edits, names
 from ..model.edits import Call
 from ..model.snapshot import Snapshot
 from ..reasons import Reason
@@ -84,11 +83,15 @@ class Pacemaker:
 
     def verbatim(self, resource: str) -> Element:
         """Return a top-level resource of the last snapshot, with the comments that a snapshot leaves out."""
-        assert self._last
-        root = etree.fromstring(
-            self._last[0], etree.XMLParser(resolve_entities=False, remove_blank_text=True)
+        return next(
+            each for each in self.configuration().iterfind("resources/*") if each.get("id") == resource
         )
-        return next(each for each in root.iterfind("configuration/resources/*") if each.get("id") == resource)
+
+    def configuration(self) -> Element:
+        """Return the same for all of its configuration."""
+        assert self._last
+        parser = etree.XMLParser(resolve_entities=False, remove_blank_text=True, huge_tree=True)
+        return next(etree.fromstring(self._last[0], parser).iterchildren("configuration"))
 
     def merge(self, condition: str, fragment: Element, timeout: float = PATIENCE) -> bool:
         """Merge a fragment of <configuration> or of <status>, atomically, if the condition on <cib> holds.
@@ -114,20 +117,23 @@ class Pacemaker:
         union = " | ".join(f"{_where(condition)}/{xpath}" for condition, xpath in paths)
         self._change(timeout, "--delete-all", "--force", "--xpath", union)
 
-    def replace(self, condition: str, resource: Element) -> bool:
-        """Replace a top-level resource of the last snapshot, atomically, if the condition on <cib> holds.
+    def replace(self, condition: str, new: Element) -> bool:
+        """Replace a top-level resource or the configuration, atomically, if the condition on <cib> holds.
 
         `cibadmin --replace --xpath` would put it at the end of <resources>. The scheduler places resources in
         that order, and would move others that have no stickiness. A patch keeps the order, but can test only
         the CIB's version. So it is made for a version at which the condition held.
         """
-        old = self.verbatim(resource.attrib["id"])
+        old = self.configuration()
+        new = edits.with_replaced(old, new)
         if not self._is_quorate(PATIENCE):
             return False
+        from . import patches
+
         for _ in range(_PATCH_TRIES):
             if (cib := self._header(_cib_where(condition))) is None:
                 return False
-            patch = etree.tostring(_patch(cib, old, resource))
+            patch = etree.tostring(patches.between(cib, old, new))
             if not self.tools.run("cibadmin", "--patch", "--xml-pipe", data=patch, ok=(OUTDATED,)).returncode:
                 return True
         return False
@@ -210,20 +216,3 @@ def _cib_where(condition: str) -> str:
 
 def _where(condition: str) -> str:
     return f"{_cib_where(condition)}/configuration"
-
-
-def _patch(cib: Element, old: Element, new: Element) -> Element:
-    """Return the patch that puts one resource in the place of another, in this version of the CIB alone."""
-    source = {name: cib.get(name, "0") for name in ("admin_epoch", "epoch", "num_updates")}
-    target = {**source, "epoch": str(int(source["epoch"]) + 1), "num_updates": "0"}
-    diff = etree.Element("diff", format="2")
-    version = etree.SubElement(diff, "version")
-    etree.SubElement(version, "source", source)
-    etree.SubElement(version, "target", target)
-    section = "/cib/configuration/resources"
-    path = f"{section}/{old.tag!s}[@id='{old.get('id')}']"
-    etree.SubElement(diff, "change", operation="delete", path=path)
-    position = sum(1 for _ in old.itersiblings(preceding=True))  # comments count
-    creation = etree.SubElement(diff, "change", operation="create", path=section, position=str(position))
-    creation.append(copy.deepcopy(new))
-    return diff

@@ -33,10 +33,8 @@ class Saved(Pacemaker):
     def peek(self, timeout: float = 0.0) -> Snapshot:
         return self.read()
 
-    def verbatim(self, resource: str) -> Element:
-        cib = self.read().cib
-        assert cib
-        return cib.element(resource)
+    def configuration(self) -> Element:
+        return next(self.read().known_cib.root.iterchildren("configuration"))
 
     def _read(self) -> Snapshot:
         cib_file, crm_mon_file = self._files

@@ -43,4 +43,8 @@ def _shown(name: str, entry: dict[str, Any]) -> dict[str, Any]:
     for field, kind in _FIELDS.items():
         value = entry.get(field)
         shown[field] = value if value and isinstance(value, kind) else None
+    shown["seconds"] = entry["seconds"] if isinstance(entry.get("seconds"), int) else None
+    for field, kind in (("moves", dict), ("changes", str)):
+        listed = entry.get(field)
+        shown[field] = [each for each in listed if isinstance(each, kind)] if isinstance(listed, list) else []
     return shown

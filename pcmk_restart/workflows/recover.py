@@ -71,6 +71,7 @@ class _Recovery:
         run = session.snapshot.runs.get(name)
         self.session, self.result, self.name = session, Result(run.subject if run else name), name
         self.lease = Lease(session, self.name)
+        self.lease.result = self.result
         self._given = Options(**commands).over(session.service_options.get(self.name, Options()))
         self._dead: records.Run | None = None  # the run to carry on with
 
@@ -124,7 +125,7 @@ class _Recovery:
         end = End(
             Outcome.READY, None, f"Tidied up after the run on {self.result.resource} that was cut short."
         )
-        if self._dead and self._dead.node_in_hand:  # its checks and hooks are not stored
+        if self._dead and self._dead.resource == records.NODES:  # its checks and hooks are not stored
             message = f"Tidied up, but the {self._dead.title} was cut short, and may be unfinished."
             end = refused(Reason.NEEDS_COMMAND, message, f"Run it again: {self._dead.to_carry_on}")
         yield from lease.release(end)

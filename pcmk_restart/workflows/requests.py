@@ -54,10 +54,6 @@ def in_order(session: Session, given: Sequence[str] | None) -> list[str]:
     """
     snapshot = session.snapshot
 
-    def rank(name: str) -> tuple[int, bool]:
-        resource = names.owner(snapshot, name)
-        return -len(snapshot.dependents(resource.id)), resource.single
-
     def is_service(resource: Resource) -> bool:
         is_connection = resource.id in snapshot.nodes  # to a remote node, whose resources would stop with it
         is_gone = all(part.orphaned for part in resource.parts)
@@ -66,10 +62,18 @@ def in_order(session: Session, given: Sequence[str] | None) -> list[str]:
         ) and not causes.is_off_by_design(session.pacemaker.scheduler, snapshot, resource)
 
     if given is None:
-        return sorted(
-            (name for name, resource in snapshot.resources.items() if is_service(resource)), key=rank
+        return leaders_first(
+            snapshot, (name for name, each in snapshot.resources.items() if is_service(each))
         )
-    return [member for name in given for member in sorted(names.untagged(snapshot, [name]), key=rank)]
+    return [member for name in given for member in leaders_first(snapshot, names.untagged(snapshot, [name]))]
+
+
+def leaders_first(snapshot: Snapshot, given: Iterable[str]) -> list[str]:
+    def rank(name: str) -> tuple[int, bool]:
+        resource = names.owner(snapshot, name)
+        return -len(snapshot.dependents(resource.id)), resource.single
+
+    return sorted(given, key=rank)
 
 
 def in_group_order(snapshot: Snapshot, given: Iterable[str]) -> list[str]:

@@ -24,20 +24,21 @@ from ..model.snapshot import Snapshot
 from ..model.verdicts import End, sentences
 from ..reasons import Outcome, Reason
 from ..results import Report, Result
+from .old_binaries import narrowed
 from .requests import ends_the_run, united
 
 
 def restart(
-    session: Session, requests: Sequence[Request], *, parallel: bool = False, dry_run: bool = False
+    session: Session,
+    requests: Sequence[Request],
+    *,
+    parallel: bool = False,
+    dry_run: bool = False,
+    old_binaries: bool = False,
 ) -> Report:
     """Plan or run these requests: one after another, or with `parallel`, side by side where unlinked."""
-    session.loop.run(tasks.settle(session, asked.resource) for asked in requests if asked.outdated)
-    # All requests date from now, so a resource that restarts in another's wake is not restarted again.
+    session.loop.run(tasks.settle(session, a.resource) for a in requests if a.outdated or old_binaries)
     results = {asked: Result(asked.resource) for asked in united(session.snapshot, requests)}
-    drivers = list(filter(None, (_driver(session, asked, result) for asked, result in results.items())))
-
-    def plan() -> None:
-        _plan_in_turn(session, drivers)
 
     def one_after_another(lane: list[Driver]) -> Task[None]:
         for driver in lane:
@@ -45,13 +46,17 @@ def restart(
             if ends_the_run(driver.result):
                 return
 
-    def run() -> None:
+    def work() -> None:
+        due = narrowed(session, results, dry_run=dry_run) if old_binaries else results
+        # All requests date from now, so a resource that restarts in another's wake is not restarted again.
+        drivers = list(filter(None, (_driver(session, asked, result) for asked, result in due.items())))
+        if dry_run or not session.pacemaker.live:
+            _plan_in_turn(session, drivers)
+            return
         lanes = tasks.lanes(session.snapshot, drivers, lambda driver: driver.request.resource, parallel)
         session.loop.run(map(one_after_another, lanes))
 
-    return tasks.report(
-        session, list(results.values()), plan if dry_run or not session.pacemaker.live else run
-    )
+    return tasks.report(session, list(results.values()), work)
 
 
 def _plan_in_turn(session: Session, drivers: Sequence[Driver]) -> None:

@@ -18,7 +18,7 @@ from ..model.request import Request
 from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, sentences
 from ..results import SCHEMA
-from ..system import images, processes
+from ..system import binaries, images, processes
 from ..system.pacemaker import Pacemaker
 
 _MOST_NAMES = 5
@@ -82,10 +82,14 @@ def run_on(snapshot: Snapshot, resource: Resource) -> records.Run | None:
 
 def seen_here(pacemaker: Pacemaker, snapshot: Snapshot) -> OnItsNode:
     """Return what this node shows of its own replicas' staleness."""
-    bundles = [resource for resource in snapshot.resources.values() if resource.is_bundle]
-    if not pacemaker.live or not bundles:
+    machine, resources = pacemaker.machine, snapshot.resources.values()
+    if not pacemaker.live or not (node := pacemaker.local_node(snapshot)):
         return OnItsNode()
-    return OnItsNode(images.have_moved(pacemaker.machine, snapshot, bundles, pacemaker.local_node(snapshot)))
+    replaced = binaries.replaced(machine, snapshot, resources, node)
+    return OnItsNode(
+        images.have_moved(machine, snapshot, resources, node),
+        old_binaries={(name, node): path for name, path in replaced.items()},
+    )
 
 
 def _cluster(snapshot: Snapshot) -> dict[str, Any]:
@@ -129,7 +133,7 @@ def _resource(
         "mode": resource.mode,
         "state": resource.state,
         "agent": resource.agent or None,
-        "replicas": [_replica(snapshot, resource, row) for row in table_of(snapshot, resource, seen)],
+        "replicas": [_replica(snapshot, resource, row, seen) for row in table_of(snapshot, resource, seen)],
         "obstacles": _blockers(snapshot, resource),
         "bans": [
             {"id": ban.id, "node": ban.node, "promoted_only": ban.promoted_only} for ban in resource.bans
@@ -152,7 +156,7 @@ def _blockers(snapshot: Snapshot, resource: Resource) -> list[dict[str, str]]:
     return [{"reason": reason.value, "message": message} for reason, message in dict.fromkeys(found)]
 
 
-def _replica(snapshot: Snapshot, resource: Resource, row: Row) -> dict[str, Any]:
+def _replica(snapshot: Snapshot, resource: Resource, row: Row, seen: OnItsNode) -> dict[str, Any]:
     replica = row.replica
     # crm_mon alone does not always tell whether an unpromoted replica should have been promoted.
     is_unknown = resource.promoted_max is None and replica.role == UNPROMOTED and replica.ready
@@ -165,6 +169,7 @@ def _replica(snapshot: Snapshot, resource: Resource, row: Row) -> dict[str, Any]
         "lag": replica.lag or None,
         "owed": replica.post_start_pending,
         "outdated": bool(row.because) if snapshot.cib else None,
+        "old_binary": seen.old_binaries.get((resource.id, replica.host or "")),
         "failure": _failure(replica),
     }
 

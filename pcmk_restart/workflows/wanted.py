@@ -59,7 +59,7 @@ def changed(session: Session, name: str, old: Element, spec: BundleSpec | None, 
             raise Refusal(
                 Reason.BAD_DEFINITION,
                 f"{parameter} of {primitive} is also set by a rule, a shared set, a template or a parent, so "
-                "changing its own value would not do. Change it there, from an init command with roll: true.",
+                "changing its own value would not do. Change it in a saved CIB, and use push.",
             )
     return new
 

@@ -10,6 +10,7 @@ import pytest
 
 from lab import Cluster
 from lab.clients import GaleraClient
+from lab.cluster import resources, services
 from tests.live.support import (
     EACH_ONCE,
     Run,
@@ -18,6 +19,7 @@ from tests.live.support import (
     leftovers,
     manifest,
     other_than,
+    ours,
     primary,
     set_meta,
     status,
@@ -119,6 +121,79 @@ def test_a_node_that_shuts_down_under_the_hold_takes_its_primary_down_and_is_not
     stops = cluster.journal().select("kv-bundle", "stop", phase="end", since=run.began)
     assert [(stop.node, stop.time < promote.time) for stop in stops] == [(leaving, True)]
     assert not cluster.journal().select(action="power-off")
+
+
+def holders(cluster, address):
+    return [node for node in cluster.nodes if address in cluster.run(node, "ip", "-o", "address").stdout]
+
+
+def test_a_refresh_of_everything_starts_nothing_twice_while_all_probes_are_off(cluster):
+    sticky(cluster)
+    cluster.add("kv-bundle", "store-clone", "single", "mq-bundle")
+    cluster.create(services.address("ip", "192.0.2.210", 1000))
+    set_meta(cluster, "single", "is-managed", "true")
+    for name in ("ip", "single"):
+        cluster.ask("crm_resource", "--resource", name, "--move", "--node", "node-2")
+        cluster.until(lambda name=name: "node-2" in cluster.roles(name), 30, "the move")
+        cluster.ask("crm_resource", "--resource", name, "--clear")
+    place_as_tripleo_does(cluster, "kv-bundle")
+    cluster.enable_fencing()
+    run = frozen_at_its_new_definition(cluster, "node-0", "before")
+
+    cluster.run("node-1", "crm_resource", "--refresh")
+    time.sleep(4)
+
+    assert holders(cluster, "192.0.2.210") == ["node-2"]
+    cluster.path("node-0", "/tmp/go").touch()
+    assert run.ends().starts("kv-bundle") == EACH_ONCE
+    assert [run.starts(name) for name in ("store-clone", "single", "mq-bundle")] == [{}, {}, {}]
+    assert leftovers(cluster) == []
+
+
+def test_another_run_waits_while_all_probes_are_off(cluster):
+    cluster.add("kv-bundle", "web-clone")
+    place_as_tripleo_does(cluster, "kv-bundle")
+    cluster.fault("web-clone", stop=4)
+    other = Run(cluster, "restart", "web-clone", "--min-healthy", "0", on="node-1")
+    other.reaches("web-clone", "stop")
+
+    run = Run(cluster, "update", "kv-bundle", *MOUNT).ends()
+
+    assert (run.starts("kv-bundle"), other.ends().starts("web-clone")) == (EACH_ONCE, EACH_ONCE)
+    assert "waiting for the hold on kv-bundle" in other.stderr
+
+
+@pytest.mark.parametrize("how", ["stop_node", "kill_node"])
+def test_the_hold_is_lifted_when_a_remote_host_goes(cluster, how):
+    remote = cluster.add_remote()
+    cluster.add(resources.kv_bundle("kv-bundle", [*cluster.nodes, remote]))
+    cluster.enable_fencing()
+    run = Run(cluster, "update", "kv-bundle", *MOUNT, "--max-unavailable", "2")
+    cluster.until(lambda: any(".probes" in name for name in ours(cluster, "hold")), 90, "the hold")
+
+    with ThreadPoolExecutor() as pool:
+        going = pool.submit(getattr(cluster, how), remote)
+        run.ends(0, 1, 3, deadline=150)
+        going.result()
+
+    assert ours(cluster, "hold") == []
+    assert primary(cluster, "kv-bundle")
+
+
+def test_the_cib_is_valid_when_an_earlier_configuration_is_restored_under_a_killed_hold(cluster):
+    cluster.add("kv-bundle")
+    cluster.enable_fencing()
+    earlier = cluster.ask("cibadmin", "--query", "--scope", "configuration")
+    frozen_at_its_new_definition(cluster, "node-0", "before").kill()
+
+    cluster.ask("cibadmin", "--replace", "--scope", "configuration", "--xml-pipe", input=earlier)
+
+    verified = cluster.run("node-1", "crm_verify", "--live-check", "-V", check=False)
+    assert "pcmk-restart" not in verified.stderr + verified.stdout
+    assert "not valid" not in verified.stderr + verified.stdout
+    cluster.until(lambda: len(cluster.roles("kv-bundle")) == 3, 60, "the probes")
+    Run(cluster, "recover", on="node-1").ends()
+    assert leftovers(cluster) == []
 
 
 def test_a_new_dc_and_a_container_that_dies_under_the_hold_restart_no_other_replica(cluster):

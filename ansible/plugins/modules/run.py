@@ -30,6 +30,7 @@ options:
       - C(restart) restarts replicas, and verifies each before the next.
       - C(reload) has this node's replica read its files again, without a restart.
       - C(update) changes a definition, and rolls it on all nodes. Other hosts then find nothing to do.
+      - C(push) rolls a configuration that was edited in a file. Other hosts then find nothing to do.
       - C(switchover) moves the primary to another replica.
       - C(drain) empties a node and leaves it in standby. C(undrain) waits until all serves again.
       - C(history) lists the last runs.
@@ -44,7 +45,7 @@ options:
     required: true
     choices:
       [restart, reload, update, switchover, drain, undrain, apply, wait, status, history, recover, cancel,
-       install-observer]
+       install-observer, push]
   resources:
     description:
       - Resources, by any name that C(crm_mon) shows.
@@ -55,8 +56,24 @@ options:
     elements: str
     aliases: [resource]
   all:
-    description: For C(restart), every enabled resource but fencing devices, in place of O(resources).
+    description:
+      - For C(restart), every enabled resource but fencing devices, in place of O(resources).
+      - For C(drain), only plan the drain and undrain of each node, in the best order.
     type: bool
+  old_binaries:
+    description: For C(restart), only replicas whose program or a library has been replaced since their start.
+    type: bool
+    version_added: 0.3.0
+  file:
+    description:
+      - For C(push), a CIB or its configuration section, on the host.
+      - C(push) takes the same limits, checks and hooks as C(update).
+    type: path
+    version_added: 0.3.0
+  base:
+    description: For C(push), that file before it was edited. Only the edits between the two are applied.
+    type: path
+    version_added: 0.3.0
   outdated:
     description: For C(restart), only replicas on an old definition, or on this node on an old image.
     type: bool
@@ -118,8 +135,7 @@ options:
     description:
       - How long a replica must stay well, such as C(10) or C(2min).
       - For C(restart), C(reload), C(update), C(switchover), C(drain) and C(undrain).
-      - The default is 5 seconds for a plain container, and for a service with no module that has TCP ports
-        or a health command. Otherwise it is 0.
+      - The default is 30 seconds for the first of several replicas, and 5 for any other.
     type: str
   timeout:
     description:
@@ -349,7 +365,7 @@ outcomes:
       description: The same in words.
       type: str
     steps:
-      description: The replicas that restarted or would, each with its C(node) and C(seconds).
+      description: The replicas that restarted or would, each with its C(node), C(seconds) and C(moves).
       type: list
       elements: dict
 runs:
@@ -357,6 +373,12 @@ runs:
   returned: if O(command=history) succeeds
   type: list
   elements: dict
+findings:
+  description: With O(check), what is amiss, as in C(status --check --json).
+  returned: if O(command=status) could read the cluster
+  type: list
+  elements: dict
+  version_added: 0.3.0
 ready:
   description: Whether every resource asked for is ready.
   returned: if O(command=status) could read the cluster
@@ -389,6 +411,7 @@ ROLLING = (*MOVING, "strategy", "primary", "max_unavailable", "before_each", "af
 TAKES = {
     "restart": (
         *("resources", "all", "local", "nodes", "outdated", "if_changed", "config_hash", "parallel"),
+        "old_binaries",
         *ROLLING,
     ),
     "reload": ("resources", "signal", "cmd", "if_changed", "before_each", "after_each", *VERIFYING),
@@ -396,8 +419,9 @@ TAKES = {
         *("resources", "parameters", "image", "container_options", "mounts", "unmounts", "rollback"),
         *ROLLING,
     ),
+    "push": ("file", "base", *ROLLING),
     "switchover": ("resources", "to", "before_each", "after_each", *MOVING),
-    "drain": ("nodes", "max_unavailable", "before_each", *MOVING),
+    "drain": ("nodes", "all", "max_unavailable", "before_each", *MOVING),
     "undrain": ("nodes", "max_unavailable", "after_each", *MOVING),
     "apply": ("manifest", "step", "strict", "override", "force", "parallel", "comment", "preflight"),
     "wait": ("resources", "local", "nodes", "role", "anywhere", "timeout"),
@@ -408,11 +432,11 @@ TAKES = {
     "install-observer": (),
 }
 EVERYWHERE = ("command", "executable", "cib", "crm_mon", "manifest", "services")
-NOT_FLAGS = ("resources", "manifest", "parameters")
+NOT_FLAGS = ("resources", "file", "manifest", "parameters")
 REPEATED_FLAGS = {"nodes": "--node", "mounts": "--mount", "unmounts": "--unmount"}
 OF_ONE_RESOURCE = ("reload", "update", "switchover", "wait")
 OF_ONE_NODE = ("drain", "undrain")
-WITH_DRY_RUN = ("restart", "reload", "update", "switchover", "drain", "undrain", "apply")
+WITH_DRY_RUN = ("restart", "reload", "update", "push", "switchover", "drain", "undrain", "apply")
 MAY_BE_EMPTY = (("services", []), ("override", []), ("container_options", ""))
 MAY_HOLD_SECRETS = ("parameters", "services", "container_options")
 
@@ -433,7 +457,8 @@ ARGUMENTS = {
     **{name: {"type": "str"} for name in ("check_cmd", "before_each", "after_each", "comment")},
     **{name: {"type": "str"} for name in ("signal", "cmd", "image", "to")},
     **{name: {"type": "int"} for name in ("max_unavailable", "step")},
-    **{name: {"type": "path"} for name in ("manifest", "cib", "crm_mon")},
+    **{name: {"type": "path"} for name in ("manifest", "cib", "crm_mon", "file", "base")},
+    "old_binaries": {"type": "bool"},
     **{
         name: {"type": "str"}
         for name in ("health_cmd", "min_healthy", "timeout", "config_hash", "role", "anywhere")
@@ -471,8 +496,10 @@ def wrong_operands(given):
         return f"{command} takes one resource. Use a loop for more."
     if command == "wait" and len(nodes) > 1:
         return "wait takes at most one node. Use a loop for more."
-    if command in OF_ONE_NODE and len(nodes) != 1:
+    if command in OF_ONE_NODE and len(nodes) != (0 if given.get("all") else 1):
         return f"{command} needs exactly one node."
+    if command == "push" and "file" not in given:
+        return "push needs file."
     if "manifest" in given and "services" in given:
         return "Give either manifest or services, not both."
     if command == "apply" and not manifest_path(given):
@@ -521,7 +548,9 @@ def operands(given, command):
     if command == "apply":
         return [manifest_path(given)]
     if command in OF_ONE_NODE:
-        return given["nodes"]
+        return given.get("nodes", [])
+    if command == "push":
+        return [given["file"]]
     pairs = (f"{name}={spelt(value)}" for name, value in given.get("parameters", {}).items())
     return [*given.get("resources", ()), *pairs]
 
@@ -611,6 +640,7 @@ def status(document):
         "ready": all(resource["state"] == "ready" for resource in resources),
         "cluster": cluster,
         "resources": resources,
+        "findings": document.get("findings", []),
     }
 
 
@@ -696,7 +726,8 @@ def main():
         document, ran = call(module, given, "status")
         document = predict(command, document)
     else:
-        dry_run = ["--dry-run"] if module.check_mode and command in WITH_DRY_RUN else []
+        only_plans = module.check_mode or (command == "drain" and given.get("all"))
+        dry_run = ["--dry-run"] if only_plans and command in WITH_DRY_RUN else []
         document, ran = call(module, given, command, *dry_run)
     if "results" in document:
         result = report(module, document)

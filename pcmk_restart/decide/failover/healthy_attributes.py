@@ -34,9 +34,12 @@ def of(snapshot: Snapshot) -> Healthy:
             connectivity[name] = max(connectivity.get(name, "0"), value, key=values.score)
     tested = dict(_where_rules_are_met(snapshot, transient))
     for resource in snapshot.resources.values() if tested else ():
-        if not _runs_alike_everywhere(resource):  # so its attributes tell where it runs, or in which role
-            for name, _ in (pair for part in resource.parts for pair in _kept_by(snapshot, part, transient)):
-                tested.pop(name, None)
+        # These tell where a resource runs, or in which role.
+        markers = (
+            p for p in resource.parts if resource.mode == "promotable" or p.agent.endswith(":attribute")
+        )
+        for name, _ in (pair for part in markers for pair in _kept_by(snapshot, part, transient)):
+            tested.pop(name, None)
     has_keeper = any(map(_runs_alike_everywhere, snapshot.resources.values()))
     return Healthy(connectivity, {n: v for n, v in tested.items() if has_keeper and n not in connectivity})
 

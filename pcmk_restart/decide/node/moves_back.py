@@ -32,7 +32,7 @@ def moved(before: Snapshot, after: Snapshot) -> list[str]:
         resource.id
         for resource in before.resources.values()
         if resource.id in after.resources and not resource.is_fencing and resource.id not in before.nodes
-        if _place(resource) and _place(after.resources[resource.id]) not in (set(), _place(resource))
+        if place(resource) and place(after.resources[resource.id]) not in (set(), place(resource))
     ]
 
 
@@ -134,7 +134,7 @@ def _on_services(drained: Snapshot, settled: Settled) -> list[Action]:
     return [action for action in settled.actions if action.resource in services]
 
 
-def _place(resource: Resource) -> set[str | None]:
+def place(resource: Resource) -> set[str | None]:
     """Return where the resource's clients go, if that is one place among several."""
     if resource.single:
         return {replica.host for replica in resource.replicas if replica.ready}

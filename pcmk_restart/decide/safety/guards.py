@@ -17,7 +17,7 @@ from ...model.progress import Mechanism
 from ...model.request import Request
 from ...model.snapshot import Replica, Resource
 from ...model.verdicts import Advice, End, Suggestion, Verdict, Wait, overridable, refused
-from ...reasons import DATA_LOSS, Reason
+from ...reasons import DATA_LOSS, OVERRIDABLE, Reason
 from ..restart import handover
 from ..step import Phase, Step, StepContext
 from .losses import doing
@@ -33,7 +33,13 @@ def judge(context: StepContext, *more: Verdict) -> Judgement:
     """Return what speaks against the step, after what the operator has overridden has become a note."""
     objections, notes = _objections(context)
     waits: list[Wait] = []
-    for objection in filter(None, (*objections, *more)):
+    # To override a guard is of no use if the service would stay down.
+    fatal = [end for end in more if isinstance(end, End) and end.reason is Reason.WOULD_NOT_RETURN]
+    firm = [each for each in objections if isinstance(each, End) and each.reason not in OVERRIDABLE]
+    in_order = (
+        (*objections, *more) if firm else (*fatal, *objections, *(each for each in more if each not in fatal))
+    )
+    for objection in filter(None, in_order):
         if is_overridden(context.request, objection):
             notes.append(going_ahead(objection))
         elif isinstance(objection, End):
@@ -101,7 +107,7 @@ def _objections(context: StepContext) -> tuple[list[Verdict], list[str]]:
     """Return the objections to all that the step takes down, the gravest first, and the agents' warnings."""
     step, request = context.step, context.request
     budgets: dict[str, Verdict] = {}
-    for resource in context.now.among(step.taken):
+    for resource in context.now.among(name for name in step.taken if name not in step.retired):
         taken = step.takes(resource)
         if resource.id in request.named:
             is_rolling = request.options.strategy == "rolling"
@@ -120,7 +126,7 @@ def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], 
     refusals = _bare_demotes(context)
     warnings = []
     demoted = {*step.switched, *(effect.resource for effect in step.collateral if effect.effect == "demote")}
-    for resource in context.now.among(sorted({*step.taken, *demoted})):
+    for resource in context.now.among(sorted({*step.taken, *demoted}.difference(step.retired))):
         if resource.id in awaited:  # the step will begin only once they are back
             resource = replace(resource, replicas=tuple(replace(r, ready=True) for r in resource.replicas))
         primaries = resource.primaries if resource.id in demoted and resource.has_primary else []

@@ -67,6 +67,8 @@ def stranded(context: StepContext, *advice: Advice) -> End | None:
 def doing(context: StepContext) -> str:
     """Return the step as the subject of a sentence."""
     hosts, name = ", ".join(context.step.hosts), context.request.title
+    if context.step.mechanism is Mechanism.PUSH:
+        return "The new configuration"
     if context.step.is_for_node:
         return f"Draining {hosts}" if context.step.vacated else f"Undraining {hosts}"
     if context.step.mechanism is Mechanism.SWITCHOVER:

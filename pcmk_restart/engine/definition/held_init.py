@@ -14,6 +14,7 @@ from ...formats import Element, definition
 from ...model.edits import Change
 from ...model.verdicts import End, PutBack, Undone, Verdict, failed, sentences
 from ...reasons import Reason
+from ...simulate import transition
 from ..loop import Task, writing
 from . import definitions, recording, redefinition, reprobe
 from .hold import Hold, await_turn
@@ -51,7 +52,7 @@ class HeldInit:
         if lost := lease.lost():
             return lost
         if self._is_configured:
-            end = (yield from self._adopt(held)) or end
+            end = (yield from self._adopt(held)) or end or self._others_restarted(held)
         return (yield from held.end()) or end
 
     @property
@@ -131,6 +132,35 @@ class HeldInit:
         record = replace(record, running=(held.record if hidden else unchanged).running)
         yield from recording.store(session, self._result, name, record)
         return None
+
+    def _others_restarted(self, held: Hold) -> End | None:
+        """Return a failure if the command has also changed a resource whose replicas nothing kept running."""
+        now, before = self._session.snapshot, held.before
+        others = before.known_cib.resources.keys() & now.known_cib.resources.keys() & before.resources.keys()
+        changed = [
+            name
+            for name in sorted(others - {self._name, *now.runs, *before.runs})  # a run changes its own safely
+            if definition.differ(*(change_record.current(each, name) for each in (before, now)))
+        ]
+        if not changed:
+            return None
+        root = impact.with_status_of(before, hold.lift(self._name).applied_to(now.known_cib.root))
+        planned = impact.actions(self._session.pacemaker.scheduler, before, root)
+        hit = [
+            name
+            for name in changed
+            if transition.hosts(
+                impact.restarts(before, name, planned, impact.protected(before, name)), name, "stop"
+            )
+        ]
+        if not hit:
+            return None
+        return failed(
+            Reason.COLLATERAL,
+            f"The init command also changed {', '.join(hit)}, which Pacemaker restarts on all nodes at once.",
+            "Give each resource an init command of its own, or use: pcmk-restart push FILE",
+            f"Then run this again, to roll {self._name}.",
+        )
 
     def _hidden_by_probes(self, held: Hold) -> list[impact.Instance] | None:
         """Return what would have restarted with its history, or None if no probe prevents that."""

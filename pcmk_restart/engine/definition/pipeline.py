@@ -52,6 +52,7 @@ class Pipeline:
         self.request = replace(request, outdated=True)
         self.result = result
         self.lease = lease or Lease(session, self._name)
+        self.lease.result = result
         self._guarded = self.request.guarded_by(session.service_options)
         self._redefinition = Redefinition(self.lease, result, self._guarded)
         self._config = ConfigChecks(session, result)

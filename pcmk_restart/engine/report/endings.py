@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...errors import ClusterError
-from ...model import standing
+from ...model import records, standing
 from ...model.progress import Mechanism
 from ...model.snapshot import Resource, Snapshot
 from ...model.standing import Standing
@@ -72,7 +72,7 @@ def _read(session: Session, subject: str, *, is_fresh: bool, in_haste: bool) -> 
 
 def _concerned(now: Snapshot, subject: str) -> list[Resource]:
     """Return the resource that was named and the services linked to it, or for a node all services."""
-    is_node = subject in now.nodes and subject not in now.resources
+    is_node = subject in (*now.nodes, records.CONFIGURATION) and subject not in now.resources
     names = now.resources if is_node else sorted(now.linked(subject))
     return [resource for resource in now.among(names) if resource.id == subject or not resource.is_fencing]
 

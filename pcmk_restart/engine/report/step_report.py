@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ... import agents
 from ...decide.safety import relocations
@@ -112,12 +113,16 @@ def _destination(step: Step, request: Request) -> str | None:
 def _results(step: Step, name: str, seconds: float | None, moved_to: str | None) -> Iterator[StepResult]:
     mechanism = step.mechanism.value
     collateral = [{**effect._asdict(), "nodes": list(effect.nodes)} for effect in step.collateral]
-    moves = [dict(zip(("resource", "from", "to", "interrupts"), each)) for each in step.relocations]
+    sites = [replica.site for replica in step.replicas] or [next(iter(step.hosts), None)]
+    moves: dict[str | None, list[dict[str, Any]]] = {}
+    for each in step.relocations:  # what else moves is told with the first of the step's replicas
+        site = each.source if each.resource == name and each.source in sites else sites[0]
+        moves.setdefault(site, []).append(dict(zip(("resource", "from", "to", "interrupts"), each)))
     for replica in step.replicas:
-        is_switched = name in step.switched and replica.role == PROMOTED
+        is_switched, own = name in step.switched and replica.role == PROMOTED, moves.pop(replica.site, [])
         yield StepResult(
-            replica.site, seconds, mechanism, replica.role, is_switched, moved_to, collateral, moves
+            replica.site, seconds, mechanism, replica.role, is_switched, moved_to, collateral, own
         )
-        moves = []  # replicas that go down together are one step
     if not step.replicas:
-        yield StepResult(step.hosts[0], seconds, mechanism, "", bool(step.switched), None, collateral, moves)
+        own = moves.get(sites[0], [])
+        yield StepResult(sites[0], seconds, mechanism, "", bool(step.switched), None, collateral, own)

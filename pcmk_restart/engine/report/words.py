@@ -75,6 +75,8 @@ def _of_way_back(end: End) -> Iterator[str]:
     if moved := [*(f"the primary of {name}" for name in named(PutBack.PRIMARY)), *named(PutBack.MOVE)]:
         home = next(each.node for each in end.undone if each.node)
         yield f"This run moved {_listed(moved)} back to {home}."
+    if named(PutBack.CONFIGURATION):
+        yield "This run took that part of the file back."
     for node in named(PutBack.STANDBY):
         yield f"This run put {node} back in standby, so that no service moves there."
     failure = sentences(*_account(end.way_back_failure)) if end.way_back_failure else ""
