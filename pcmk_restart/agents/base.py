@@ -224,6 +224,7 @@ class Agent:
     promotes_all = False  # the service runs only while promoted
     scores_late = False  # a promotion score can be wrong until the next monitor
     compares_positions = False  # it has `has_last_write`
+    demote_must_finish = False  # it begins in a notification, after which the primary fails its monitor
     demote_restarts = False  # a demote stops the server and starts it again
     demote_needs_stop = False  # a primary must be stopped, not just demoted, before another is promoted
     candidate_needs_score = False  # a healthy replica has no promotion score while there is a primary

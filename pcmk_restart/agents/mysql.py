@@ -49,6 +49,7 @@ class MySql(Agent):
     pacemaker_is_enough = False
     reads_each_replica = True
     compares_positions = True
+    demote_must_finish = True
     how_to_ask = (
         "The agent's replication_user must be able to log in, with REPLICATION CLIENT (on MariaDB 10.5 and "
         "later: BINLOG MONITOR and SLAVE MONITOR)."

@@ -220,6 +220,10 @@ class Stage:
         """Return what speaks against its write, just before that is made."""
         return None
 
+    def must_finish(self, context: StepContext) -> bool:
+        """Whether it would do harm to lift its edits now, so that even an interrupted run leaves them."""
+        return False
+
     def announcement(self, context: StepContext) -> str | None:
         """Return the progress line for when its write has landed."""
         return None

@@ -108,7 +108,7 @@ class StepExecutor:
             objection = objection or self._lease.cancelled
         if objection:
             return objection
-        self._sent = stage
+        self._sent, self._lease.is_demoting = stage, stage.must_finish(context)
         self._lease.edits = {edit.id(request.owner) for edit in stage.edits(context)}
         return self._lease.write(change + self._journal.records(context, stage))
 
@@ -140,6 +140,7 @@ class StepExecutor:
     def _verdict(self) -> Verdict:
         """Return what Pacemaker has yet to do for the stage, or why it never will."""
         context = self.context
+        self._lease.is_demoting = self.stage.must_finish(context)
         verdict = self._trouble() or self.stage.verdict(context)
         if not isinstance(verdict, Wait):
             return verdict

@@ -42,6 +42,7 @@ class Lease:
         self.displaced: Run | None = None  # the dead run that we took it from
         self.saw_renewal = False  # of a rival's lease
         self.period = records.RENEW_EVERY  # of renewals that no other write carries
+        self.is_demoting = False  # and that must be left to finish
         self.result: Result | None = None  # what the history is to tell of this run
         self._writer = session.loop.writer
         self._reset()
@@ -167,9 +168,9 @@ class Lease:
         """Return the change that lets what we stopped start again, and leaves the journal for `recover`.
 
         A hold is left to expire, since Pacemaker must probe the replicas before it manages them again. So is
-        what gives a demoted primary its role back.
+        what gives a demoted primary its role back, and a demote that must finish.
         """
-        return self._released(ids.DOWN, ids.DEMOTE, ids.PIN)
+        return self._released(ids.DOWN, ids.PIN, *(() if self.is_demoting else (ids.DEMOTE,)))
 
     def _released(self, *kinds: str) -> Change:
         released = replace(self.run, released=True)

@@ -57,12 +57,16 @@ def items(configuration: Element) -> Iterator[Element]:
 
 
 def canonical(element: Element) -> object:
-    """Return a value that is equal for two elements if all but their comments and white space is."""
-    return (
-        element.tag,
-        sorted(element.items()),
-        [canonical(child) for child in element.iterchildren(etree.Element)],
-    )
+    """Return a value that is equal for two elements if all that Pacemaker reads in them is."""
+
+    def rank(child: Element) -> tuple[str, str]:
+        """Order counts among resources, and among others of one kind but for pairs."""
+        return "" if child.tag in definition.RESOURCES else str(child.tag), child.get("name", "") * (
+            child.tag == "nvpair"
+        )
+
+    children = sorted(element.iterchildren(etree.Element), key=rank)
+    return element.tag, sorted(element.items()), [canonical(child) for child in children]
 
 
 def diff(old: Element, new: Element, private: Collection[str]) -> list[str]:

@@ -45,8 +45,11 @@ def label(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def parse_xml(data: bytes, kind: Kind, name: str, *, has_comments: bool = False) -> etree._Element:
-    """Return the root of the one document in `data`. Text around it, such as a shell prompt, is dropped."""
+def parse_xml(data: bytes, kind: Kind, name: str, *, is_edited: bool = False) -> etree._Element:
+    """Return the root of the one document in `data`. Text around it, such as a shell prompt, is dropped.
+
+    One that `is_edited` keeps its comments, and may be a CIB's configuration section alone.
+    """
     if len(data) > MAX_BYTES or data.count(b"<") + data.count(b"=") > MAX_MARKUP:
         limits = f"{MAX_BYTES >> 20} MiB or {MAX_MARKUP:,} tags and attributes"
         raise bad_file(name, f"is larger than the limit of {limits}; check that it is the right file")
@@ -54,7 +57,7 @@ def parse_xml(data: bytes, kind: Kind, name: str, *, has_comments: bool = False)
     # libxml2 2.9 can fail on over 10 MB given at once, which is how lxml would pass on a bare BytesIO.
     stream = io.BufferedReader(io.BytesIO(data[start:end]))
     parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_comments=not has_comments, remove_pis=True
+        resolve_entities=False, no_network=True, remove_comments=not is_edited, remove_pis=True
     )
     try:
         tree = etree.parse(stream, parser)
@@ -64,6 +67,8 @@ def parse_xml(data: bytes, kind: Kind, name: str, *, has_comments: bool = False)
     if tree.docinfo.doctype:
         raise _unusable(name, kind, _DOCTYPE)
     root = tree.getroot()
+    if is_edited and root.tag == "configuration":
+        return root
     if str(root.tag) not in _KINDS:
         raise _unusable(name, kind, _what_else(data))
     if (found := _KINDS[str(root.tag)]) != kind:
@@ -77,14 +82,13 @@ def parse_configuration(data: bytes, name: str) -> etree._Element:
     """Return the configuration in a file that holds a whole CIB or only that section, with its comments."""
     tags = [found for found in _CONFIGURATION.finditer(data) if found[1]]
     if tags and not any(landmark.lastindex for landmark in _LANDMARK.finditer(data)):
-        start, end = tags[0].start(), tags[-1].end()
-        data = b"%b<cib>%b</cib>%b" % (data[:start], data[start:end], data[end:])
-    root = parse_xml(data, "cib", name, has_comments=True)
+        data = b"\n" * data.count(b"\n", 0, tags[0].start()) + data[tags[0].start() : tags[-1].end()]
+    root = parse_xml(data, "cib", name, is_edited=True)
     for element in root.iter(etree.Element):  # white space would count as children in a patch
         element.text = None
         for child in element:
             child.tail = None
-    return next(root.iterchildren("configuration"))
+    return next(root.iter("configuration"))
 
 
 def _locate(data: bytes, kind: Kind, name: str) -> tuple[int | None, int | None]:

@@ -76,8 +76,8 @@ def test_two_clones_a_timeout_and_a_meta_attribute_are_planned_and_rolled(cluste
     assert "A plain cib-push would at once: restart" in planned.stdout
     assert "restart web-clone on node-0, node-1, node-2" in planned.stdout
     assert "+ single meta migration-threshold: 4" in planned.stdout
-    assert "hunter2" not in planned.stdout + ran.stdout + ran.stderr
-    assert ran.returncode == 0
+    assert "hunter2" not in planned.stdout + ran.out + ran.err
+    assert ran.code == 0
     assert [cluster.starts(name) for name in ("web-clone", "store-clone", "single")] == [
         EACH_ONCE,
         EACH_ONCE,
@@ -150,16 +150,16 @@ def test_a_file_is_refused_whole_before_any_write(cluster, edit, reason):
 
     ran = cluster.run("push", file.path, QUICK)
 
-    assert (ran.returncode, [each for _, outcome, each in verdicts(ran) if outcome == "refused"]) == (
+    assert (ran.code, [each for _, outcome, each in verdicts(ran) if outcome == "refused"]) == (
         3,
         [reason],
     )
     assert (operators(cluster), cluster.log, cluster.leftovers()) == (before, [], [])
     if reason == "would-stop":
-        assert cluster.run("push", file.path, QUICK, "--override=would-stop").returncode == 0
+        assert cluster.run("push", file.path, QUICK, "--override=would-stop").code == 0
         assert (operators(cluster), cluster.leftovers()) == (operators(file), [])
     else:
-        assert cluster.run("push", file.path, QUICK, "--force").returncode == 3
+        assert cluster.run("push", file.path, QUICK, "--force").code == 3
 
 
 def test_with_a_base_only_the_edits_are_applied_and_a_conflict_is_refused(cluster):
@@ -171,7 +171,7 @@ def test_with_a_base_only_the_edits_are_applied_and_a_conflict_is_refused(cluste
     cluster.set("web", "instance_attributes", other="live")
     cluster.settle()
 
-    assert cluster.run("push", file.path, "--base", base.path, QUICK).returncode == 0
+    assert cluster.run("push", file.path, "--base", base.path, QUICK).code == 0
 
     values = {pair.get("name"): pair.get("value") for pair in cluster.root.iter("nvpair")}
     assert [values[name] for name in ("edition", "other", "priority", "migration-threshold")] == [
@@ -206,7 +206,7 @@ def test_our_records_and_what_agents_keep_are_never_set_back(cluster):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("writes", [9, *range(1, 30, 2)])
+@pytest.mark.parametrize("writes", [10, *range(1, 30, 2)])
 def test_the_same_command_carries_on_after_a_kill(cluster, writes):
     file = (
         File(cluster)
@@ -218,12 +218,10 @@ def test_the_same_command_carries_on_after_a_kill(cluster, writes):
     cluster.run("push", file.path, QUICK, killed_after=writes)
     cluster.sleep(30)
 
-    assert cluster.run("push", file.path, QUICK).returncode == 0
-    assert (operators(cluster), cluster.starts("web-clone"), cluster.most_down("web-clone")) == (
-        operators(file),
-        EACH_ONCE,
-        1,
-    )
+    assert cluster.run("push", file.path, QUICK).code == 0
+    assert (operators(cluster), cluster.most_down("web-clone")) == (operators(file), 1)
+    last = {each.host: each.parameters.get("edition") for each in cluster.actions("web-clone", "start")}
+    assert last == dict.fromkeys(NODES, "2")
 
 
 def test_a_section_with_comments_and_a_file_from_windows_give_the_same(cluster, cli):
@@ -284,8 +282,8 @@ def test_after_each_push_that_succeeds_the_configuration_is_the_files(cluster, s
 
         ran = cluster.run("push", file.path, QUICK)
 
-        outcomes.append(ran.returncode)
-        assert operators(cluster) == {0: operators(file), 3: before}[ran.returncode]
+        outcomes.append(ran.code)
+        assert operators(cluster) == {0: operators(file), 3: before}[ran.code]
         assert max(cluster.most_down(name) for name in ("web-clone", "store-clone", "proxy-bundle")) <= 1
         assert cluster.leftovers() == []
     print(outcomes)

@@ -390,3 +390,21 @@ def test_at_stickiness_0_steps_side_by_side_move_nothing_either(filed, named):
     for name, home in homes.items():
         starts = filed.starts(name, "app-fs" if name == "app-group" else None)
         assert starts == dict.fromkeys(home if name in named else (), 1), name
+
+
+@pytest.mark.parametrize("stickiness", [None, "100", "INFINITY"])
+def test_the_address_moves_first_though_a_free_node_could_take_its_replica(tools, tmp_path, stickiness):
+    cluster = FileCluster(tmp_path, empty(stickiness=stickiness))
+    follows = '<rsc_colocation id="with" rsc="single" with-rsc="proxy-bundle" score="INFINITY"/>'
+    cluster.add(shape("proxy-bundle", nodes=NODES[:2]), "single", follows)
+    hosts, (home,) = set(cluster.roles("proxy-bundle")), cluster.roles("single")
+
+    assert cluster.run("restart", "proxy-bundle").code == 0
+
+    stops = [(each.resource, each.host) for each in cluster.log if each.operation in ("stop", "start")]
+    arrival = stops.index(("single", min(hosts - {home})))
+    assert arrival < stops.index(("proxy-bundle", home))
+    assert (cluster.starts("proxy-bundle"), set(cluster.roles("proxy-bundle"))) == (
+        dict.fromkeys(hosts, 1),
+        hosts,
+    )

@@ -126,8 +126,9 @@ def test_postgres_waits_for_standbys_that_stream_but_have_stalled_and_for_a_long
         for node in set(cluster.nodes) - {old}:
             cluster.spawn(node, "sh", "-c", stall)
         stalled = Run(cluster, "switchover", "pgsql-clone").ends()
-        long = "insert into probe select 'long' from pg_sleep(10)"
-        job = cluster.spawn(old, "psql", "-h", POSTGRES_ADDRESS, "-U", "postgres", "-Xc", long)
+        long = "insert into probe values ('long'); select pg_sleep(10)"
+        psql = ("runuser", "-u", "postgres", "--", "psql", "-h", POSTGRES_ADDRESS, "-Xc", long)
+        job = cluster.spawn(primary(cluster, "pgsql-clone"), *psql)
         time.sleep(3)
         busy = Run(cluster, "switchover", "pgsql-clone").ends()
 
@@ -176,8 +177,7 @@ def test_an_update_goes_back_when_an_agent_with_no_port_dies_8_s_after_its_start
     cluster.add("web-clone")
     cluster.fault("web-clone", dies_after=8)
     run = Run(cluster, "update", "web-clone", "edition=2")
-    run.reaches("web-clone", "start", phase="end")
-    time.sleep(1)
+    run.reaches("web-clone", "exit", phase="end")
     cluster.clear_faults()
 
     assert run.ends(1).verdict == ("failed", "definition-failed")
@@ -207,6 +207,7 @@ def test_the_address_moves_first_when_a_node_has_no_replica(cluster):
 @pytest.mark.parametrize("name", ["mysql-clone", "redis-bundle", "pgsql-clone"])
 def test_a_database_is_handed_over_from_a_node_that_has_no_replica(cluster, name):
     cluster.add(name)
+    cluster.create(f'<rsc_location id="not-there" rsc="{name}" node="remote-0" score="-INFINITY"/>')
     remote = cluster.add_remote()
     old = primary(cluster, name)
 

@@ -74,13 +74,13 @@ def test_a_plan_is_a_table(filed, cli):
 
 def test_history_has_durations_moves_and_the_values_that_are_no_secret(filed, cli):
     filed.add("web-clone", *single_on("node-1", "db"))
-    filed.run("update", "web-clone", "edition=2", "password=hunter2")
-    filed.run("drain", "node-1")
+    assert filed.run("update", "web-clone", "edition=2", "tuning=--password hunter2").code == 0
+    assert filed.run("drain", "node-1").code == 0
 
     update, drain = filed.run("history").json["runs"]
 
     assert update["seconds"] >= 30
-    assert update["changes"] == ["+ parameter edition: 2", "+ parameter password: ***"]
+    assert update["changes"] == ["+ parameter edition: 2", "+ parameter tuning: ***"]
     assert {"resource": "db", "from": "node-1", "to": "node-0", "interrupts": True} in drain["moves"]
     assert "db: node-1 -> node-0" in cli("--cib", filed.path, "history").stdout
 

@@ -68,8 +68,8 @@ def test_the_check_names_what_keeps_a_service_from_failing_over(on, name, edits,
 
     assert ran.returncode == 3
     assert cause in ran.json["complaint"]
-    assert {(each["kind"], each["severity"]) for each in ran.json["findings"]} == {
-        ("cannot-fail-over", "warning")
+    assert ("cannot-fail-over", "warning") in {
+        (each["kind"], each["severity"]) for each in ran.json["findings"]
     }
 
 

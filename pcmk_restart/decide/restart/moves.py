@@ -8,7 +8,7 @@ from ...classify import blockers
 from ...formats import ids, values
 from ...model.edits import Edit
 from ...model.snapshot import Replica, Resource, Snapshot
-from ..step import Step
+from ..step import Phase, Step, StepContext
 
 
 def switchover(resource: Resource, hosts: Collection[str], to: str | None = None) -> Edit:
@@ -68,6 +68,25 @@ def traffic(
         if preferred != peers:
             found += [Edit(ids.PIN, name, (host,), prefers=True) for host in preferred]
     return found
+
+
+def home_pins(context: StepContext) -> list[Edit]:
+    """Return what makes the replicas start where they ran, if Pacemaker has anywhere else to put them."""
+    resource, step = context.earlier, context.step
+    homes = tuple(dict.fromkeys((*resource.hosts, *step.hosts)))
+    has_room = any(node.available and node.name not in homes for node in context.before.hosts)
+    # What has failed may start wherever it can, unless it has failed on a definition that we took back.
+    belongs_here = step.has(Phase.STOP) or context.request.outdated
+    if not has_room or not belongs_here:
+        return []
+    # The only instance must stay free to fail over. A preference would draw a clone's other instances.
+    return [Edit(ids.PIN, resource.id, homes, prefers=resource.single and len(homes) == 1)]
+
+
+def against_dragging(context: StepContext) -> list[Edit]:
+    """Return the same while the step keeps traffic off a replica, which would follow it to a free node."""
+    is_restart = context.step.moved and context.step.replicas and not context.earlier.single
+    return home_pins(context) if is_restart else []
 
 
 def targets(snapshot: Snapshot, step: Step) -> dict[str, tuple[str, ...]]:

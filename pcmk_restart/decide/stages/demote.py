@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ... import agents
 from ...formats import ids
 from ...formats.values import STOPPED, UNPROMOTED
 from ...model.edits import Edit
@@ -33,13 +34,19 @@ class Demote(Stage):
     def announcement(self, context: StepContext) -> str | None:
         return f"stopping the writes to {', '.join(resource.id for resource, _ in self.handovers(context))}"
 
+    def must_finish(self, context: StepContext) -> bool:
+        """Pacemaker would skip the demote, and then take the read-only primary for failed."""
+        return any(agents.for_resource(each).demote_must_finish for each in self._undemoted(context))
+
     def verdict(self, context: StepContext) -> Verdict:
-        resources = context.now.among(resource.id for resource, _ in self.handovers(context))
-        roles = {replica.role for resource in resources for replica in resource.replicas}
-        return None if roles <= {UNPROMOTED, STOPPED} else Wait("demoting")
+        return Wait("demoting", excused=self.must_finish(context)) if self._undemoted(context) else None
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         return [Question(Topic.LAST_WRITE, edit.target, edit.nodes) for _, edit in self.handovers(context)]
+
+    def _undemoted(self, context: StepContext) -> list[Resource]:
+        resources = context.now.among(resource.id for resource, _ in self.handovers(context))
+        return [each for each in resources if {r.role for r in each.replicas} - {UNPROMOTED, STOPPED}]
 
 
 @dataclass(frozen=True)

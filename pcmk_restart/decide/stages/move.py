@@ -59,7 +59,12 @@ class MoveAway(_Move):
         if not step.moves:
             return ()
         pins = handover.early_pins(context.request, step)
-        return *step.moves, *handover.bans_of_old_primaries(context.before, step), *pins
+        return (
+            *step.moves,
+            *handover.bans_of_old_primaries(context.before, step),
+            *pins,
+            *moves.against_dragging(context),
+        )
 
     def announcement(self, context: StepContext) -> str | None:
         return f"first moving {_what_moves(context.step)} away" if context.step.moves else None

@@ -14,6 +14,7 @@ from ...model.verdicts import End, Verdict, Wait, failed, refused
 from ...reasons import Reason
 from ...simulate import cib_copy
 from .. import leftovers
+from ..restart import moves
 from ..step import Phase, Stage, StepContext
 
 
@@ -60,20 +61,7 @@ def until_started(context: StepContext) -> Sequence[Edit]:
     step, nodes = context.step, context.now.nodes
     if not all(nodes[host].available for host in step.hosts if host in nodes):
         return *step.moves, *step.pins  # nothing may keep it from a node that is still there
-    return *step.moves, *step.pins, *_home_pins(context), *_no_other_primary(context)
-
-
-def _home_pins(context: StepContext) -> list[Edit]:
-    """Return what makes the replicas start where they ran, if Pacemaker has anywhere else to put them."""
-    resource, step = context.earlier, context.step
-    homes = tuple(dict.fromkeys((*resource.hosts, *step.hosts)))
-    has_room = any(node.available and node.name not in homes for node in context.before.hosts)
-    # What has failed may start wherever it can, unless it has failed on a definition that we took back.
-    belongs_here = step.has(Phase.STOP) or context.request.outdated
-    if not has_room or not belongs_here:
-        return []
-    # The only instance must stay free to fail over. A preference would draw a clone's other instances.
-    return [Edit(ids.PIN, resource.id, homes, prefers=resource.single and len(homes) == 1)]
+    return *step.moves, *step.pins, *moves.home_pins(context), *_no_other_primary(context)
 
 
 def _no_other_primary(context: StepContext) -> list[Edit]:

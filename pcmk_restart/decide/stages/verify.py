@@ -12,6 +12,7 @@ from ...model.edits import Edit
 from ...model.verdicts import End, Verdict, Wait, failed
 from ...reasons import Reason
 from ..checks import monitor
+from ..restart import moves
 from ..safety import losses
 from ..step import Phase, Question, Stage, StepContext, Topic, Watch
 from .demote import about_failbacks
@@ -26,7 +27,7 @@ class Verify(Stage):
     def edits(self, context: StepContext) -> Sequence[Edit]:
         """Nothing stays that would keep the replica from failing over, or a peer from being promoted."""
         pins = (pin for pin in context.step.pins if pin.target != context.request.resource)
-        return *context.step.moves, *pins
+        return *context.step.moves, *pins, *moves.against_dragging(context)
 
     def verdict(self, context: StepContext) -> Verdict:
         resource = context.resource
