@@ -34,7 +34,7 @@ HEAVY_PACKAGES = {
     "trixie": "haproxy iputils-arping libxml2-utils postgresql-17 rabbitmq-server resource-agents-paf",
 }
 # For nodes that boot systemd. These too are in a root filesystem of their own.
-SYSTEMD_PACKAGES = {"bookworm": "apache2 dbus e2fsprogs kmod postgresql-15 systemd-sysv"}
+SYSTEMD_PACKAGES = {"bookworm": "apache2 dbus docker.io e2fsprogs kmod postgresql-15 systemd-sysv"}
 MINIMAL = (
     "--mode=root",
     "--variant=minbase",

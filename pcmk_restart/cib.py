@@ -149,17 +149,21 @@ def parse(root: Element, now: float) -> Cib:
         if element.tag in RESOURCES
     ]
     history, failure_keys = _history(root)
+    properties = rules.table(sections.get("crm_config"), "cluster_property_set", facts)
+    is_probing = properties.get("enable-startup-probes") != ids.OUR_FALSE
     return Cib(
         root=root,
         facts=facts,
         version=(values.integer(root.get("admin_epoch")), values.integer(root.get("epoch"))),
-        properties=rules.table(sections.get("crm_config"), "cluster_property_set", facts),
+        properties=properties,
         resources={resource.id: resource for resource in resources},
         edits=_our_edits(root, resources),
         history=history,
         failure_keys=failure_keys,
         rejoining=tuple(
-            state.get("uname", "") for state in root.iterfind("status/node_state") if _is_rejoining(state)
+            state.get("uname", "")
+            for state in root.iterfind("status/node_state")
+            if _is_rejoining(state, is_probing)
         ),
     )
 
@@ -196,14 +200,15 @@ def _node_name(node: Element) -> str:
     return node.get("uname") or node.get("id", "")
 
 
-def _is_rejoining(state: Element) -> bool:
+def _is_rejoining(state: Element, is_probing: bool) -> bool:
     """Return whether a node's controller runs, while the DC has not admitted it or lacks its history.
 
-    Without fencing, crm_mon shows such a node as offline, and what runs there as stopped.
+    Without fencing, crm_mon shows such a node as offline, and what runs there as stopped. While our hold has
+    probes off, a history that someone has refreshed does not come back, so its lack shows nothing.
     """
     if state.get("crmd", "0") in ("offline", "0"):
         return False
-    return state.get("join") in ("down", "pending") or state.find("lrm") is None
+    return state.get("join") in ("down", "pending") or (is_probing and state.find("lrm") is None)
 
 
 def _history(root: Element) -> tuple[dict[str, dict[str, Operation]], dict[tuple[str, str], str]]:

@@ -453,6 +453,11 @@ class Cluster:
         machine.reboot(deadline)
         self._await_online([node])
 
+    def upgrade_node(self, node: str, release: str) -> None:
+        """Give it another Debian release, and so another Pacemaker, and wait until it has joined again."""
+        self._node(node).upgrade(release)
+        self.start_node(node)
+
     def firewall(self, ports: Iterable[int], *, reject: bool = False) -> None:
         """Drop or reject TCP to these ports between nodes. It replaces the last call, and survives boots."""
         (self.rack.disks / "firewall").write_text(network.firewall(ports, reject=reject))

@@ -29,7 +29,12 @@ class Node:
     namespaces: ClassVar[tuple[str, ...]] = ("--mount", "--net", "--uts", "--ipc", "--pid")
 
     def __init__(self, rack: Rack, release: str, name: str) -> None:
-        self.rack, self.release, self.name = rack, release, name
+        self.rack, self.name, self._first_release = rack, name, release
+
+    @property
+    def release(self) -> str:
+        upgraded = self.disk / "release"
+        return upgraded.read_text() if upgraded.exists() else self._first_release
 
     @property
     def disk(self) -> Path:
@@ -155,6 +160,15 @@ class Node:
         self.init.kill()
         (self.disk / "heavy").touch()
         self.power_on()
+
+    def upgrade(self, release: str) -> None:
+        """Boot again with the same changes to its disk, over another release. Its images stay as they were."""
+        self.stop_cluster(120)
+        self.power_off()
+        (self.disk / "image-base").symlink_to(rootfs.base(self._first_release))
+        (self.disk / "release").write_text(release)
+        self.power_on()
+        self.run("chown", "-R", "hacluster:haclient", "/var/lib/pacemaker", "/var/log/pacemaker")
 
     def command(self, *argv: str, env: Mapping[str, str] | None = None, cwd: str = "/") -> list[str]:
         """The command line that, on the host, runs a program in this node."""

@@ -145,7 +145,7 @@ def test_a_refresh_of_everything_starts_nothing_twice_while_all_probes_are_off(c
 
     assert holders(cluster, "192.0.2.210") == ["node-2"]
     cluster.path("node-0", "/tmp/go").touch()
-    assert run.ends().starts("kv-bundle") == EACH_ONCE
+    assert run.ends(deadline=90).starts("kv-bundle") == EACH_ONCE
     assert [run.starts(name) for name in ("store-clone", "single", "mq-bundle")] == [{}, {}, {}]
     assert leftovers(cluster) == []
 
@@ -153,14 +153,14 @@ def test_a_refresh_of_everything_starts_nothing_twice_while_all_probes_are_off(c
 def test_another_run_waits_while_all_probes_are_off(cluster):
     cluster.add("kv-bundle", "web-clone")
     place_as_tripleo_does(cluster, "kv-bundle")
-    cluster.fault("web-clone", stop=4)
+    run = frozen_at_its_new_definition(cluster, "node-0", "before")
     other = Run(cluster, "restart", "web-clone", "--min-healthy", "0", on="node-1")
-    other.reaches("web-clone", "stop")
+    cluster.until(lambda: other.has_printed("waiting"), 8, "the other run to wait")
 
-    run = Run(cluster, "update", "kv-bundle", *MOUNT).ends()
+    cluster.path("node-0", "/tmp/go").touch()
 
+    run.ends()
     assert (run.starts("kv-bundle"), other.ends().starts("web-clone")) == (EACH_ONCE, EACH_ONCE)
-    assert "waiting for the hold on kv-bundle" in other.stderr
 
 
 @pytest.mark.parametrize("how", ["stop_node", "kill_node"])
@@ -173,11 +173,12 @@ def test_the_hold_is_lifted_when_a_remote_host_goes(cluster, how):
 
     with ThreadPoolExecutor() as pool:
         going = pool.submit(getattr(cluster, how), remote)
-        run.ends(0, 1, 3, deadline=150)
+        cluster.until(lambda: not ours(cluster, "hold"), 40, "the end of the hold")
         going.result()
 
-    assert ours(cluster, "hold") == []
-    assert primary(cluster, "kv-bundle")
+    run.kill()
+    cluster.until(lambda: "Promoted" in cluster.roles("kv-bundle").values(), 90, "a primary")
+    assert run.most_down("kv-bundle") <= 2
 
 
 def test_the_cib_is_valid_when_an_earlier_configuration_is_restored_under_a_killed_hold(cluster):

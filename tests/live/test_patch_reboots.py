@@ -10,6 +10,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from lab import Cluster
+from lab.clients import HttpClient
 from lab.cluster.config import Voting
 from lab.cluster.node import Node
 from lab.host import CHECKOUT
@@ -23,8 +24,7 @@ sys.path.insert(0, {checkout!r})
 import subprocess
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.connection import ConnectionBase
-from lab.cluster.node import Node
-from lab.cluster.rack import Rack
+from lab import Cluster
 from lab.host import LabError
 
 class Connection(ConnectionBase):
@@ -34,7 +34,8 @@ class Connection(ConnectionBase):
         return self
 
     def exec_command(self, cmd, in_data=None, sudoable=True):
-        node = Node(Rack({name!r}), {release!r}, self._play_context.remote_addr)
+        name, host = self._play_context.remote_addr.split("/")
+        node = Cluster.attach(name)._node(host)
         try:
             if (node.lab / "rebooting").exists():
                 raise LabError("it is rebooting")
@@ -55,6 +56,13 @@ class Connection(ConnectionBase):
     def close(self):
         pass
 """
+VARIABLES = json.dumps(
+    {
+        "ansible_connection": "lab",
+        "pacemaker_node": "{{ inventory_hostname | basename }}",
+        "patch_canary_seconds": 3,
+    }
+)
 # Debian's own script is in a package that conflicts with pacemaker.
 REMOTE_SERVICE = """#!/bin/sh
 case $1 in
@@ -67,6 +75,15 @@ esac
 def install(cluster, node, path, script):
     cluster.path(node, path).write_text(script)
     cluster.path(node, path).chmod(0o755)
+
+
+def inventory(ansible, *clusters):
+    """Installs the connection. Each cluster comes with its hosts, in the order that they are to be listed in."""
+    (ansible.home / "connections").mkdir()
+    (ansible.home / "connections/lab.py").write_text(CONNECTION.format(checkout=str(CHECKOUT)))
+    with (ansible.home / "ansible.cfg").open("a") as settings:
+        print("connection_plugins=connections", file=settings)
+    return {f"{cluster.name}/{host}": "/usr/bin/python3" for cluster, hosts in clusters for host in hosts}
 
 
 def reboot(node):
@@ -88,24 +105,52 @@ def test_each_node_gets_back_the_services_that_it_needs(tmp_path):
         for host in hosts:
             install(cluster, host, "/usr/sbin/shutdown", "#!/bin/sh\ntouch /var/lib/lab/rebooting\n")
         install(cluster, hosts[-1], "/etc/init.d/pacemaker_remote", REMOTE_SERVICE)
-        (tmp_path / "connections").mkdir()
-        plugin = CONNECTION.format(checkout=str(CHECKOUT), name=cluster.name, release=cluster.release)
-        (tmp_path / "connections/lab.py").write_text(plugin)
-        with (tmp_path / "ansible.cfg").open("a") as settings:
-            print("connection_plugins=connections", file=settings)
-        inventory = dict.fromkeys(hosts, "/usr/bin/python3")
-        variables = json.dumps({"ansible_connection": "lab"})
+        listed = inventory(ansible, (cluster, hosts))
 
         with ThreadPoolExecutor() as pool:
-            play = pool.submit(ansible.play, inventory, "pcmk_restart.cluster.patch", "-e", variables)
-            for node in (Node(cluster.rack, cluster.release, host) for host in hosts):
-                flag = node.lab / "rebooting"
-                cluster.until(lambda flag=flag: flag.exists() or play.done(), 240, "a reboot")
+            play = pool.submit(ansible.play, listed, "pcmk_restart.cluster.patch", "-e", VARIABLES)
+            nodes = [Node(cluster.rack, cluster.release, host) for host in hosts]
+
+            def due():
+                return [node for node in nodes if (node.lab / "rebooting").exists()]
+
+            for _ in nodes:
+                cluster.until(lambda: due() or play.done(), 240, "a reboot")
                 assert not play.done(), play.result()
-                reboot(node)
+                reboot(due()[0])
             ran = play.result(240)
 
-        assert set(ran["Bring this node back"]) == cluster.status().online == set(hosts)
+        assert (set(ran["Bring this node back"]), cluster.status().online) == (set(listed), set(hosts))
         assert cluster.device_votes()
         assert cluster.roles("single")
         assert not support.leftovers(cluster)
+
+
+def test_a_pair_and_three_nodes_really_reboot_in_one_play_with_one_interruption_for_the_pair(tmp_path):
+    ansible = Ansible(tmp_path)
+    with (
+        Cluster(f"pair-{os.getpid()}", nodes=2, systemd=True) as pair,
+        Cluster(f"three-{os.getpid()}", systemd=True) as three,
+    ):
+        for cluster, name in ((pair, "nginx-unit"), (three, "haproxy-unit")):
+            support.sticky(cluster)
+            cluster.add(name)
+        (active,) = pair.roles("nginx-unit")
+        listed = inventory(ansible, (pair, [active, support.other_than(pair, active)]), (three, three.nodes))
+
+        def boots():
+            return {
+                each.run(node, "cat", "/run/boot_id").stdout for each in (pair, three) for node in each.nodes
+            }
+
+        before = boots()
+        with HttpClient(pair) as of_pair, HttpClient(three) as of_three:
+            ran = ansible.play(listed, "pcmk_restart.cluster.patch", "-e", VARIABLES)
+
+        assert before.isdisjoint(boots())
+    (report,) = (each["msg"] for each in ran["Report on the night"].values())
+    print(*report, of_pair.report, of_three.report, sep="\n")
+    assert [line.split()[0] for line in report if "nginx-unit" in line] == ["nginx-unit:"]
+    assert report[-1] == "Nothing is amiss."
+    servers = [answer.split()[-1] for answer in of_pair.answers]
+    assert sum(earlier != later for earlier, later in zip(servers, servers[1:])) <= 1

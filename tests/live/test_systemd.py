@@ -189,3 +189,47 @@ def test_a_clone_of_units_rolls_with_no_warning_and_no_observer(cluster):
 
     assert run.result["notes"] == []
     assert run.starts("worker-unit") == EACH_ONCE
+
+
+def upgrade(cluster, node, path):
+    """As dpkg does it: a new file takes the name of the old."""
+    cluster.run(node, "sh", "-ec", 'cp -p "$0" "$0.new"; mv "$0.new" "$0"', path)
+
+
+def test_only_the_replicas_on_a_replaced_program_or_library_are_shown_and_rolled(cluster):
+    cluster.add("haproxy-unit", "worker-unit", "pgsql-unit")
+    upgrade(cluster, "node-1", "/usr/sbin/haproxy")
+    home = home_of(cluster, "pgsql-unit")
+    upgrade(cluster, home, cluster.run(home, "sh", "-c", "realpath /usr/lib/*/libxml2.so.2").stdout.strip())
+
+    shown = cluster.run("node-1", "pcmk-restart", "status").stdout
+    checked = Run(cluster, "status", "--check", on="node-1").ends(0).json["findings"]
+    monitored = cluster.run("node-1", "pcmk-restart", "status", "--check", "--format=nagios", check=False)
+    run = Run(cluster, "restart", "--all", "--old-binaries", *QUICK, on="node-2").ends()
+
+    assert "haproxy-unit on node-1 still runs on the old /usr/sbin/haproxy" in shown
+    assert ({each["kind"] for each in checked}, monitored.returncode) == ({"old-binaries"}, 1)
+    rolled = {each["resource"]: {step["node"] for step in each["steps"]} for each in run.json["results"]}
+    assert rolled == {"haproxy-unit": {"node-1"}, "pgsql-unit": {home}, "worker-unit": set(), "vip": set()}
+    assert not Run(cluster, "restart", "--all", "--old-binaries").ends().json["changed"]
+
+
+def test_the_setting_for_needrestart_spares_the_cluster_and_its_units_and_no_other(cluster):
+    cluster.add("worker-unit", "pgsql-unit")
+    ask = """our %nrconf = (override_rc => {}); do "/opt/checkout/examples/needrestart.conf" or die $@;
+    print join " ", grep { my $unit = $_; !grep { $unit =~ $_ } keys %{$nrconf{override_rc}} } @ARGV"""
+    names = (
+        "corosync",
+        "corosync-qdevice",
+        "pacemaker",
+        "pacemaker_remote",
+        "worker-unit",
+        "postgresql@15-main",
+        "cron",
+    )
+
+    ran = cluster.run(
+        home_of(cluster, "pgsql-unit"), "perl", "-e", ask, *(f"{name}.service" for name in names)
+    )
+
+    assert ran.stdout == "cron.service"

@@ -112,11 +112,14 @@ class Reprobe:
         return _PROBING if snapshot.known_cib.state == self._probes_due_in else None
 
     def _are_probes_due(self, after_lift: Actions) -> bool:
-        """Whether Pacemaker has probes to run now. Some follow a start, so they come only after the hold."""
+        """Whether Pacemaker has probes to run now.
+
+        Some follow a start, so they come only after the hold. Those on a lost Remote node may never come.
+        """
         snapshot, name = self._session.snapshot, self._name
-        if not transition.hosts(after_lift, name, "probe"):
+        if snapshot.up.isdisjoint(transition.hosts(after_lift, name, "probe")):
             return False
-        if not transition.hosts(self._actions_after(Change()), name, "probe"):
+        if snapshot.up.isdisjoint(transition.hosts(self._actions_after(Change()), name, "probe")):
             return False
         self._probes_due_in = snapshot.known_cib.state
         return True
