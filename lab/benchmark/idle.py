@@ -42,3 +42,11 @@ def apply(cluster: Cluster) -> Trial:
     if answer["changed"] or answer["results"][0]["outcome"] != "unchanged":
         raise LabError(f"apply found something to do:\n{run.stdout}")
     return run.trial()
+
+
+def roll(cluster: Cluster, *, observed: bool) -> Trial:
+    """Roll a bundle that starts at once, with the shortest watch in which every replica is looked at."""
+    cluster.set_observer(on=observed)
+    return timed(
+        cluster, cluster.nodes[0], ["pcmk-restart", "restart", "proxy-bundle", "--min-healthy", "1"]
+    ).trial()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lab.benchmark.results import Trial
 from lab.benchmark.timing import DEADLINE, RECOVERY, Timed, shell, timed
@@ -16,9 +16,17 @@ from lab.cluster.services import HAPROXY_CONFIG
 BY_HAND = "/opt/checkout/lab/files/by-hand"
 
 
-def _observed(subject: Subject, client: Client, cluster: Cluster, node: str, argv: Sequence[str]) -> Trial:
+def observed(
+    subject: Subject,
+    client: Client,
+    cluster: Cluster,
+    node: str,
+    argv: Sequence[str],
+    first: Callable[[], None] = lambda: None,
+) -> Trial:
     """Run a command under the client, which goes on until the service is whole. pcs returns before that."""
     with client:
+        first()
         run = timed(cluster, node, argv)
         cluster.wait_serving(subject.resource, deadline=RECOVERY)
     trial = _trial(run, client.report)
@@ -34,7 +42,7 @@ def _trial(run: Timed, report: Report) -> Trial:
 
 def restart(subject: Subject, argv: Sequence[str], cluster: Cluster) -> Trial:
     before = subject.processes(cluster)
-    trial = _observed(subject, subject.client(cluster, DEADLINE + RECOVERY), cluster, cluster.nodes[0], argv)
+    trial = observed(subject, subject.client(cluster, DEADLINE + RECOVERY), cluster, cluster.nodes[0], argv)
     if missed := subject.not_restarted(cluster, before):
         trial.error = f"the command succeeded, but {', '.join(missed)} has no new {subject.program}"
     return trial
@@ -43,7 +51,7 @@ def restart(subject: Subject, argv: Sequence[str], cluster: Cluster) -> Trial:
 def switchover(cluster: Cluster) -> Trial:
     subject = SUBJECTS["postgres"]
     before = cluster.roles(subject.resource)
-    trial = _observed(subject, subject.client(cluster), cluster, cluster.nodes[0], [BY_HAND, "switchover"])
+    trial = observed(subject, subject.client(cluster), cluster, cluster.nodes[0], [BY_HAND, "switchover"])
     if cluster.roles(subject.resource) == before:
         trial.error = "the primary did not move"
     return trial
@@ -51,10 +59,10 @@ def switchover(cluster: Cluster) -> Trial:
 
 def drain_primary(subject: Subject, cluster: Cluster) -> Trial:
     """Drain the primary's node, and undrain it."""
-    (node,) = _primaries(subject, cluster)
+    (node,) = primaries(subject, cluster)
     before = subject.processes(cluster)
     argv = shell(f"pcmk-restart drain {node}; pcmk-restart undrain {node}")
-    trial = _observed(subject, subject.client(cluster, DEADLINE + RECOVERY), cluster, node, argv)
+    trial = observed(subject, subject.client(cluster, DEADLINE + RECOVERY), cluster, node, argv)
     if node in subject.not_restarted(cluster, before):
         trial.error = f"the command succeeded, but {node} has no new {subject.program}"
     return trial
@@ -65,17 +73,17 @@ def ban_primary(subject: Subject, cluster: Cluster) -> Trial:
 
     The ban is not cleared, since the old primary may have writes that keep it from replicating again.
     """
-    (node,) = _primaries(subject, cluster)
+    (node,) = primaries(subject, cluster)
     with subject.client(cluster, DEADLINE + RECOVERY) as client:
         run = timed(cluster, node, ["crm_resource", "--ban", "--resource", subject.resource, "--node", node])
-        cluster.until(lambda: _primaries(subject, cluster) - {node}, RECOVERY, "a new primary")
+        cluster.until(lambda: primaries(subject, cluster) - {node}, RECOVERY, "a new primary")
         cluster.settle(RECOVERY)
     trial = _trial(run, client.report)
     trial.spoils = True
     return trial
 
 
-def _primaries(subject: Subject, cluster: Cluster) -> set[str]:
+def primaries(subject: Subject, cluster: Cluster) -> set[str]:
     return {node for node, role in cluster.roles(subject.resource).items() if role == "Promoted"}
 
 
@@ -88,7 +96,7 @@ def reload(argv: Sequence[str], cluster: Cluster) -> Trial:
     before = subject.processes(cluster)
     config = cluster.path(node, HAPROXY_CONFIG)
     config.write_text(config.read_text().replace('string "', f'string "{mark} '))
-    trial = _observed(subject, client, cluster, node, argv)
+    trial = observed(subject, client, cluster, node, argv)
     if subject.processes(cluster) != before:
         trial.error = "HAProxy was restarted, not reloaded"
     elif mark not in client.answers[-1]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from lab.benchmark import galera, idle, pair, planning, services
+from lab.benchmark import galera, handover, idle, pair, planning, services
 from lab.benchmark.results import Trial
 from lab.clients.subjects import SUBJECTS
 from lab.cluster import Cluster, previous
@@ -16,6 +16,7 @@ Contender = Callable[[Cluster], Trial]
 # The contenders' names. A name that is a command line is also run as one.
 STATUS = "pcmk-restart status"
 RESTART = "pcmk-restart restart"
+QUICK_RESTART = "pcmk-restart restart --min-healthy 0"
 DRY_RUN = "pcmk-restart restart --dry-run"
 RELOAD = "pcmk-restart reload"
 UPDATE = "pcmk-restart update"
@@ -28,12 +29,23 @@ PCS_RESTART = "pcs resource restart"
 PCS_UPDATE = "pcs resource bundle update --wait"
 PCS_STANDBY = "pcs node standby"
 TRIPLEO = "pcs node by node, polling every 4 s (TripleO)"
+OBSERVED = "a roll with observers"
+UNOBSERVED = "a roll without them"
 BY_HAND = "by hand"
 SWITCHOVER = "a bare switchover"
 BAN = "a plain ban of the primary"
 SCHEDULER = "crm_simulate, once"
 
 MYSQL_AGENTS = ("mysql", "mariadb")
+DATABASES = (*MYSQL_AGENTS, "postgres", "redis")
+OUR_SWITCHOVER = "pcmk-restart switchover"
+PREVIOUS_SWITCHOVER = f"release {previous.COMMIT} switchover"
+# By contender: the shell line. None watches its replicas, which would only take time.
+UNDER_LOAD = {
+    "switchover under load": "pcmk-restart switchover {resource} --min-healthy 0",
+    "restart under load": "pcmk-restart restart {resource} --min-healthy 0",
+    "drain under load": "for verb in drain undrain; do pcmk-restart $verb {primary} --min-healthy 0; done",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ def _restart(service: str, command: str) -> Contender:
 
 
 def _restarts(service: str) -> dict[str, Contender]:
-    return {command: _restart(service, command) for command in (PCS_RESTART, RESTART)}
+    return {command: _restart(service, command) for command in (PCS_RESTART, RESTART, QUICK_RESTART)}
 
 
 def _by_hand(service: str) -> Contender:
@@ -75,6 +87,24 @@ def _mysql(agent: str) -> Suite:
         DRAIN_AND_UNDRAIN: partial(services.drain_primary, subject),
     }
     return Suite(f"Replication under the {agent} agent", _add(subject.resource), contenders, nodes=2)
+
+
+def _handover(database: str) -> Suite:
+    def prepare(cluster: Cluster) -> None:
+        cluster.add(SUBJECTS[database].resource)
+        cluster.run(cluster.nodes[0], cluster.install_release(), "status")
+
+    calm = {OUR_SWITCHOVER: "pcmk-restart", PREVIOUS_SWITCHOVER: previous.COMMAND}
+    contenders: dict[str, Contender] = {
+        **{
+            name: partial(
+                handover.move, database, f"{program} switchover {{resource}} --min-healthy 0", is_loaded=False
+            )
+            for name, program in calm.items()
+        },
+        **{name: partial(handover.move, database, line, is_loaded=True) for name, line in UNDER_LOAD.items()},
+    }
+    return Suite(f"Moving the primary of {database}", prepare, contenders)
 
 
 SUITES = {
@@ -114,6 +144,12 @@ SUITES = {
     ),
     "redis": Suite("Restarting Redis", _add("redis-bundle"), _restarts("redis")),
     **{agent: _mysql(agent) for agent in MYSQL_AGENTS},
+    **{f"handover-{database}": _handover(database) for database in DATABASES},
+    "observers": Suite(
+        "What the observers add to a run",
+        _add("proxy-bundle"),
+        {OBSERVED: partial(idle.roll, observed=True), UNOBSERVED: partial(idle.roll, observed=False)},
+    ),
     "pair": Suite(
         "Draining the active node of a pair",
         pair.prepare,

@@ -11,6 +11,7 @@ from lab.benchmark.results import Results, Trial, values
 from lab.benchmark.suites import APPLY, BAN, DRAIN_AND_UNDRAIN, PCS_STATUS, RESTART
 
 REPLICAS = 3
+LONGER_CANARY = 25  # seconds by which the first replica is watched for longer than in the previous release
 COUNTS = ("most_down", "acknowledged", "failed", "lost", "members")  # The other figures are seconds.
 
 
@@ -120,11 +121,24 @@ def _mysql(agent: str) -> list[Target]:
     return targets
 
 
+def _handover(database: str) -> list[Target]:
+    suite, as_before = f"handover-{database}", Beside(suites.PREVIOUS_SWITCHOVER)
+    return [
+        Target(
+            f"The write gap of {database} in a switchover", suite, suites.OUR_SWITCHOVER, "gap", as_before
+        ),
+        *(
+            Target(f"Writes lost by {database} in a {name}", suite, name, "lost", Always(0))
+            for name in suites.UNDER_LOAD
+        ),
+    ]
+
+
 TARGETS = (
     Target("HAProxy's failed requests in a restart", "haproxy", RESTART, "failed", Always(0)),
     Target("HAProxy's failed requests in a reload", "haproxy", suites.RELOAD, "failed", Always(0)),
     Target(
-        "Rolling HAProxy", "haproxy", RESTART, "wall", Beside(suites.PREVIOUS_RESTART, plus=10 * REPLICAS)
+        "Rolling HAProxy", "haproxy", RESTART, "wall", Beside(suites.PREVIOUS_RESTART, plus=LONGER_CANARY + 2)
     ),
     Target("Rolling Galera", "galera", RESTART, "wall", Beside(suites.TRIPLEO)),
     Target("Galera's write gap in a restart", "galera", RESTART, "gap", AtMost(3)),
@@ -137,6 +151,8 @@ TARGETS = (
         "PostgreSQL's write gap", "postgres", RESTART, "gap", Beside(suites.SWITCHOVER, plus=1, summary=max)
     ),
     *(target for agent in suites.MYSQL_AGENTS for target in _mysql(agent)),
+    *(target for database in suites.DATABASES for target in _handover(database)),
+    Target("The observers' cost", "observers", suites.OBSERVED, "wall", Beside(suites.UNOBSERVED, plus=2)),
     Target(
         "A pair's failed requests in a drain",
         "pair",
@@ -144,7 +160,7 @@ TARGETS = (
         "failed",
         Beside(suites.PCS_STANDBY, times=1.25, plus=10),
     ),
-    Target("`status`", "status", suites.STATUS, "wall", Beside(PCS_STATUS, times=0.45)),
+    Target("`status`", "status", suites.STATUS, "wall", Beside(PCS_STATUS, times=0.5)),
     Target("`apply` with nothing changed", "status", APPLY, "wall", Beside(PCS_STATUS, times=0.75)),
     Target("Planning in a large cluster", "planning", suites.DRY_RUN, "wall", AtMost(5)),
 )

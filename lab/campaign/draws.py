@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 NODES = ("node-0", "node-1", "node-2")
-PLAYS = ("restart", "update", "apply", "drain", "switchover")
+PLAYS = ("restart", "update", "apply", "drain", "switchover", "push")
 BLOWS = ("kill-tool", "kill-container", "stop-dc", "cut-off", "rival")  # these come during the run
 AILMENTS = ("slow-start", "dies-late", "not-configured")  # the service has these from before the run
+LONGEST_LIFETIME = 25  # seconds, of a service that dies late
 POWER_OFF = "power-off"  # a blow that only a cluster with fencing can get over
 FAULTS = (*BLOWS, *AILMENTS, POWER_OFF)
 
@@ -90,6 +91,7 @@ class Draw:
     drained: str
     in_undrain: bool  # the fault comes then, and not in the drain
     lifetime: float  # seconds from the start of a service that dies late to its death
+    unobserved: tuple[str, ...] = ()  # the nodes that have no observer
 
     @classmethod
     def of(cls, seed: int, number: int, deck: Deck) -> Draw:
@@ -100,7 +102,7 @@ class Draw:
         delay = dice.uniform(0, 0.7)
         target = dice.choice(deck.nodes)
         hold = dice.uniform(0, 5)
-        writes = dice.randint(1, 4) if play in ("update", "apply") and dice.random() < 0.5 else 0
+        writes = dice.randint(1, 4) if play in ("update", "apply", "push") and dice.random() < 0.5 else 0
         # A node that is empty has nothing to kill.
         drained = dice.choice([name for name in deck.nodes if name != target or fault != "kill-container"])
         can_undrain = play == "drain" and not shape.members
@@ -119,10 +121,14 @@ class Draw:
             writes=writes,
             drained=drained,
             in_undrain=can_undrain and dice.random() < 0.5,
-            lifetime=round(dice.uniform(1, 3), 1),
+            lifetime=round(dice.uniform(1, dice.choice((3, LONGEST_LIFETIME))), 1),
         )
+        if fault == "dies-late" and dice.random() < 0.5:  # the run's own replica is usually the canary
+            draw = replace(draw, target=node)
+        elif fault != "dies-late" and dice.random() < 0.3:  # only an observer sees a death that has no port
+            draw = replace(draw, unobserved=tuple(dice.sample(deck.nodes, dice.randint(1, len(deck.nodes)))))
         if can_undrain and fault in AILMENTS:  # only the undrain starts a replica
-            return replace(draw, drained=target, in_undrain=True)
+            return replace(draw, drained=draw.target, in_undrain=True)
         return draw
 
 

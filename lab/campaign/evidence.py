@@ -12,6 +12,8 @@ from lab.campaign.results import Result
 from lab.cluster.journal import EVERY_RESOURCE, Entry, Journal
 
 GRACE = 2.0  # seconds from Pacemaker showing a fault until the product must have seen it
+CANARY_WATCH, WATCH = 30.0, 5.0  # seconds for which the first of several replicas is watched, and any other
+ROLLING = ("restart", "update", "push")  # the commands that restart every replica from one node
 KILLED = -9
 ADDRESS = "vip"  # the resource of a shape's floating address
 
@@ -35,6 +37,7 @@ class Aftermath(NamedTuple):
     before: str
     after: str
     standby: frozenset[str] = frozenset()
+    observers: Sequence[str] = ()  # what is left of them
 
 
 class Order(NamedTuple):
@@ -91,7 +94,8 @@ class Evidence:
     settled: bool  # whether Pacemaker was then idle, and the journal showed the right number of primaries
     name: str = ""  # of the resource
     has_primary: bool = False  # it is of use only with a promoted replica
-    is_plain: bool = False  # a plain container, which the product has to watch itself
+    is_plain: bool = False  # a plain container, of which Pacemaker sees little
+    lifetime: float = 0.0  # seconds from the start of a service that dies late to its death
     unmanaged: frozenset[str] = frozenset()  # what crm_mon showed as unmanaged at `end`
     views: Sequence[View] = ()
     has_address: bool = False
@@ -284,15 +288,18 @@ class Evidence:
         return when < self.healed and any(start.result == 6 and start.time <= when for start in starts)
 
     def is_doomed(self, host: str | None, when: float) -> bool:
-        """Whether a replica had started that soon dies. The product has to see that, by watching it."""
-        if self.is_excused_for_having_no_port:
+        """Whether a replica had started that dies within its watch, or had died. A run has to see that."""
+        if self.fault != "dies-late" or host != self.victim or not self.onset <= when < self.healed:
             return False
-        return self.fault == "dies-late" and host == self.victim and self.onset <= when < self.healed
-
-    @property
-    def is_excused_for_having_no_port(self) -> bool:
-        """A known limit: of a service with an agent and no port, a run knows only what Pacemaker shows."""
-        return not self.is_plain
+        starts = self.journal.select(self.units[-1], "start", phase="end", since=self.struck)
+        is_canary = self.hosts and self.runs[0].command in ROLLING and starts and starts[0].node == host
+        if self.lifetime + GRACE <= (CANARY_WATCH if is_canary else WATCH):
+            return True
+        own = [
+            entry for entry in self.journal.select(self.units[-1], node=host) if entry.time <= when - GRACE
+        ]
+        later = self.journal.select(self.units[-1], node=host, since=when - GRACE)
+        return bool(own) and own[-1].action == "exit" and not any(entry.time <= when for entry in later)
 
     # What the product could have known
 

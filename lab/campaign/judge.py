@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lab.campaign import leftovers, outages, statements
-from lab.campaign.evidence import GRACE, KILLED, Evidence, Order, Places, Run
+from lab.campaign.evidence import GRACE, KILLED, ROLLING, Evidence, Order, Places, Run
 from lab.cluster.journal import Entry
 
 GIVING_UP = (1, 3, 4)  # the exit codes for failed, refused and timed out
@@ -197,7 +197,9 @@ def _has_outlived_a_partition(e: Evidence, entry: Entry) -> bool:
 def _left_behind(e: Evidence) -> Iterator[str]:
     if not e.aftermath:
         return
-    before, after, standby = e.aftermath
+    before, after, standby, observers = e.aftermath
+    if observers:
+        yield f"the observers left {', '.join(observers)}"
     if ours := leftovers.ours(after):
         yield f"the CIB still has {', '.join(ours)}"
     elif differences := leftovers.differences(before, after, e.change):
@@ -251,13 +253,14 @@ def _unwitnessed(e: Evidence) -> Iterator[str]:
 def _needed_an_order(e: Evidence, run: Run) -> bool:
     if run.command == "apply":  # it answers for one replica, which the fault may have restarted
         return run.code == 0 and not e.was_hit(run.node, run.began, run.ended)
-    return run.code == 0 and run.command in ("restart", "update")
+    return run.code == 0 and run.command in ROLLING
 
 
 # For each command, what its exit 0 would have hidden. What `recover` leaves is judged at the round's end.
 PROMISES: dict[str, Callable[[Evidence, Run], Iterable[str]]] = {
     "restart": _not_restarted,
     "update": _not_changed,
+    "push": _not_changed,
     "apply": _not_changed,
     "drain": _not_drained,
     "undrain": _not_undrained,

@@ -11,6 +11,7 @@ from lab.campaign.draws import Draw
 from lab.campaign.evidence import Change
 
 MANIFEST = "/etc/chaos.yaml"
+FILE = "/root/chaos.xml"
 SOURCE = "/etc/ssl"  # of each new mount
 
 
@@ -28,6 +29,7 @@ class Script:
     again: Sequence[Command] = ()  # side by side, after `recover`
     change: Change | None = None
     manifest: str = ""  # for every node
+    edit: Sequence[str] = ()  # the command that edits a saved CIB, on every node
 
 
 def script(draw: Draw, host: str) -> Script:
@@ -47,14 +49,21 @@ def _change(draw: Draw) -> Script:
     if name.endswith("-bundle"):
         change = Change(name, mount=f"/etc/round-{draw.number}")
         update = ["--mount", f"{SOURCE}:{change.mount}:ro"]
+        mapping = f'id="round-{draw.number}" source-dir="{SOURCE}" target-dir="{change.mount}" options="ro"'
+        xml = f'<bundle id="{name}"><storage><storage-mapping {mapping}/></storage></bundle>'
+        edit = ["cibadmin", "--modify", "--xml-text", xml]
         setting = {"bundle": {"mounts": [{"source": SOURCE, "target": change.mount, "options": "ro"}]}}
     else:
         change = Change(name, edition=str(draw.number))
         update = [f"edition={change.edition}"]
+        edit = ["crm_resource", "-r", name.removesuffix("-clone"), "-p", "edition", "-v", change.edition]
         setting = {"parameters": {"edition": draw.number}}
     if draw.play == "update":
         words = "update", name, *update
         return Script([Command(draw.node, words)], Command(draw.rival, words), change=change)
+    if draw.play == "push":
+        push = Command(draw.node, ("push", FILE))
+        return Script([push], push._replace(node=draw.rival), again=[push], change=change, edit=edit)
     # Without --strict, exit 0 could also mean that the service was skipped.
     words = "apply", "--strict", MANIFEST
     everywhere = [Command(node, words) for node in draw.deck.nodes]

@@ -16,7 +16,7 @@ from lab.campaign.faults import Injector, set_pace
 from lab.campaign.plays import Command
 from lab.campaign.timeline import timeline
 from lab.campaign.witness import LONGEST_RUN, WatchedRun, in_standby, unmanaged, watch, watch_address
-from lab.cluster import Cluster, services
+from lab.cluster import Cluster, observers, services
 from lab.cluster.rack import SUBNET
 from lab.cluster.status import Status
 from lab.host import LabError, until
@@ -24,6 +24,7 @@ from lab.host import LabError, until
 # Seconds for everything to serve again. A dated edit lasts 22.
 # Pacemaker waits 120 for an action that died with its container: the action's timeout, and cluster-delay.
 PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0, "kill-container": 150.0}
+OBSERVERS_END = 30  # seconds
 FLOATING_IP = f"{SUBNET}.204"
 
 
@@ -71,9 +72,7 @@ class Round:
     def play(self) -> list[Evidence]:
         """Return the evidence before `recover`, and at the end."""
         before = self._configuration()
-        if self.script.manifest:
-            for node in self.cluster.nodes:
-                self.cluster.path(node, plays.MANIFEST).write_text(self.script.manifest)
+        known = self._prepare_nodes()
         with contextlib.ExitStack() as watching:
             if self.draw.fault not in ("kill-tool", "rival", "slow-start"):
                 self.views = watching.enter_context(watch(self.cluster, self.draw.node, self._healthy))
@@ -86,7 +85,7 @@ class Round:
             self._finish(self._start(self.script.again))
             settled = self._comes_to_rest()
         status = self.cluster.status()
-        aftermath = Aftermath(before, self._configuration(), in_standby(status))
+        aftermath = Aftermath(before, self._configuration(), in_standby(status), self._observers_left(known))
         return [first, self.evidence(settled=settled, status=status, aftermath=aftermath)]
 
     def evidence(
@@ -102,6 +101,7 @@ class Round:
             name=self.shape.name,
             has_primary=self.shape.has_primary,
             is_plain=self.shape.is_plain,
+            lifetime=self.draw.lifetime,
             unmanaged=unmanaged(status) if status else frozenset(),
             views=list(self.views),
             has_address=self.shape.has_address,
@@ -132,6 +132,25 @@ class Round:
                 (folder / f"pacemaker-{node}.log").write_bytes(log)
                 cib = self.cluster.run(node, "cibadmin", "--query", timeout=10).stdout
                 (folder / f"cib-{node}.xml").write_text(cib)
+
+    def _prepare_nodes(self) -> frozenset[str]:
+        """Give each node its files, and its observer or none. Return the attributes of earlier observers."""
+        cluster, script = self.cluster, self.script
+        for node in cluster.nodes:
+            cluster.set_observer(node, on=node not in self.draw.unobserved)
+            cluster.path(node, plays.MANIFEST).write_text(script.manifest)
+            if script.edit:
+                cluster.path(node, plays.FILE).write_text(cluster.ask("cibadmin", "--query"))
+                cluster.run(node, *script.edit, env={"CIB_file": plays.FILE})
+        return frozenset(name for node in cluster.nodes for name in observers.attribute_names(cluster, node))
+
+    def _observers_left(self, known: frozenset[str]) -> Sequence[str]:
+        with contextlib.suppress(LabError):
+            until(
+                lambda: not observers.traces(self.cluster, self.cluster.nodes, known), OBSERVERS_END, every=1
+            )
+            return ()
+        return observers.traces(self.cluster, self.cluster.nodes, known)
 
     def _suffer(self) -> None:
         for command in self.script.opening:

@@ -13,10 +13,12 @@ from functools import partial
 from typing import ClassVar
 
 from lab.clients.load import PATIENCE, Client, Report, longest_gap
+from lab.cluster import Cluster
 from lab.host import LabError, until
 
 CONNECT = 0.25  # Short, so that a gap is the service's and not TCP's wait before it tries again.
 RECOVERY = 60  # Seconds for writes to succeed again after the body of the `with`.
+HEAVY_WRITERS, HEAVY_PAUSE = 4, 0.002
 READS = 3  # Tries at each address, while values are missing.
 
 
@@ -39,14 +41,20 @@ class Session(ABC):
 class Writer(Client):
     session: ClassVar[type[Session]]
     noun: ClassVar[str]
-    interval: ClassVar[float] = 0.05
+    interval = 0.05
+
+    def __init__(self, cluster: Cluster, limit: float = 1800, *, is_heavy: bool = False) -> None:
+        """A heavy one has several writers for each route, which hardly pause."""
+        super().__init__(cluster, limit)
+        self._copies = HEAVY_WRITERS if is_heavy else 1
+        self._pause = HEAVY_PAUSE if is_heavy else self.interval
 
     @abstractmethod
     def _routes(self) -> Sequence[Sequence[str]]:
         """For each writer, its addresses. It stays with one until that fails."""
 
     def _load(self) -> list[Callable[[], None]]:
-        return [partial(self._keep_writing, addresses) for addresses in self._routes()]
+        return [partial(self._keep_writing, addresses) for addresses in list(self._routes()) * self._copies]
 
     @contextlib.contextmanager
     def _connect(self, address: str) -> Iterator[Session]:
@@ -63,7 +71,7 @@ class Writer(Client):
                     value = secrets.token_hex(12)
                     session.write(value)
                     self._acknowledged[value] = time.monotonic()
-                    if not self._go_on(self.interval):
+                    if not self._go_on(self._pause):
                         return
 
     def _missing(self) -> set[str]:

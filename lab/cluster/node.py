@@ -162,7 +162,7 @@ class Node:
         self.power_on()
 
     def upgrade(self, release: str) -> None:
-        """Boot again with the same changes to its disk, over another release. Its images stay as they were."""
+        """Boot again with the same changes to its disk, over another release. Its images stay the same."""
         self.stop_cluster(120)
         self.power_off()
         (self.disk / "image-base").symlink_to(rootfs.base(self._first_release))

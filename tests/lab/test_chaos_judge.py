@@ -547,20 +547,19 @@ def test_what_is_said_to_have_moved_back_must_be_where_it_was(host, count):
     assert len(untruths(evidence([], undoing(Undone("move", "vip")), sightings=address))) == count
 
 
-def test_a_plain_container_that_dies_within_its_watch_is_down_whatever_pacemaker_shows():
+def test_a_replica_that_dies_within_its_watch_is_down_whatever_pacemaker_shows():
     fault = {"fault": "dies-late", "victim": "a", "struck": 10, "healed": 41, "views": views()}
     entries = [*ROLL, *death(16, "a"), *start(50, "a")]
-    assert kinds(evidence(entries, run(**ORDERS), is_plain=True, **fault)) == ["false-success", "over-budget"]
-    assert kinds(evidence(entries, run(1, a=11), is_plain=True, **fault)) == []
+    assert kinds(evidence(entries, run(**ORDERS), **fault)) == ["false-success", "over-budget"]
+    assert kinds(evidence(entries, run(1, a=11), **fault)) == []
 
 
-def test_a_late_death_of_a_service_with_an_agent_and_no_port_is_excused(monkeypatch):
-    fault = {"fault": "dies-late", "victim": "a", "struck": 10, "healed": 41, "views": views()}
-    played = evidence([*ROLL, *death(16, "a"), *start(50, "a")], run(**ORDERS), **fault)
-    assert kinds(played) == []
+def test_a_death_after_25_s_counts_against_the_run_from_the_canarys_start_and_else_from_that_death():
+    fault = {"fault": "dies-late", "struck": 10, "healed": 60, "lifetime": 25, "views": views()}
 
-    monkeypatch.setattr(Evidence, "is_excused_for_having_no_port", False)
-    assert kinds(played) == ["false-success", "over-budget"]
+    assert evidence(ROLL, run(**ORDERS), victim="a", **fault).is_doomed("a", 20)
+    later = evidence([*ROLL, *death(49, "b")], run(**ORDERS), victim="b", **fault)
+    assert [later.is_doomed("b", when) for when in (30, 50, 52)] == [False, False, True]
 
 
 @pytest.mark.parametrize(

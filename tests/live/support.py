@@ -10,9 +10,21 @@ EACH_ONCE = {"node-0": 1, "node-1": 1, "node-2": 1}
 
 
 class Run:
-    """`pcmk-restart COMMAND --json`, started at once. `ends` waits for it."""
+    """`pcmk-restart COMMAND --json`, started at once. `ends` waits for it.
 
-    def __init__(self, cluster, command, *arguments, on="node-0", env=None, program="pcmk-restart"):
+    To save time, the first replica is watched no longer than the others, unless it is to be the `canary`.
+    """
+
+    def __init__(
+        self, cluster, command, *arguments, on="node-0", env=None, program="pcmk-restart", canary=False
+    ):
+        is_given = any(str(each).startswith("--min-healthy") for each in arguments)
+        if (
+            command in ("restart", "update", "push")
+            and program == "pcmk-restart"
+            and not (canary or is_given)
+        ):
+            arguments = ("--min-healthy", "5", *arguments)
         self.cluster, self.began = cluster, time.time()
         self.process = cluster.spawn(on, program, command, "--json", *arguments, env=env)
 

@@ -14,11 +14,13 @@ systemctl start docker
 mkdir -p /tmp/image/etc /tmp/image/run /tmp/image/tmp; cd /tmp/image
 cp -a /bin /sbin /lib /lib64 .; cp /etc/passwd /etc/group etc
 for tag in 1 2; do echo $tag >version; tar -c . | docker import - localhost/proxy:$tag; done
-tar -c . | docker import -c 'ENTRYPOINT ["/bin/sh", "-c", "echo no licence >&2; sleep 1; exit 1"]' - localhost/proxy:bad
+dies='ENTRYPOINT ["/bin/sh", "-c", "echo no licence >&2; sleep 1; exit 1"]'
+tar -c . | docker import -c "$dies" - localhost/proxy:bad
 """
 BUNDLE = f"""
 <bundle id="proxy">
-  <docker image="localhost/proxy:1" replicas="3" network="host" run-command="/usr/sbin/haproxy -W -db -f {services.HAPROXY_CONFIG}"/>
+  <docker image="localhost/proxy:1" replicas="3" network="host"
+    run-command="/usr/sbin/haproxy -W -db -f {services.HAPROXY_CONFIG}"/>
   <storage>
     <storage-mapping id="proxy-usr" source-dir="/usr" target-dir="/usr" options="ro"/>
     <storage-mapping id="proxy-etc" source-dir="/etc/haproxy" target-dir="/etc/haproxy" options="ro"/>

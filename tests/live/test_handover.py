@@ -155,7 +155,7 @@ def test_a_redis_that_crashes_20_s_after_its_start_ends_the_run_at_the_first_rep
     crash_each_new(cluster, "redis-server", 20)
 
     with RedisClient(cluster) as client:
-        run = Run(cluster, "restart", "redis-bundle").ends(1)
+        run = Run(cluster, "restart", "redis-bundle", canary=True).ends(1)
 
     assert len(run.nodes) <= 1
     assert (primary(cluster, "redis-bundle"), client.report.losses) == (old, ())
@@ -168,7 +168,7 @@ def test_a_galera_that_crashes_20_s_after_its_start_costs_one_member(cluster):
     before = {node: cluster.run(node, *find).stdout for node in cluster.nodes}
     crash_each_new(cluster, "mariadbd", 20)
 
-    Run(cluster, "restart", "galera-bundle").ends(1)
+    Run(cluster, "restart", "galera-bundle", canary=True).ends(1)
 
     assert sum(cluster.run(node, *find, check=False).stdout == pid for node, pid in before.items()) == 2
 
@@ -176,7 +176,7 @@ def test_a_galera_that_crashes_20_s_after_its_start_costs_one_member(cluster):
 def test_an_update_goes_back_when_an_agent_with_no_port_dies_8_s_after_its_start(cluster):
     cluster.add("web-clone")
     cluster.fault("web-clone", dies_after=8)
-    run = Run(cluster, "update", "web-clone", "edition=2")
+    run = Run(cluster, "update", "web-clone", "edition=2", canary=True)
     run.reaches("web-clone", "exit", phase="end")
     cluster.clear_faults()
 

@@ -1,40 +1,21 @@
 """The observers: what they let a run see, and that nothing of them stays."""
 
-import re
 import time
 
 import pytest
 
 from lab.clients import HttpClient
+from lab.cluster import observers
 from tests.live.support import EACH_ONCE, Run, definitions, epoch, other_than, ours, set_node
 
 AGENT = "/usr/lib/ocf/resource.d/lab/Service"
 QUICK = "--min-healthy", "1"
 
 
-def processes(cluster, nodes=None):
-    found = (
-        cluster.run(node, "pgrep", "-f", "pcmk-restart observe", check=False)
-        for node in nodes or cluster.nodes
-    )
-    return [ran.stdout for ran in found if ran.stdout]
-
-
-def values(cluster, nodes=None):
-    """The attributes of any run's observers that still have a value, as far as the log names them."""
-    nodes = nodes or cluster.nodes
-    names = set(re.findall(r"pcmk-restart-(?:ask|answer)-\w+", cluster.syslog(nodes[0])))
-    assert names
-    asked = (("attrd_updater", "-Q", "-n", name, "-N", node) for name in names for node in cluster.nodes)
-    said = (cluster.run(nodes[0], *argv, check=False).stdout for argv in asked)
-    return [text for text in said if "format" in text]
-
-
 def nothing_is_left(cluster, nodes=None, deadline=30):
-    def is_clean():
-        return not (processes(cluster, nodes) or ours(cluster, "observer") or values(cluster, nodes))
-
-    return cluster.until(is_clean, deadline, "the end of the observers")
+    nodes = nodes or cluster.nodes
+    assert observers.attribute_names(cluster, nodes[0])
+    return cluster.until(lambda: not observers.traces(cluster, nodes), deadline, "the end of the observers")
 
 
 def preflight(cluster, *arguments, **options):
@@ -146,9 +127,9 @@ def test_nothing_is_left_after_a_kill(cluster, moment, agent):
 @pytest.mark.parametrize("how", ["freeze", "power"])
 def test_they_end_by_themselves_when_the_run_falls_silent(cluster, how):
     cluster.add("web-clone")
-    run = Run(cluster, "restart", "web-clone")
+    run = Run(cluster, "restart", "web-clone", canary=True)
     run.reaches("web-clone", "start")
-    assert processes(cluster)
+    assert "a process on node-1" in observers.traces(cluster, cluster.nodes)
 
     if how == "power":
         cluster.kill_node("node-0")

@@ -78,7 +78,7 @@ def install(cluster, node, path, script):
 
 
 def inventory(ansible, *clusters):
-    """Installs the connection. Each cluster comes with its hosts, in the order that they are to be listed in."""
+    """Installs the connection. Each cluster comes with its hosts, in the order of their listing."""
     (ansible.home / "connections").mkdir()
     (ansible.home / "connections/lab.py").write_text(CONNECTION.format(checkout=str(CHECKOUT)))
     with (ansible.home / "ansible.cfg").open("a") as settings:
