@@ -36,7 +36,9 @@ class Status:
             parts = replica.findall("resource")
             if all(map(_healthy, parts)):
                 container = next(
-                    part for part in parts if part.get("id", "").startswith(f"{resource}-podman-")
+                    part
+                    for part in parts
+                    if part.get("id", "").startswith((f"{resource}-podman-", f"{resource}-docker-"))
                 )
                 inner = [part for part in parts if _node(part).startswith(f"{resource}-")]
                 found.append((_node(container), _role(inner[0] if inner else container)))
