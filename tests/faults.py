@@ -71,3 +71,9 @@ FAULTS = {
     "connectivity": ("connectivity", lose_connectivity),
     "node health": ("node-health", turn_red),
 }
+
+
+# What psql prints on any node of a healthy PostgreSQL.
+STREAMING = "streaming|node-0 node-1 node-2\nposition|9\n" + "".join(
+    f"flushed node-{n}|9\n" for n in range(3)
+)

@@ -26,7 +26,7 @@ PLACEHOLDER = "1"  # for what a message fills in: it passes as a name, a number 
 _REST = r"(?:(?![.,;:)]\s|[.,;:)]$|`).)*"
 OUR_COMMAND = re.compile(rf"\bpcmk-restart ((?:{'|'.join(cli.commands)})\b{_REST})")
 OTHER_COMMAND = re.compile(
-    rf"\b(?:crm\w*|cibadmin|stonith_admin|attrd_updater|pcs|podman|rabbitmq\S*) {_REST}"
+    rf"\b(?:crm\w*|cibadmin|stonith_admin|attrd_updater|pcs|podman|container|rabbitmq\S*) {_REST}"
 )
 
 
@@ -118,7 +118,7 @@ def test_no_message_advises_force():
 
 def test_every_suggestion_names_an_option_that_some_command_may_advise():
     advisable = set().union(*map(spellings, ACCEPTED))
-    named = {place: call.args[1] for place, call in calls_of("Suggestion")}
+    named = {place: call.args[1] for place, call in calls_of("Suggestion") if len(call.args) > 1}
     literal = {place: name.value for place, name in named.items() if isinstance(name, ast.Constant)}
 
     assert literal

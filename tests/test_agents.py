@@ -140,8 +140,8 @@ SERVICES = {
         MYSQL_DENIED,
     ),
     "pgsqlms": (
-        "b\nc\n",
-        "c\nbb\n",
+        "streaming|b c\n",
+        "streaming|c bb\n",
         Reply(2, 'psql: error: connection to server at "b", port 5432 failed: Connection refused'),
         Reply(2, "psql: error: FATAL:  no pg_hba.conf entry for host"),
     ),

@@ -72,7 +72,7 @@ def test_the_archive_holds_the_collection_at_the_package_version(ansible):
     assert files == {
         *("FILES.json", "MANIFEST.json", "LICENSE", "README.md", "meta/runtime.yml"),
         *("playbooks/patch.yml", "playbooks/restart.yml", "playbooks/tasks/reboot.yml"),
-        "plugins/modules/run.py",
+        *("playbooks/tasks/canary.yml", "playbooks/templates/report.j2", "plugins/modules/run.py"),
     }
 
 
@@ -95,7 +95,7 @@ def test_the_module_offers_every_option_of_the_commands(source):
         spellings = {**plurals, "pairs": "parameters"}
         names = (each.opts[0].lstrip("-").replace("-", "_") for each in command_line.commands[command].params)
         offered = {spellings.get(name, name) for name in names}
-        assert offered - {"json", "dry_run"} == set(taken)
+        assert offered - {"json", "dry_run", "format"} == set(taken)
         assert ("dry_run" in offered) == (command in source["WITH_DRY_RUN"])
 
 
@@ -241,11 +241,11 @@ def test_the_patch_playbook_takes_one_node_at_a_time_and_stops_at_a_failure(ansi
         f"""#!/bin/sh
         [ $1 = status ] && exec echo '{json.dumps({"schema": 1, "cluster": cluster, "resources": []})}'
         for node; do :; done
-        case "$*" in *--dry-run*) exec echo '{json.dumps(answer)}';; esac
+        case "$*" in *--dry-run*|*--preflight*) exec echo '{json.dumps(answer)}';; esac
         echo $1 $node >>{log}; echo '{json.dumps(answer)}'; [ $1 != '{fault}' ]"""
     )
     program.chmod(0o755)
-    given = {"pcmk_restart_executable": [str(program)]}
+    given = {"pcmk_restart_executable": [str(program)], "patch_canary_seconds": 0}
     for name in ("patch", "reboot"):
         given[f"{name}_tasks"] = str(tmp_path / f"{name}.yml")
         command = f"{program} {name} {{{{ inventory_hostname }}}}"

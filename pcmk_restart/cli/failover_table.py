@@ -24,7 +24,7 @@ def table(document: dict[str, Any]) -> str:
 def verdict(document: dict[str, Any]) -> str:
     """Return the one line of `status --check`."""
     if document["complaint"]:
-        remedies = list(dict.fromkeys(finding["remedy"] for finding in document["findings"]))
+        remedies = _remedies(document)
         if len(remedies) > 1:
             remedies = ["For the remedies: pcmk-restart status --check --failover"]
         return plain(". ".join([f"not ready: {document['complaint']}", *remedies]))
@@ -60,5 +60,5 @@ def _result(resource: dict[str, Any], loss: dict[str, Any]) -> str:
 def _remedies(document: dict[str, Any]) -> list[str]:
     losses = (loss for resource in document["resources"] for loss in resource["failover"] or ())
     of_causes = (cause["remedy"] for loss in losses for cause in loss["causes"])
-    others = (each["remedy"] for each in document.get("findings", ()) if each["kind"] != "cannot-fail-over")
-    return list(dict.fromkeys((*of_causes, *others)))
+    others = (each["remedy"] for each in document.get("findings", ()))
+    return list(dict.fromkeys(of_causes)) or list(dict.fromkeys(others))

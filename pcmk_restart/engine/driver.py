@@ -132,7 +132,7 @@ class Driver:
             why = (
                 "There is no observer there"
                 if session.is_preflight
-                else "A dry run sees only its own node: use --preflight"
+                else "A dry run sees only its own node, and a preflight sees all"
             )
             self.result.notes.append(f"Nothing was tested on {unseen}. {why}.")
         return planned

@@ -45,10 +45,11 @@ def _of_services(machine: Machine, running: list[proc.Service]) -> Sight:
         if death:
             return Sight(f"{death}, {_UNNOTICED}")
         starts.append(start)
+    pids = proc.of_services(running)
     return Sight(
         start=" ".join(filter(None, starts)),
-        listeners=frozenset(listeners.of_processes(proc.of_services(running))),
-        server=_server(service.agent for service in running),
+        listeners=frozenset(listeners.of_processes(pids)),
+        server=_server(service.agent for service in running) if pids else "",
     )
 
 

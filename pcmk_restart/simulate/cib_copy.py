@@ -248,6 +248,8 @@ def _new_promotion_scores(actions: Actions, resource: Resource, before: Resource
     """Return the scores that change, by host. Agents score the primary highest, and score what starts."""
     demoted = transition.hosts(actions, resource.id, "demote")
     promoted = transition.hosts(actions, resource.id, "promote")
+    if not resource.primaries:  # an earlier stage has demoted it
+        demoted |= {replica.host or "" for replica in before.primaries}
     replicas = (*before.replicas, *resource.replicas)
     known = {replica.host: replica.score for replica in replicas if replica.score is not None}
     scores: dict[str, int] = {}

@@ -58,10 +58,16 @@ def of_resource(
     elif run and not status.is_in_progress(run, now):
         yield Finding(Kind.CUT_SHORT, f"{name} has a run that was cut short", f"Run: {run.to_carry_on}", name)
     if stale := table.replicas(State.STALE):
-        yield _of_replicas(Kind.OUTDATED, name, stale, "{} is outdated on {}", f"restart {name} --outdated")
+        yield _of_replicas(
+            Kind.OUTDATED, name, stale, "{} is outdated on {}", f"pcmk-restart restart {name} --outdated"
+        )
     if owing := [replica for replica in table.replicas(State.UNVERIFIED) if replica.ready]:
         yield _of_replicas(
-            Kind.NOT_REJOINED, name, owing, "{} on {} has not fully rejoined its peers", f"recover {name}"
+            Kind.NOT_REJOINED,
+            name,
+            owing,
+            "{} on {} has not fully rejoined its peers",
+            f"pcmk-restart recover {name}",
         )
     if weakness := agents.for_resource(resource).weakness(
         Setup(resource, snapshot.cib, snapshot.resources.values())
@@ -126,14 +132,17 @@ def _not_ready(resource: Resource, see: str) -> Finding:
     )
     sites = [replica.site for replica in resource.replicas if not replica.ready]
     message = f"{resource.id} is {resource.state}{_why_not_ready(resource)}"
-    remedy = sentences(guards.voting_only(resource), see)
+    remedy = (
+        sentences(guards.voting_only(resource), *(blocker.message for blocker in resource.blockers[:1]))
+        or see
+    )
     return Finding(kind, message, remedy, resource.id, sites[0] if len(sites) == 1 else None)
 
 
 def _of_replicas(kind: Kind, name: str, replicas: list[Replica], form: str, command: str) -> Finding:
     hosts = [replica.host or "" for replica in replicas]
     node = hosts[0] if len(hosts) == 1 else None
-    return Finding(kind, form.format(name, ", ".join(hosts)), f"Run: pcmk-restart {command}", name, node)
+    return Finding(kind, form.format(name, ", ".join(hosts)), f"Run: {command}", name, node)
 
 
 def _lacks_only_disabled_members(group: Resource) -> bool:

@@ -53,10 +53,14 @@ def _unseen(session: Session, asked: Request, result: Result, hosts: Sequence[st
         return None
     message = f"The binaries of {asked.resource} were not seen on {', '.join(hosts)}."
     if not session.nodes.may_launch:
-        session.reporter.note(result, f"{message} A dry run sees only its own node: use --preflight.")
+        session.reporter.note(
+            result, f"{message} A dry run sees only its own node, and a preflight sees all."
+        )
     elif asked.options.overrides(Reason.CANNOT_ASK):
         session.reporter.note(result, message)
     else:
-        advice = "Install the observer there, or run this on each node with --local."
-        return refused(Reason.CANNOT_ASK, message, advice)
+        local = f"pcmk-restart restart {asked.resource} --old-binaries --local"
+        return refused(
+            Reason.CANNOT_ASK, message, f"Install the observer there, or run on each node: {local}"
+        )
     return None

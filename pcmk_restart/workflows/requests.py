@@ -99,7 +99,7 @@ def check_reload(resource: Resource, how: Reload | None) -> None:
     ):
         raise InputError(
             Reason.BAD_USAGE,
-            f"{resource.id} has no systemd unit to reload it. Give either --signal or --cmd.",
+            f"{resource.id} has no systemd unit to reload it. Give a signal or a command.",
         )
     if how and how.signal and resource.kind != "bundle":
         raise InputError(

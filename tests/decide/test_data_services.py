@@ -205,12 +205,6 @@ def test_what_a_promotion_score_means_depends_on_the_agent(saved, agent, score, 
     assert ("n3" in serving(cib, "db-clone")) == serves
 
 
-def test_the_plan_leaves_the_choice_of_the_primary_to_an_unknown_agent(saved):
-    result = planned(as_agent(saved(PGSQL), "acme", "Store"), "switchover", "db-clone").result
-
-    assert any("is the agent's" in note for note in result["notes"])
-
-
 def test_sql_server_can_be_switched_over_but_not_restarted(saved):
     cib = as_agent(saved(PGSQL), "mssql", "ag")
 

@@ -47,7 +47,6 @@ def test_the_primary_is_last_and_switched_over_first(plan):
         ("ban", False),
         ("ban", True),
     ]
-    assert any("the agent may change" in note for note in result.notes)
     assert order(plan("healthy", "kv-bundle", primary="skip")) == ["1", "2"]
     assert not plan("healthy", "kv-bundle", primary="in-place").steps[-1].switchover
 

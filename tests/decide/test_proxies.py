@@ -52,7 +52,7 @@ def test_an_ocf_agents_service_is_tested_on_its_parameters():
     test = servers.of_agent("ocf:heartbeat:nginx", values)
     assert test.argv == ("/opt/nginx", "-t", "-p", "/srv", "-c", "/a.conf")
     assert servers.of_agent("ocf:heartbeat:haproxy", {}).files == ("/etc/haproxy/haproxy.cfg",)
-    assert servers.of_agent("ocf:heartbeat:apache", {}) is None
+    assert servers.of_agent("ocf:heartbeat:tomcat", {}) is None
 
 
 def test_of_several_masters_only_the_resources_own_is_chosen():

@@ -4,6 +4,7 @@ from itertools import groupby
 
 import pytest
 
+from tests.faults import STREAMING
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
 from tests.files import FIXTURES
 
@@ -182,7 +183,7 @@ def paf(tools, tmp_path):
 
 
 def test_pafs_switchover_is_its_primarys_restart(paf):
-    paf.programs["timeout"] = lambda node, arguments: (0, "\n".join(NODES))
+    paf.programs["timeout"] = lambda node, arguments: (0, STREAMING)
 
     ran = paf.run("restart", "db-clone")
 

@@ -315,7 +315,7 @@ def test_a_hold_that_is_removed_before_the_change_changes_nothing(filed):
     before = filed.add("proxy-bundle").configuration()
 
     ran = filed.run(
-        "update", "proxy-bundle", *MOUNT, on_write=lambda done: end_hold(filed) if done == 2 else None
+        "update", "proxy-bundle", *MOUNT, on_write=lambda done: end_hold(filed) if done == 4 else None
     )
 
     filed.settle()
@@ -470,7 +470,7 @@ def test_an_old_replica_on_a_node_that_is_not_yet_probed_is_not_overlooked(filed
 
 def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stopped(filed):
     """Pacemaker probes a connection on a node that has rejoined only once the container has started."""
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=7)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=8)
     state = dict(filed.root.find("status/node_state[@uname='node-1']").attrib)
     filed.lose("node-1")
     with filed.editing(configuration=False) as root:
@@ -483,7 +483,7 @@ def test_a_hold_does_not_wait_for_the_probe_of_a_connection_that_it_keeps_stoppe
 
 
 def test_a_hold_does_not_wait_for_a_probe_in_a_guest_that_it_keeps_from_connecting(filed):
-    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=7)
+    filed.add("mq-bundle").run("update", "mq-bundle", *MOUNT, killed_after=8)
     assert filed.ours("hold")
     assert filed.ours("mount")
     rejoin(filed, "node-1", "mq-bundle-podman-1")

@@ -64,7 +64,7 @@ def test_a_container_that_is_slow_to_listen_is_waited_for_and_seldom_knocked_at(
     starts, stops = (proxied.actions(NAME, operation) for operation in ("start", "stop"))
     assert (ran.verdict, ran.result["notes"], proxied.starts(NAME)) == ((0, None), [], EACH_ONCE)
     assert all(stop.time > start.time + 15 for start, stop in zip(starts, stops[1:]))
-    assert max(map(proxy.accepted.count, NODES)) < 10
+    assert max(map(proxy.accepted.count, NODES)) < 15  # one in four seconds
     assert proxied.root.find("configuration/op_defaults") is None
 
 

@@ -149,19 +149,19 @@ def test_a_shutdown_goes_on_when_the_hold_of_a_killed_run_expires(filed):
     seen = []
 
     for _ in range(23):
-        filed.sleep(1)
+        filed.sleep(2)
         seen.append(if_shut_down(filed))
 
     assert [outcome for outcome, _ in groupby(seen)] == [WAITS, LEAVES_CLEANLY]
 
 
 def test_recover_tidies_the_status_section_after_a_configuration_from_before_the_hold_is_restored(filed):
-    """Pacemaker 3's crm_verify fails on a reference to nothing."""
     backup = filed.add("proxy-bundle").root.find("configuration")
     killed_once_written(filed, "proxy-bundle")
     with filed.editing() as root:
         root.replace(root.find("configuration"), backup)
-    wait(filed, 1)
+    assert not filed.root.xpath("status//@id-ref")  # crm_verify fails on a reference to nothing
+    wait(filed, 45)
 
     assert (if_shut_down(filed), bool(filed.leftovers())) == (LEAVES_CLEANLY, True)
     assert (filed.run("recover").code, filed.leftovers()) == (0, [])

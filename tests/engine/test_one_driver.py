@@ -7,6 +7,7 @@ from pcmk_restart.model import standing
 from pcmk_restart.model.snapshot import Replica, Resource
 from tests.engine.test_checks import RABBIT, Broker, noting
 from tests.engine.test_rolls import colocation
+from tests.faults import STREAMING
 from tests.file_cluster import NODES, FileCluster, empty, shape
 from tests.files import FIXTURES, run
 
@@ -74,7 +75,7 @@ def test_a_replica_that_lags_is_reloaded_and_never_restarted(paf, tmp_path):
 @pytest.mark.parametrize("command", [("restart", "db-clone", "--node", "node-0"), ("switchover", "db-clone")])
 def test_replication_that_breaks_during_the_hook_is_noticed_before_the_first_write(paf, tmp_path, command):
     broken, log = tmp_path / "broken", tmp_path / "log"
-    paf.programs["timeout"] = lambda node, arguments: (0, "" if broken.exists() else "\n".join(NODES))
+    paf.programs["timeout"] = lambda node, arguments: (0, "" if broken.exists() else STREAMING)
 
     ran = paf.run(*command, "--before-each", f"touch {broken}", "--after-each", noting(log, "back"))
 

@@ -217,11 +217,10 @@ def test_a_plan_does_not_promise_a_question_that_it_cannot_put(tools, tmp_path):
         shape("galera-bundle"), '<rsc_location id="no" rsc="galera-bundle" node="spare" score="-INFINITY"/>'
     )
 
-    def notes(node):
-        return " ".join(filed.run("restart", "galera-bundle", "--dry-run", on=node).result["notes"])
+    notes = " ".join(filed.run("restart", "galera-bundle", "--dry-run", on="spare").result["notes"])
 
-    assert "Would ask galera-bundle" in notes("node-0")
-    assert "Would ask galera-bundle" not in notes("spare")
+    assert "Would ask" not in notes
+    assert "Nothing was tested on node-0, node-1, node-2." in notes
 
 
 @pytest.mark.parametrize(

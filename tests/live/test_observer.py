@@ -262,16 +262,21 @@ def test_a_restart_from_a_passive_node_sees_that_the_ports_have_gone(cluster):
     assert Run(cluster, "status", "--check", on=home).ends(3)
 
 
-def test_without_observers_a_passive_node_says_where_to_run_it(cluster):
+def test_without_observers_a_passive_node_goes_by_the_usual_ports_or_says_where_to_run_it(cluster):
     cluster.add("nginx-group")
     (home,) = cluster.roles("nginx-group")
+    passive = other_than(cluster, home)
     cluster.set_observer(on=False)
+    assert Run(cluster, "restart", "nginx-group", *QUICK, on=passive).ends().result["notes"] == []
 
-    run = Run(cluster, "drain", home, on=other_than(cluster, home)).ends(3)
-
+    cluster.firewall([80])
+    run = Run(cluster, "drain", home, on=passive).ends(3)
     assert run.verdict == ("refused", "cannot-ask")
     assert f"run this as root on {home}" in run.result["message"]
-    assert Run(cluster, "drain", home, on=home).ends().result["notes"] == []
+
+    cluster.firewall([])
+    loopback_only(cluster, [home])
+    assert Run(cluster, "restart", "nginx-group", "--timeout", "10", on=passive).ends(1, 4)
 
 
 def test_a_replica_that_was_recorded_as_failed_and_now_serves_loses_that_record(cluster):

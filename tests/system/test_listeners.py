@@ -8,6 +8,7 @@ import pytest
 
 from pcmk_restart.model.sight import Listener
 from pcmk_restart.system import containers, listeners, network, proc
+from pcmk_restart.system.engines.command_line import CommandLine
 from pcmk_restart.system.machine import Machine
 from pcmk_restart.system.network import Endpoint, Knock
 
@@ -49,7 +50,7 @@ def test_a_service_is_found_by_its_pid_file_and_a_port_answers_until_it_is_close
 def test_the_control_port_that_a_container_was_started_with_is_not_the_services(monkeypatch):
     """The CIB may name another by now."""
     shown = {"State": {"Pid": os.getpid()}, "Config": {"Env": ["HOME=/", "PCMK_remote_port=3123"]}}
-    monkeypatch.setattr(containers, "_inspect", lambda *arguments: shown)
+    monkeypatch.setattr(CommandLine, "inspect", lambda *arguments: shown)
     monkeypatch.setattr(proc, "sees_the_node", lambda: True)
     monkeypatch.setattr(listeners, "of_processes", lambda pids: {Listener("::", 3123), Listener("::", 5672)})
 

@@ -78,7 +78,9 @@ class Said(NamedTuple):
     @property
     def steps(self):
         """The node and the mechanism of each planned restart."""
-        return re.findall(r"^  \d+\. (\S+) .*by (?:a self-expiring )?(ban|clearing)", self.out, re.M)
+        return [
+            (node, "ban") for node in re.findall(r"^  \d+ +\S+-bundle +(\S+) +\(restarts\)", self.out, re.M)
+        ]
 
     @property
     def did_nothing(self):

@@ -342,21 +342,24 @@ def test_each_hook_before_a_drain_has_its_counterpart_in_undrain(tmp_path):
 # What clients notice
 
 
+def moves(cluster, *command):
+    return [move for step in cluster.run(*command, "--dry-run").result["steps"] for move in step["moves"]]
+
+
 @pytest.mark.parametrize("command", [("drain", "node-0"), ("restart", "single")])
 def test_a_plan_that_stops_the_only_instance_says_so(tmp_path, command):
     cluster = pair(tmp_path, "single", "web-clone")
-    assert "Clients of single will see an interruption" in notes(cluster.run(*command, "--dry-run"))
+    assert [move["resource"] for move in moves(cluster, *command) if move["interrupts"]] == ["single"]
 
 
-def test_a_live_migration_is_called_one_and_a_rolling_restart_interrupts_nobody(tmp_path):
+def test_a_live_migration_and_a_rolling_restart_interrupt_nobody(tmp_path):
     cluster = pair(tmp_path, "single", "web-clone")
     cluster.set("single", "meta_attributes", allow_migrate="true")
 
-    drain, restart = (
-        notes(cluster.run(*words, "--dry-run")) for words in (("drain", "node-0"), ("restart", "web-clone"))
-    )
+    planned = [*moves(cluster, "drain", "node-0"), *moves(cluster, "restart", "web-clone")]
 
-    assert ("single by live migration" in drain, "interruption" in drain + restart) == (True, False)
+    assert {"resource": "single", "from": "node-0", "to": "node-1", "interrupts": False} in planned
+    assert not any(move["interrupts"] for move in planned)
 
 
 def test_undrain_keeps_a_running_replica_from_going_to_the_returning_node(tmp_path):

@@ -34,7 +34,7 @@ def saved(cluster, *arguments):
 def test_a_healthy_pair_passes_and_says_where_the_group_would_go(two):
     ran = two.run("status", "--check")
 
-    assert (ran.code, ran.json["complaint"], ran.json["unchecked"]) == (0, None, [])
+    assert (ran.code, ran.json["complaint"], ran.json["findings"]) == (0, None, [])
     assert [(loss["node"], loss["effect"], loss["to"]) for loss in losses(ran, "app-group").values()] == [
         ("node-0", "fails-over", ["node-1"])
     ]
@@ -150,7 +150,7 @@ def test_nothing_fails_over_while_the_only_fence_device_is_disabled(two):
 @pytest.mark.parametrize(
     ("parameters", "effect"),
     [
-        ({"pcmk_host_list": "node-1 node-00"}, "not-redundant"),
+        ({"pcmk_host_list": "node-1 node-00"}, "cannot-fail-over"),
         ({"pcmk_host_map": "Node-0:1;node-1:2"}, "fails-over"),
         ({"pcmk_host_list": "node-1", "pcmk_host_check": "none"}, "fails-over"),
     ],

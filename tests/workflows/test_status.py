@@ -104,9 +104,8 @@ def test_the_table_shows_replicas_by_host_and_what_is_in_the_way(cli):
     ran = cli(*pair("inner-start-failed"), "status", "mq", env={"PATH": ""})
     assert ran.returncode == 0
     assert ran.stdout.splitlines() == [
-        "RESOURCE   KIND        MODE           STATE   READY  REPLICAS",
-        "mq-bundle  ocf-bundle  active-active  failed  2/3    "
-        "Started controller-0 controller-2; FAILED controller-1",
+        "RESOURCE   KIND        STATE   READY  REPLICAS",
+        "mq-bundle  ocf-bundle  failed  2/3    Started controller-0 controller-2; FAILED controller-1",
         "",
         "mq-bundle on controller-1: start failed: bad configuration file",
     ]

@@ -44,8 +44,8 @@ options:
     type: str
     required: true
     choices:
-      [restart, reload, update, switchover, drain, undrain, apply, wait, status, history, recover, cancel,
-       install-observer, push]
+      [restart, reload, update, push, switchover, drain, undrain, apply, wait, status, history, recover,
+       cancel, install-observer]
   resources:
     description:
       - Resources, by any name that C(crm_mon) shows.

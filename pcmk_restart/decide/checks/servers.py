@@ -50,6 +50,10 @@ class Program(Enum):
         return {Program.HAPROXY: ("USR2", "HUP"), Program.NGINX: ("HUP",)}.get(self, ())
 
     @property
+    def usual_ports(self) -> tuple[int, ...]:
+        return {Program.POSTGRES: (5432,), Program.MARIADB: (3306,)}.get(self, (80, 443, 8080, 8443))
+
+    @property
     def test_writes(self) -> bool:
         """Whether its test may touch the service's data."""
         return self is Program.MARIADB

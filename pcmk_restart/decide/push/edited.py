@@ -13,7 +13,7 @@ from ...reasons import Reason
 
 _NOT_BY_A_FILE = {
     "crm_config/*/nvpair[@name='cluster-name']": "Is it the file of another cluster?",
-    "nodes/node/*/nvpair[@name='standby']": "Use drain or undrain. If the file is older, give --base.",
+    "nodes/node/*/nvpair[@name='standby']": "Use drain or undrain, or save the CIB anew.",
 }
 
 

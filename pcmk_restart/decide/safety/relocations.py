@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ...model.snapshot import Resource, Snapshot
+from ...model.snapshot import Replica, Resource, Snapshot
 from ..step import Relocation, Step
 
 
@@ -15,7 +16,9 @@ def of(before: Snapshot, after: Snapshot, step: Step) -> tuple[Relocation, ...]:
         relocation
         for resource in resources
         if is_service(before, resource)
-        for relocation in _of(resource, after.resources.get(resource.id, resource), step)
+        for relocation in _of(
+            resource, after.resources.get(resource.id, replace(resource, replicas=())), step
+        )
     )
 
 
@@ -26,20 +29,34 @@ def is_service(snapshot: Snapshot, resource: Resource) -> bool:
 
 def _of(earlier: Resource, later: Resource, step: Step) -> Iterator[Relocation]:
     name, taken = earlier.id, step.takes(earlier)
-    arrivals = [host for host in later.hosts if host not in earlier.hosts]
-    if name in step.migrated and not taken:
-        yield from (Relocation(name, old, new, False) for old, new in zip(earlier.hosts, arrivals))
-        return
-    is_demoted = name in step.switched or any(effect[:2] == (name, "demote") for effect in step.collateral)
-    primaries = [r for r in earlier.primaries if earlier.has_primary and (is_demoted or r in taken)]
-    for old in primaries[:1]:
-        yield Relocation(name, old.host, next((new.host for new in later.primaries), None), True)
-    is_last = not primaries and 0 < earlier.serving == sum(replica.ready for replica in taken)
     effects = {effect.effect for effect in step.collateral if effect.resource == name}
     is_live = name in step.migrated and effects <= {"move"}
-    moving = {host for effect in step.collateral if effect[:2] == (name, "move") for host in effect.nodes}
-    for replica in taken:
-        stays = replica.site in later.hosts and (earlier.single or replica.site not in moving)
-        target = replica.site if stays else arrivals.pop(0) if arrivals else None
-        if replica not in primaries or target != replica.site or later.primaries != primaries:
-            yield Relocation(name, replica.site, target, is_last and not is_live)
+    primary = _of_primary(earlier, later, taken, is_demoted=name in step.switched or "demote" in effects)
+    if primary:
+        yield primary
+    is_last = 0 < earlier.serving == sum(replica.ready for replica in taken)
+    sources = [replica.site for replica in taken] or [
+        h for h in earlier.hosts if is_live and h not in later.hosts
+    ]
+    for source, target in _paired(sources, earlier, later, step):
+        if primary != (name, source, target, True):  # else it restarts where it is, which has been said
+            yield Relocation(name, source, target, is_last and not (primary or is_live))
+
+
+def _of_primary(
+    earlier: Resource, later: Resource, taken: list[Replica], *, is_demoted: bool
+) -> Relocation | None:
+    old = next((r for r in earlier.primaries if earlier.has_primary and (is_demoted or r in taken)), None)
+    target = next((new.host for new in later.primaries), None)
+    return Relocation(earlier.id, old.host, target, True) if old else None
+
+
+def _paired(
+    sources: list[str | None], earlier: Resource, later: Resource, step: Step
+) -> Iterator[tuple[str | None, str | None]]:
+    """Yield each host with the one that has its replica afterwards. Several replicas can share a host."""
+    arrivals = iter(host for host in later.hosts if host not in earlier.hosts)
+    left = {host for effect in step.collateral if effect[:2] == (earlier.id, "move") for host in effect.nodes}
+    for source in sources:
+        stays = source in later.hosts and (earlier.single or source not in left)
+        yield source, source if stays else next(arrivals, None)

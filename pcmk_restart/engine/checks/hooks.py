@@ -99,7 +99,7 @@ class Hooks:
             return failed(
                 Reason.RELOAD_FAILED,
                 message,
-                f"Give --cmd, or use: pcmk-restart restart {resource.id} --local",
+                f"Name a command that reloads it, or use: pcmk-restart restart {resource.id} --local",
             )
         return "systemctl", "reload", "--", *able
 

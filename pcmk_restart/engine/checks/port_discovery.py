@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ...decide.checks import servers
 from ...formats import values
 from ...model.sight import Listener
 from ...model.snapshot import Resource
@@ -40,7 +41,7 @@ class PortDiscovery:
         return found
 
     def numbers(self, resource: Resource, host: str | None) -> Task[set[int]]:
-        """Return the ports of the replica there. If it cannot be seen, return those that another has had."""
+        """Return the ports of the replica there. If it cannot be seen, return those that it may have."""
         seen = yield from self.listeners([resource], host)
         learned = self._learned.setdefault(resource.id, set())
         if seen is None:
@@ -49,7 +50,8 @@ class PortDiscovery:
             )
             if here and here != host and not learned:
                 yield from self.numbers(resource, here)
-            return learned | self._published(resource)
+            programs = filter(None, (servers.program_of(part.agent) for part in resource.parts))
+            return learned | self._published(resource) or {n for each in programs for n in each.usual_ports}
         numbers = {listener.port for listener in seen if listener.is_public}
         numbers = yield from self._without_random(resource, host, numbers)
         learned |= numbers

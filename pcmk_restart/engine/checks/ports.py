@@ -77,15 +77,14 @@ class Ports:
         return frozenset(_numbers(found.ports) if found else ())
 
     def is_blind(self, resource: Resource, replica: Replica) -> Task[bool]:
-        """Whether clients reach the service by the network, and nothing can be learned here of how."""
-        session = self._session
-        if not self._applies(resource) or is_address(resource) or session.local in resource.hosts:
-            return False
-        seen = yield from self._discovery.listeners([resource], replica.host)
-        if seen is not None or (yield from self._discovery.numbers(resource, replica.host)):
-            return False
+        """Whether it is a well-known server of which no port can be seen or reached from here."""
         is_server = any(servers.program_of(part.agent) for part in resource.parts)
-        return is_server or bool(surroundings.addresses_near(session.snapshot, resource))
+        if not (is_server and self._applies(resource)) or self._session.local in resource.hosts:
+            return False
+        if (yield from self._discovery.listeners([resource], replica.host)) is not None:
+            return False
+        yield from self.note(resource, [replica.host or ""])
+        return not self.expected(resource.id, replica.host or "")
 
     def note(self, resource: Resource, hosts: Collection[str]) -> Task[None]:
         """Note the ports of the replicas on these hosts, which are about to stop or move."""

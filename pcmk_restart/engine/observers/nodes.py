@@ -30,6 +30,7 @@ class Nodes:
         self._link: Link | None = None
         self._is_launching = False
         self._returned: set[str] = set()  # the nodes that have been away since the launch
+        self._silent: set[str] = set()  # the nodes that left their last question unanswered
         self._proposed: dict[str, Element] = {}
         self._patches: dict[str, Any] = {}
         self._looks: dict[tuple[str, str], tuple[float, Look]] = {}
@@ -104,7 +105,9 @@ class Nodes:
         for start in range(0, len(remote), questions.MOST_AT_ONCE // 2) if link else ():
             assert link
             found.update((yield from link.ask(dict(remote[start : start + questions.MOST_AT_ONCE // 2]))))
-            self._returned |= observed - link.nodes  # its observer has ended, so it is worth one more launch
+            lost = observed - link.nodes
+            self._returned |= lost - self._silent  # its observer has ended, which is worth one more launch
+            self._silent = (self._silent - observed) | lost
         return {**found, **(yield from commands.result_of(session, mine))}
 
     def ask_one(self, node: str | None, question: Question) -> Task[Found | None]:
