@@ -21,9 +21,10 @@ cibadmin --query >/root/base.xml; cp /root/base.xml /root/new.xml
 export CIB_file=/root/new.xml
 crm resource param web set edition 2
 crm resource meta single set migration-threshold 5
+sed -i 's/<podman /<docker /' /root/new.xml  # crmsh 4.4 crashes on a podman bundle
 crm --force configure primitive fresh ocf:pacemaker:Dummy
 crm --force configure colocation fresh-with-single inf: fresh single
-sed -i '/<podman /s| options="| options="--env=A=1 |' /root/new.xml
+sed -i '/<docker /{s/<docker /<podman /; s| options="| options="--env=A=1 |}' /root/new.xml
 cibadmin --query --scope configuration >/root/section.xml; mv /root/section.xml /root/new.xml
 """
 
