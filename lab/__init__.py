@@ -1,4 +1,4 @@
-"""Real Pacemaker clusters in namespaces on one machine. See docs/lab.md."""
+"""Real Pacemaker clusters in namespaces on one machine. See docs/dev/lab.md."""
 
 from lab.cluster import Cluster
 from lab.host import LabError, until

@@ -40,7 +40,7 @@ FILES = {
     "/etc/pcmk-restart/services.yaml": "The default manifest, with each service's checks and hooks. "
     "It is optional, and only root may be able to write to it.",
     "/usr/share/doc/pcmk-restart/examples/": "Manifests to start from.",
-    "/usr/share/doc/pcmk-restart/docs/": "The manual. Start with tasks.md; codes.md explains each reason.",
+    "/usr/share/doc/pcmk-restart/docs/": "The manual. Start in tasks/; codes.md explains each reason.",
 }
 EXAMPLES = {
     "pcmk-restart restart galera-bundle --dry-run": "Show the plan, and change nothing.",

@@ -8,12 +8,16 @@ from pathlib import Path
 import pytest
 
 from lab import reference
+from pcmk_restart.model.findings import Kind
+from pcmk_restart.observer.questions import Topic
 from pcmk_restart.reasons import Reason
+from tests.engine.test_push import File
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty
 from tests.workflows.test_drain import with_corosync
 
 CHECKOUT = Path(__file__).parent.parent
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
+TASKS = "".join(page.read_text() for page in sorted(CHECKOUT.glob("docs/tasks/*.md")))
 
 
 def test_the_command_reference_is_current():
@@ -28,7 +32,7 @@ def test_every_reason_is_documented():
     assert not [reason for reason in Reason if f"`{reason.value}`" not in manual]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
         target = page.parent / path if path else page
@@ -49,7 +53,7 @@ def test_the_commands_on_fixtures_work(cli, tools):
 
 
 def section(title):
-    return (CHECKOUT / "docs/tasks.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
+    return re.split("^##? [A-Z].*[^.\n]\n\n", TASKS.partition(f"# {title}\n")[2], flags=re.MULTILINE)[0]
 
 
 @pytest.fixture
@@ -58,7 +62,8 @@ def task(filed, tmp_path):
 
     def command(line):
         def run(on="node-0", *, cluster=filed, first=(), code=0):
-            ran = cluster.run(*first, *shlex.split(line.replace("/etc/pki", str(tmp_path))), on=on)
+            local = re.sub(r"/etc/(?:pki|pcmk-restart)/|(?=\b\w+\.xml)", f"{tmp_path}/", line)
+            ran = cluster.run(*first, *shlex.split(local), on=on)
             assert ran.code == code, ran.out
             return ran
 
@@ -93,8 +98,9 @@ def pair(tools, tmp_path):
 
 
 def test_every_task_is_run_here():
-    titles = re.findall("^## (.*)", (CHECKOUT / "docs/tasks.md").read_text(), re.MULTILINE)
-    assert set(titles) == set(re.findall(r'\btask\("(.*?)"\)', Path(__file__).read_text()))
+    headings = re.findall("^##? (.*[^.\n])\n\n", TASKS, re.MULTILINE)
+    titles = [title for title in headings if "\npcmk-restart " in section(title)]
+    assert set(titles) == set(re.findall(r'\b(?:task|section)\("(.*?)"\)', Path(__file__).read_text()))
 
 
 def test_the_task_of_restarting_a_service(filed, task):
@@ -137,7 +143,7 @@ def test_the_task_of_taking_a_member_out_of_the_balancer(filed, task, tmp_path):
 
 
 def test_the_task_of_monitoring_failover(pair, task):
-    (check,) = task("Monitor that failover is possible")
+    (check,) = task("Check that all serves and can fail over")
     check(cluster=pair)
     pair.set("node-1", "instance_attributes", standby="on")
     pair.settle()
@@ -174,7 +180,7 @@ def test_the_task_of_rolling_an_image(filed, task, signals):
 
 def test_the_task_of_patching_a_node(filed, task):
     filed.add("store-clone")
-    drain, undrain, check = task("Patch the nodes")
+    drain, undrain, check = task("Patch one node")
     drain()
     assert set(filed.roles("store-clone")) == {"node-0", "node-2"}
     undrain()
@@ -200,3 +206,64 @@ def test_the_task_of_bringing_a_replica_back(filed, task):
     filed.faults.clear()
     assert restart().nodes[0] == "node-1"
     assert filed.roles("db-bundle") == dict.fromkeys(NODES, "Promoted")
+
+
+def test_the_task_of_pushing_a_file(filed, task, tmp_path):
+    (tmp_path / "base.xml").write_text(filed.add("web-clone").path.read_text())
+    (tmp_path / "edited.xml").write_text(File(filed).parameter("web-clone", edition="2").path.read_text())
+    plan, push = task("Edit, review and push")
+    plan()
+    assert filed.log == []
+    push()
+    assert [each.parameters["edition"] for each in filed.actions("web-clone", "start")] == ["2"] * 3
+    assert filed.most_down("web-clone") == 1
+
+
+def test_the_task_of_deploying(filed, task, tmp_path):
+    filed.add("web-clone")
+    (tmp_path / "services.yaml").write_text(
+        "services: [{name: web, resource: web-clone, parameters: {edition: 2}}]"
+    )
+    for node in NODES:
+        for command in task("Deploy from a manifest"):
+            command(node)
+    assert filed.starts("web-clone") == EACH_ONCE
+
+
+def test_the_task_of_planning_the_night(pair, task):
+    (plan,) = task("Plan the night")
+    assert [each["resource"] for each in plan(cluster=pair).json["results"]] == ["node-1", "node-0"]
+
+
+def test_the_task_of_restarting_old_binaries_needs_observers(filed, task):
+    """A cluster in a file has no processes. The live tests replace a real binary."""
+    filed.add("web-clone")
+    (restart,) = task("Restart old binaries")
+    assert restart(code=3).result["reason"] == "cannot-ask"
+
+
+def test_the_task_of_upgrading_pacemaker(filed, task):
+    filed.add("store-clone")
+    for command in task("Upgrade node by node"):
+        command()
+    assert filed.starts("store-clone") == {"node-1": 1}
+
+
+def test_the_task_of_feeding_a_monitoring_system(cli, tools):
+    nagios, prometheus = (
+        cli("--cib", "fixtures/cib/drain-blames-constraints.cib.xml", *line.split())
+        for line in re.findall("^pcmk-restart (.*)", section("Nagios and Prometheus"), re.MULTILINE)
+    )
+    assert nagios.returncode == 1
+    assert prometheus.returncode == 0
+    for name in re.findall(r"# TYPE pcmk_restart_(\w+)", prometheus.stdout):
+        assert f"`{name}`" in section("Nagios and Prometheus")
+
+
+def test_every_kind_of_finding_is_documented():
+    assert [kind for kind in Kind if f"`{kind.value}`" not in TASKS] == []
+
+
+def test_every_question_to_an_observer_is_documented():
+    page = (CHECKOUT / "docs/dev/records.md").read_text()
+    assert [topic for topic in Topic if f"`{topic.value}`" not in page] == []

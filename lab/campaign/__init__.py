@@ -1,1 +1,1 @@
-"""lab/chaos: restarts under injected faults, and their judge. See docs/chaos.md."""
+"""lab/chaos: restarts under injected faults, and their judge. See docs/dev/chaos.md."""

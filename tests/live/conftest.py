@@ -1,4 +1,4 @@
-"""Tests in this folder run on a real cluster. See docs/lab.md."""
+"""Tests in this folder run on a real cluster. See docs/dev/lab.md."""
 
 from __future__ import annotations
 

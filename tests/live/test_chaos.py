@@ -1,4 +1,4 @@
-"""A few rounds of lab/chaos. See docs/chaos.md."""
+"""A few rounds of lab/chaos. See docs/dev/chaos.md."""
 
 import subprocess
 import sys

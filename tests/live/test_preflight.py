@@ -1,4 +1,4 @@
-"""Asking before harm, with real HAProxy, nginx and redis. See docs/preflight.md."""
+"""Asking before harm, with real HAProxy, nginx and redis. See docs/checks.md."""
 
 import time
 from dataclasses import replace
