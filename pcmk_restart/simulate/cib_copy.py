@@ -15,6 +15,7 @@ from ..formats.crm_mon import Failure, base_name
 from ..model import edits
 from ..model.snapshot import Resource, Snapshot
 from . import transition
+from .probes import WithoutProbes
 from .transition import Action, Actions
 
 _MOST_TRANSITIONS = 6
@@ -57,13 +58,17 @@ class _TransitionKey(NamedTuple):
         return cls(values.integer(number), code or "0", dc)
 
 
-def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot) -> Settled | None:
+def settle(
+    scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot, *, with_probes: bool = False
+) -> Settled | None:
     """Play transitions until nothing is left to do. Return None if there is no scheduler to ask.
 
     `last` is the snapshot from which `root` was made, and `first` is the one before the whole step.
     """
     is_unedited = last.cib is not None and root is last.cib.root
     transitions: list[Actions] = []
+    lighter = None if with_probes else WithoutProbes(root)
+    root = lighter.root if lighter else root
     while len(transitions) < _MOST_TRANSITIONS:
         played = scheduler.play(root)
         if played is None:
@@ -78,6 +83,8 @@ def settle(scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot)
             break  # Nothing else can follow, so the scheduler need not confirm that.
     if is_unedited and not transitions:
         return Settled(last, ())
+    if lighter:
+        lighter.restore(root)
     return Settled(scheduler.snapshot_of(root), tuple(transitions))
 
 

@@ -30,7 +30,7 @@ class Simulator:
             if cib_copy.has_pending(root):
                 root = copy.deepcopy(root)
                 cib_copy.finish_pending(root)
-            self._answer = cib_copy.settle(self.scheduler, root, snapshot, snapshot)
+            self._answer = cib_copy.settle(self.scheduler, root, snapshot, snapshot, with_probes=True)
             self._asked_about = snapshot.cib.state
         return self._answer
 

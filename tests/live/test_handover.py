@@ -213,4 +213,5 @@ def test_a_database_is_handed_over_from_a_node_that_has_no_replica(cluster, name
 
     run = Run(cluster, "switchover", name, on=remote).ends()
 
-    assert (run.result["notes"], primary(cluster, name) != old) == ([], True)
+    assert run.result["notes"] == [f"The constraint not-there keeps it off {remote}."]
+    assert primary(cluster, name) != old
