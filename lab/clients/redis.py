@@ -1,4 +1,4 @@
-"""The client of Redis: twenty additions a second to a set, on whichever node takes them."""
+"""The client of Redis: twenty additions a second to a set, on one node until that refuses them."""
 
 from __future__ import annotations
 

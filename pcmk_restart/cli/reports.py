@@ -95,7 +95,7 @@ def _rows(result: Result, step: StepResult) -> Iterator[tuple[str, str, str, str
     if step.mechanism == "reload":
         yield result.resource, step.node or "", "(reloads)", "nothing"
     elif not step.moves:
-        yield _NOBODY, _NOBODY, _NOBODY, "nothing"
+        yield "(no service moves)", "", "", "nothing"
     primaries = {each["resource"] for each in step.collateral if each["effect"] == "demote"}
     primaries.update([result.resource] if step.switchover else ())
     for move in step.moves:

@@ -44,8 +44,11 @@ def plan_all(session: Session, options: Options) -> Report:
 
     def work() -> None:
         now = snapshot
+        said: set[str] = set()
         for result in results:
             now = _plan_turn(session, options, result, now)
+            result.notes[:] = [note for note in result.notes if note not in said]
+            said.update(result.notes)
         total = sum(move["interrupts"] for result in results for step in result.steps for move in step.moves)
         if all(result.ok for result in results) and results:
             results[-1].notes.append(f"In all, clients see {total} interruption{'' if total == 1 else 's'}.")

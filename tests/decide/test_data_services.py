@@ -205,8 +205,9 @@ def test_what_a_promotion_score_means_depends_on_the_agent(saved, agent, score, 
     assert ("n3" in serving(cib, "db-clone")) == serves
 
 
-def test_sql_server_can_be_switched_over_but_not_restarted(saved):
-    cib = as_agent(saved(PGSQL), "mssql", "ag")
+@pytest.mark.parametrize("agent", ["ag", "agv2"])
+def test_sql_server_can_be_switched_over_but_not_restarted(saved, agent):
+    cib = as_agent(saved(PGSQL), "mssql", agent)
 
     restart = planned(cib, "restart", "db-clone")
 

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import pytest
+from lxml import etree
 
+from pcmk_restart import cib
 from pcmk_restart.decide.node import quorum
 from pcmk_restart.formats.crm_mon import Node
 from pcmk_restart.model.snapshot import Snapshot
 from pcmk_restart.reasons import Reason
 from pcmk_restart.system import corosync
-from tests.files import FIXTURES
+from tests.files import FIXTURES, pairs
 
 NAMES = {"1": "a", "2": "b"}
 
@@ -65,6 +67,22 @@ def test_four_nodes_with_one_away_need_the_quorum_device():
     found = refusals(replace(votes, device_voters=frozenset()), snapshot)
     assert "".join(found) == "abc"
     assert "d is offline" in found["a"].message
+
+
+@pytest.mark.parametrize(
+    ("watchdog", "refused"),
+    [
+        ({}, ""),
+        ({"have-watchdog": "true"}, ""),
+        ({"have-watchdog": "true", "stonith-watchdog-timeout": "10"}, "a"),
+    ],
+    ids=["no sbd", "sbd with a disk", "diskless sbd"],
+)
+def test_quorum_that_pacemaker_ignores_counts_with_diskless_sbd(watchdog, refused):
+    properties = pairs("cluster_property_set", {"no-quorum-policy": "ignore", **watchdog})
+    root = etree.XML(f"<cib><configuration><crm_config>{properties}</crm_config></configuration></cib>")
+    snapshot = replace(PAIR, cib=cib.parse(root, 0))
+    assert "".join(refusals(corosync.parse(*printed("tie-breaker"), NAMES), snapshot)) == refused
 
 
 def test_a_node_in_standby_votes():

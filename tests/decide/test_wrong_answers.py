@@ -248,6 +248,7 @@ def feeding(folder, agent, parameters, attribute, follower):
 FEEDERS = [
     ("ping", {"host_list": "192.0.2.1"}, "pingd"),
     ("ping", {"host_list": "192.0.2.1", "name": "uplink"}, "uplink"),
+    ("ovsmonitor", {"bond": "bond0"}, "ovsmonitor-bond0"),
     ("attribute", {}, "opa-probe"),
     ("attribute", {"name": "site-is-up"}, "site-is-up"),
 ]

@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+from lxml import etree
 
 from pcmk_restart.errors import ClusterError
 from pcmk_restart.model import edits, records
@@ -82,6 +83,26 @@ def test_tools_that_are_older_than_the_cluster_do_not_read_it(filed, feature_set
         pacemaker.read()
 
     assert (raised.value.reason, machine.readings) == ("old-tools", 1)
+
+
+class Rejecting(OnFile):
+    """Every write gets the exit code that a failed condition has too."""
+
+    def run(self, argv, timeout, data=b"", env=None):
+        if "--modify" in argv:
+            return subprocess.CompletedProcess(argv, 105, b"", b"Call cib_modify failed: No such device")
+        return Machine.run(self, argv, timeout, data, {**(env or {}), "CIB_file": str(self.filed.path)})
+
+
+def test_a_write_that_is_rejected_is_not_taken_for_one_whose_condition_failed(filed):
+    pacemaker = Pacemaker(Tools(Rejecting(filed), lambda line: None))
+    fragment = etree.XML("<configuration><constraints/></configuration>")
+
+    assert pacemaker.merge("@epoch='0'", fragment) is False
+    with pytest.raises(
+        ClusterError, match=r"rejected a write to the configuration section: .*No such device"
+    ):
+        pacemaker.merge("@epoch", fragment)
 
 
 def test_tools_that_are_newer_than_the_cluster_read_it(filed):

@@ -166,7 +166,7 @@ options:
     description:
       - Only plan, and make every check on every node. No resource is touched.
       - It adds a resource to the CIB for a moment, so check mode makes a plain dry run in its place.
-      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain) and C(apply).
+      - For C(restart), C(reload), C(update), C(switchover), C(drain), C(undrain), C(push) and C(apply).
     type: bool
     version_added: 0.3.0
   force:
