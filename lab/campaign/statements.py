@@ -30,7 +30,7 @@ def _reading(e: Evidence, run: Run) -> list[float]:
 
 def _on_serving(e: Evidence, run: Run, result: Result) -> Iterator[str]:
     if e.name not in result.serving:
-        if _restarted(result):
+        if _restarted(result) and not e.was_away(run.node, run.began, run.ended):  # then it cannot know
             yield "nothing of where it served, although it had restarted it"
         return
     serving, down = set(result.serving[e.name]), set(result.down.get(e.name, ()))
