@@ -162,10 +162,9 @@ class Node:
         self.power_on()
 
     def upgrade(self, release: str) -> None:
-        """Boot again with the same changes to its disk, over another release. Its images stay the same."""
+        """Boot again with the same changes to its disk, over another release. Its images get that too."""
         self.stop_cluster(120)
         self.power_off()
-        (self.disk / "image-base").symlink_to(rootfs.base(self._first_release))
         (self.disk / "release").write_text(release)
         self.power_on()
         self.run("chown", "-R", "hacluster:haclient", "/var/lib/pacemaker", "/var/log/pacemaker")
