@@ -289,7 +289,7 @@ class FileCluster:
     def _on_copy(self, argv, source, *outputs):
         """These tools read the real clock, so the ends of date rules are put on its right side."""
         root = etree.fromstring(source.read_bytes())
-        for each in root.iterfind("configuration//date_expression[@end]"):
+        for each in root.iterfind(".//date_expression[@end]"):
             each.set(
                 "end",
                 "2000-01-01 00:00:00Z" if _instant(each.get("end")) <= self.time else "2999-01-01 00:00:00Z",
@@ -338,7 +338,7 @@ class FileCluster:
     def _play(self):
         """One transition. False if there was nothing to do."""
         root = self.root
-        ends = root.xpath("configuration//date_expression/@end")
+        ends = root.xpath("//date_expression/@end")
         state = (
             re.sub(
                 rb' (epoch|num_updates|cib-last-written|description|end)="[^"]*"', b"", etree.tostring(root)
@@ -366,7 +366,10 @@ class FileCluster:
             return False
         with self.editing(configuration=False) as root:
             before = set(root.xpath("status//lrm_rsc_op/@transition-key"))
+            true_ends = {each.get("id"): each.get("end") for each in root.iterfind("status//date_expression")}
             root.replace(root.find("status"), after.find("status"))
+            for each in root.iterfind("status//date_expression"):
+                each.set("end", true_ends.get(each.get("id"), each.get("end")))
             for entry in (
                 each for each in root.iter("lrm_rsc_op") if each.get("transition-key") not in before
             ):

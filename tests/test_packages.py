@@ -14,8 +14,10 @@ PACKAGING = CHECKOUT / "packaging"
 
 
 def libraries():
-    """Returns the least version of each library that pyproject.toml requires."""
-    return dict(re.match(r"([a-z]+)>=([0-9.]+)", line).groups() for line in rootfs.requirements())
+    """Returns the least version of each library that a host needs. It has podman's command line."""
+    required = dict(re.match(r"([a-z]+)>=([0-9.]+)", line).groups() for line in rootfs.requirements())
+    del required["podman"]
+    return required
 
 
 def test_the_deb_depends_on_the_libraries_that_the_wheel_does():

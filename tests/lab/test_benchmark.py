@@ -27,7 +27,7 @@ def verdict(measure, trials):
 
 @pytest.mark.parametrize(
     ("middle", "expected"),
-    [(5, ("0.33 (5.00 s against 15.0 s)", "met")), (7, ("0.47 (7.00 s against 15.0 s)", "missed"))],
+    [(5, ("0.33 (5.00 s against 15.0 s)", "met")), (8, ("0.53 (8.00 s against 15.0 s)", "missed"))],
 )
 def test_a_ratio_is_of_the_medians(middle, expected):
     trials = runs("status", STATUS, "wall", 60, middle, 1) + runs("status", PCS_STATUS, "wall", 14, 15, 99)
@@ -37,7 +37,7 @@ def test_a_ratio_is_of_the_medians(middle, expected):
 @pytest.mark.parametrize(
     ("measure", "suite", "ours", "rival", "figure", "theirs", "most"),
     [
-        ("Rolling HAProxy", "haproxy", RESTART, suites.PREVIOUS_RESTART, "wall", 10, 40),
+        ("Rolling HAProxy", "haproxy", RESTART, suites.PREVIOUS_RESTART, "wall", 10, 37),
         ("Rolling Galera", "galera", RESTART, suites.TRIPLEO, "wall", 63, 63),
         ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 40, 60),
         ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 0, 10),

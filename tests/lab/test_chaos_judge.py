@@ -775,7 +775,7 @@ def test_on_two_nodes_every_round_can_be_played():
 
 
 def test_plays_are_mixed_evenly_and_every_drained_node_is_undrained():
-    draws = [Draw.of(7, number, Deck(PLAYS)) for number in range(1, 201)]
+    draws = [Draw.of(7, number, Deck(PLAYS)) for number in range(1, 40 * len(PLAYS) + 1)]
     assert Counter(draw.play for draw in draws) == dict.fromkeys(PLAYS, 40)
     for draw in (draw for draw in draws if draw.play == "drain"):
         played = script(draw, "node-1")

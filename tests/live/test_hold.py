@@ -173,7 +173,8 @@ def test_the_hold_is_lifted_when_a_remote_host_goes(cluster, how):
 
     with ThreadPoolExecutor() as pool:
         going = pool.submit(getattr(cluster, how), remote)
-        cluster.until(lambda: not ours(cluster, "hold"), 40, "the end of the hold")
+        # Pacemaker probes nothing while it tries to connect again, which it gives up after 60 s.
+        cluster.until(lambda: not ours(cluster, "hold"), 100, "the end of the hold")
         going.result()
 
     run.kill()

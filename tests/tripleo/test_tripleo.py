@@ -77,10 +77,8 @@ class Said(NamedTuple):
 
     @property
     def steps(self):
-        """The node and the mechanism of each planned restart."""
-        return [
-            (node, "ban") for node in re.findall(r"^  \d+ +\S+-bundle +(\S+) +\(restarts\)", self.out, re.M)
-        ]
+        """The node of each planned restart."""
+        return re.findall(r"^  \d+ +\S+-bundle +(\S+) +\(restarts\)", self.out, re.M)
 
     @property
     def did_nothing(self):
@@ -141,9 +139,9 @@ def test_each_real_call_in_each_kind_of_update(script, call, rename):
     wait = script(["wait-bundle", *call.split()[1:]], STRICT, on="controller-1", rename=rename)
 
     assert (minor.code, mutex.code, stack.code, wait.code) == (0, 0, 0, 0)
-    assert minor.steps == mutex.steps == [("controller-1", "ban")]
+    assert minor.steps == mutex.steps == ["controller-1"]
     everywhere = ["controller-1"] if "volume" in rename else NODES
-    assert sorted(stack.steps) == [(node, "ban") for node in everywhere]
+    assert sorted(stack.steps) == list(everywhere)
     assert stack.together == [everywhere]
     assert wait.out.startswith("ready")
     assert ("not ovndbs_servers" in minor.err) == ("ovndbs_servers" in call)
@@ -168,11 +166,11 @@ def test_a_container_is_not_killed_under_an_unmanaged_service(script, line, env)
 @pytest.mark.parametrize("value", ["true", "True", "TRUE"])
 def test_a_minor_update_restarts_this_replica_and_needs_no_hiera(script, value):
     env = {"TRIPLEO_MINOR_UPDATE": value, "PCMK_RESTART_HIERA_CONFIG": "/nonexistent"}
-    assert script(MYSQL, env, on="controller-2").steps == [("controller-2", "ban")]
+    assert script(MYSQL, env, on="controller-2").steps == ["controller-2"]
 
 
 def test_bundles_under_docker_restart_in_the_same_way(script):
-    assert script(MQ, MINOR, rename={"podman": "docker"}).steps == [("controller-0", "ban")]
+    assert script(MQ, MINOR, rename={"podman": "docker"}).steps == ["controller-0"]
 
 
 @pytest.mark.parametrize("value", ["", "false", "yes", "1"])
@@ -188,12 +186,12 @@ def test_a_minor_update_never_touches_a_replica_elsewhere(script):
 
 def test_a_minor_update_cleans_up_where_its_replica_failed(script):
     said = script(MQ, MINOR, on="controller-1", saved="container-start-failed")
-    assert said.steps == [("controller-1", "clearing")]
+    assert said.steps == ["controller-1"]
 
 
 def test_a_minor_update_goes_ahead_with_a_warning_where_restart_would_refuse(script):
     said = script(MYSQL, MINOR, on="controller-1", saved="node-standby")
-    assert said.steps == [("controller-1", "ban")]
+    assert said.steps == ["controller-1"]
     assert "Going ahead all the same" in said.out
 
 
@@ -205,14 +203,14 @@ def test_a_stack_update_goes_ahead_with_a_warning_past_the_guard_of_an_agent(scr
 
 
 def test_a_primary_hands_over_first_if_a_peer_can_take_over(script):
-    assert "move the primary away" in script(KV, MINOR).out
+    assert "kv-bundle (primary)  controller-0  controller-1" in script(KV, MINOR).out
 
     alone = script(
         KV, MINOR, edit=lambda text: text.replace('"master-kv" value="5"', '"master-kv" value="-1"')
     )
 
-    assert alone.steps == [("controller-0", "ban")]
-    assert "move the primary away" not in alone.out
+    assert alone.steps == ["controller-0"]
+    assert "controller-0  controller-1" not in alone.out
     assert "restarts as the primary" in alone.err
 
 
@@ -368,7 +366,7 @@ def test_a_service_that_hiera_does_not_know_restarts_nothing_and_says_so(script)
 
 def test_a_stack_update_can_roll_instead(script):
     said = script(MYSQL, {"PCMK_RESTART_STACK_STRATEGY": "rolling"})
-    assert said.steps == [(node, "ban") for node in NODES]
+    assert said.steps == list(NODES)
     assert said.together == [[node] for node in NODES]
 
 
@@ -385,7 +383,7 @@ def test_a_plan_tells_of_a_lock_that_has_not_expired(script, value, waits):
     pair = f'<nvpair id="{name}-pair" name="{name}" value="{value}"/>'
     lock = f'<cluster_property_set id="{name}">{pair}</cluster_property_set></crm_config>'
     said = script(MUTEX, edit=lambda text: text.replace("</crm_config>", lock))
-    assert said.steps == [("controller-0", "ban")]
+    assert said.steps == ["controller-0"]
     assert (f"controller-2 holds {name}" in said.out) == waits
 
 

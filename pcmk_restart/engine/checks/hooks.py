@@ -109,6 +109,7 @@ class Hooks:
             return None
         self._session.reporter.say(resource.id, f"running the {kind} command", host, "phase")
         ran = yield from self._run(argv, resource, host, quiet=False)
+        self._session.nodes.forget_looks()  # it may have changed what the replicas show
         return None if ran.code == 0 else f"The {kind} command for {resource.id} on {host} {ran}."
 
     def _run(
