@@ -17,6 +17,29 @@ def much_later(cluster):
     return cluster
 
 
+def test_the_run_waits_for_the_peers_if_a_failed_demote_has_taken_the_failures_place(filed):
+    """Pacemaker can demote the instance that did not start. It then brings the peers back by itself."""
+    not_configured(filed.add("multi-clone"), "multi", "node-1")
+    fatal = "status//lrm_rsc_op[@rc-code='6' and contains(@id,'_last_failure_')]"
+
+    def overwrite():
+        if filed.root.xpath(fatal):
+            filed.after_transition = lambda: None
+            filed._play()  # it takes the peers down
+            with filed.editing(configuration=False) as root:
+                for entry in root.xpath(fatal):
+                    key = entry.get("transition-key")
+                    entry.attrib.update(
+                        {"operation": "demote", "rc-code": "7", "transition-magic": f"0:7;{key}"}
+                    )
+
+    filed.after_transition = overwrite
+
+    ran = filed.run("restart", "multi-clone", "--node", "node-1")
+
+    assert (ran.code, ran.result["serving"]["multi-clone"]) == (1, ["node-0", "node-2"])
+
+
 def test_the_peers_are_back_when_the_run_ends_and_stay(filed):
     filed.add("store-clone")
     before = filed.configuration()

@@ -20,7 +20,7 @@ service = "trap 'echo got it; exit' USR2; echo up; while :; do sleep 0.1; done"
 create = ["podman", "create", f"--name={name}", "--net=host", "--volume=/srv:/mnt", "--entrypoint=sh", image]
 subprocess.run([*create, "-c", service], check=True, stdout=subprocess.DEVNULL)
 open("/srv/seen", "w").write("mounted")
-follower = subprocess.Popen(engine.following(name), stdout=subprocess.PIPE, text=True)
+follower = subprocess.Popen(engine.following(name), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 subprocess.run(["podman", "start", name], check=True, stdout=subprocess.DEVNULL)
 
 container = engine.inspect("container", name)
@@ -36,7 +36,7 @@ said = {
     ),
 }
 engine.send_signal(name, "USR2")
-said["log"] = follower.communicate(timeout=30)[0]
+said["log"] = follower.communicate(timeout=30)[0].decode()
 try:
     PodmanSocket("unix:///run/nothing.sock").inspect("container", name)
 except NoAnswer:

@@ -13,6 +13,9 @@ from ...model.snapshot import Snapshot
 _NOT_CONFIGURED = (
     "status/node_state//lrm_rsc_op[@rc-code='6' and @op-status='0' and contains(@id,'_last_failure_')]"
 )
+_FAILED_DEMOTE = (
+    "status/node_state//lrm_rsc_op[@rc-code='7' and @operation='demote' and contains(@id,'_last_failure_')]"
+)
 
 
 class Fatal(NamedTuple):
@@ -45,6 +48,20 @@ def since(snapshot: Snapshot, before: Snapshot) -> list[Fatal]:
     """Return the fatal failures that the earlier snapshot did not have."""
     known = failures(before)
     return [failure for failure in failures(snapshot) if failure not in known]
+
+
+def overwritten(snapshot: Snapshot, before: Snapshot) -> set[str]:
+    """Return the resources that may have had such a failure, which the history no longer shows.
+
+    Pacemaker can demote an instance that did not start. That fails too, and takes the first failure's place.
+    """
+
+    def failed_demotes(seen: Snapshot) -> set[tuple[str, str]]:
+        entries = seen.cib.root.xpath(_FAILED_DEMOTE) if seen.cib else ()
+        return {(entry.getparent().get("id"), entry.get("transition-key")) for entry in entries}
+
+    units = (base_name(unit) for unit, _ in failed_demotes(snapshot) - failed_demotes(before))
+    return {snapshot.owners[unit] for unit in units if unit in snapshot.owners}
 
 
 def bans(snapshot: Snapshot, fatal: Iterable[Fatal]) -> list[Edit]:

@@ -36,6 +36,8 @@ def bring_back(lease: Lease, before: Snapshot, end: End) -> Task[End]:
     """
     confining = _Confining(lease, before)
     barred: list[Fatal] = []
+    if lease.mine and (swept := confining.overwritten()):  # Pacemaker brings those back by itself
+        yield from confining.await_return(swept)
     while lease.mine and (failures := confining.failures()):
         places = {(failure.unit, failure.node) for failure in barred}
         has_recurred = any((failure.unit, failure.node) in places for failure in failures)
@@ -54,6 +56,9 @@ class _Confining:
     def failures(self) -> list[Fatal]:
         news = not_configured.since(self._session.snapshot, self._before)
         return [failure for failure in news if failure.resource in self._covered]
+
+    def overwritten(self) -> set[str]:
+        return not_configured.overwritten(self._session.snapshot, self._before) & self._covered
 
     def confine(self, failures: Sequence[Fatal]) -> Task[End | None]:
         """Turn these failures into fail counts on their nodes. Return an End if that does not work."""

@@ -54,6 +54,8 @@ class PodmanSocket:
 
     def try_out(self, trial: Trial) -> tuple[int, str]:
         with self._client(trial.timeout) as client:
+            # Through its socket, podman 3 ignores a host's setting that it has no cgroups to give.
+            has_none = client.containers.get(trial.beside).attrs["HostConfig"].get("Cgroups") == "disabled"
             container = client.containers.create(
                 trial.image,
                 list(trial.argv[1:]),
@@ -64,12 +66,13 @@ class PodmanSocket:
                 working_dir=trial.directory,
                 environment=dict(pair.partition("=")[::2] for pair in trial.environment),
                 security_opt=["disable"],
+                cgroups_mode="disabled" if has_none else None,
             )
             try:
                 container.start()
                 code = container.wait()
                 lines: Any = container.logs()
-                return base.output(code, b"".join(lines), None)
+                return base.output(code, b"".join(map(_ended, lines)), None)
             finally:
                 container.remove(force=True)
 
@@ -88,7 +91,7 @@ class PodmanSocket:
         with self._client(None) as client:
             lines: Any = client.containers.get(container).logs(stream=True)
             for line in lines:
-                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.write(_ended(line))
                 sys.stdout.flush()
 
     @contextlib.contextmanager
@@ -99,6 +102,11 @@ class PodmanSocket:
         except (OSError, ValueError, errors.PodmanError) as error:
             cause = getattr(error, "explanation", None) or error
             raise NoAnswer(f"podman does not answer at {self.url} ({cause})") from None
+
+
+def _ended(line: bytes) -> bytes:
+    """Podman 3 sends the lines of a log without their ends."""
+    return line.removesuffix(b"\n") + b"\n"
 
 
 if __name__ == "__main__":
