@@ -199,8 +199,13 @@ class Snapshot:
 
     @cached_property
     def up(self) -> set[str]:
-        """The nodes, guests too, from which a result may still come."""
-        return {node.name for node in self.nodes.values() if node.state != "offline"}
+        """The nodes, guests too, from which a result may still come.
+
+        crm_mon shows a Remote node as online as soon as Pacemaker tries to connect to it.
+        """
+        connections = (part for remote in self.among(self.nodes) for part in remote.parts)
+        connecting = {part.id for part in connections if part.role == "Starting"}
+        return {node.name for node in self.nodes.values() if node.state != "offline"} - connecting
 
     @cached_property
     def guests(self) -> dict[str, str | None]:
