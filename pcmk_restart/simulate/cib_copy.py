@@ -64,11 +64,11 @@ def settle(
     """Play transitions until nothing is left to do. Return None if there is no scheduler to ask.
 
     `last` is the snapshot from which `root` was made, and `first` is the one before the whole step.
+    Unless probes are wanted, `root` must be a copy, and is of no use afterwards.
     """
     is_unedited = last.cib is not None and root is last.cib.root
     transitions: list[Actions] = []
     lighter = None if with_probes else WithoutProbes(root)
-    root = lighter.root if lighter else root
     while len(transitions) < _MOST_TRANSITIONS:
         played = scheduler.play(root)
         if played is None:

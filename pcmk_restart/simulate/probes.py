@@ -6,8 +6,6 @@ that found nothing, and a simulated probe finds nothing either. So it is played 
 
 from __future__ import annotations
 
-import copy
-
 from ..formats import Element, ids
 from ..formats.crm_mon import base_name
 from ..model import edits
@@ -19,16 +17,16 @@ _IN_CLONES = "configuration/resources/*[self::clone or self::master or self::bun
 
 
 class WithoutProbes:
-    def __init__(self, whole: Element) -> None:
-        self.root = copy.deepcopy(whole)
+    def __init__(self, root: Element) -> None:
+        """Change this CIB in place."""
         self._left_out: dict[str, list[Element]] = {}
-        kept = set(self.root.xpath(_IN_CLONES))
-        for node, history in _histories(self.root).items():
+        kept = set(root.xpath(_IN_CLONES))
+        for node, history in _histories(root).items():
             found = history.xpath(_FOUND_NOTHING)
             self._left_out[node] = [each for each in found if base_name(each.get("id")) not in kept]
             for each in self._left_out[node]:
                 history.remove(each)
-        for properties in self.root.iterfind("configuration/crm_config"):
+        for properties in root.iterfind("configuration/crm_config"):
             switch = edits.child(properties, "cluster_property_set", _SWITCH)
             edits.child(switch, "nvpair", f"{_SWITCH}-off", name="enable-startup-probes", value="false")
 

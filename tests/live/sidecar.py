@@ -29,12 +29,13 @@ def new_cluster(session_cluster, pytestconfig):
 
 @pytest.fixture(scope="module")
 def image(new_cluster, tmp_path_factory):
-    """Its archive, built once for all modules. It has the default base, whatever the cluster's release."""
+    """Its archive, built once for all modules. It has the default base, up to Pacemaker 3.0.0."""
     if given := os.environ.get("LAB_SIDECAR"):
         return Path(given)
     archive = tmp_path_factory.getbasetemp() / "sidecar.tar"
     if not archive.exists():
-        sidecar.build(new_cluster, archive, sidecar.default_release())
+        is_later = new_cluster.release == "forky"
+        sidecar.build(new_cluster, archive, "forky" if is_later else sidecar.default_release())
     return archive
 
 

@@ -7,7 +7,7 @@ from lab.clients import HttpClient
 from lab.cluster import nginx
 from lab.cluster.definitions import Resource, clone, fresh_copy, primitive
 from lab.cluster.services import HAPROXY_CONFIG
-from tests.live.support import Run, epoch, leftovers, other_than, primary
+from tests.live.support import Run, configuration, leftovers, other_than, primary
 
 REDIS_CONFIG = "/etc/redis-lab/redis.conf"
 
@@ -89,17 +89,21 @@ def test_nginx_is_not_reloaded_restarted_or_updated_on_a_file_that_it_rejects(cl
 def test_redis_is_kept_from_a_fatal_start_or_else_brought_back(cluster):
     cluster.add(redis_clone(cluster))
     here = primary(cluster, "redis-clone")
-    broken, before = other_than(cluster, here), epoch(cluster)
+    broken, before = other_than(cluster, here), configuration(cluster)
     peers = set(cluster.nodes) - {broken}
 
     typo = Run(cluster, "update", "redis-clone", "config=/typo", on=here).ends(3).result
     assert (typo["reason"], "/typo does not exist" in typo["message"]) == ("invalid-parameters", True)
-    assert epoch(cluster) == before
+    assert configuration(cluster) == before
 
     cluster.run(broken, "mv", REDIS_CONFIG, "/root/redis.conf")
-    assert Run(cluster, "restart", "redis-clone", on=broken).ends(3).result["reason"] == "invalid-parameters"
+    for node in (broken, here):
+        assert (
+            Run(cluster, "restart", "redis-clone", on=node).ends(3).result["reason"] == "invalid-parameters"
+        )
 
-    fatal = Run(cluster, "restart", "redis-clone", "--node", broken, on=here).ends(1).result
+    regardless = ("--node", broken, "--override", "invalid-parameters")
+    fatal = Run(cluster, "restart", "redis-clone", *regardless, on=here).ends(1).result
     assert "Pacemaker stopped redis-clone on every node" in fatal["message"]
     assert (set(cluster.roles("redis-clone")), leftovers(cluster)) == (peers, [])
     assert primary(cluster, "redis-clone") in peers
