@@ -223,9 +223,10 @@ class Driver:
         if any(step.mechanism is not Mechanism.RELOAD for step in steps):
             yield from self.session.nodes.launch()  # later, the probes would wait for our own actions
         tested = [step for step in steps if step.has(Phase.TEST)]
-        return (yield from self.checks.config.on_nodes(self.request, tested)) or (
+        ours = yield from self.checks.config.on_nodes(self.request, tested)  # of all steps at once
+        return (
             yield from self._ask_ahead(tested, [Topic.CONFIG])
-        )
+        ) or ours  # the operator's check comes first
 
     def _ask_ahead(self, steps: Sequence[Step], topics: Collection[Topic]) -> Task[End | None]:
         now = self.session.snapshot

@@ -42,8 +42,9 @@ def test_a_service_that_fails_on_the_passive_node_stays_up_on_the_active_one(pai
     good = config.read_text()
     config.write_text("no such directive;\n")
 
+    assert run(pair, active, "drain", active)[:2] == (3, "invalid-config")
     with HttpClient(pair) as client:
-        code, reason, message = run(pair, active, "drain", active)
+        code, reason, message = run(pair, active, "drain", active, "--override", "invalid-config")
     print(client.report)
     assert (code, reason, f"nginx failed on {passive}" in message) == (1, "replica-failed", True)
     assert (list(pair.roles(SERVICE)), in_standby(pair), support.leftovers(pair)) == ([active], [], [])

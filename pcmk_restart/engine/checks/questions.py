@@ -193,8 +193,8 @@ class Checks:
     def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
         assert self._step
         config, host = self.config, next(iter(question.hosts), None)
-        return (yield from config.on_nodes(self.request, [self._step])) or (
-            yield from config.by_operator(self.request, resource, host)
+        return (yield from config.by_operator(self.request, resource, host)) or (
+            yield from config.on_nodes(self.request, [self._step])
         )
 
     def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
