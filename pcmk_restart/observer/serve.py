@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import MutableMapping
 from functools import partial
 from typing import Any
 
@@ -23,14 +23,17 @@ _PAUSE = 0.1  # seconds between two looks for questions
 _SLOW = 2.0  # seconds after which we say that we are working on a question
 
 
-def serve(pacemaker: Pacemaker, environment: Mapping[str, str]) -> None:
-    """`environment` is that of the launching resource's probe."""
+def serve(pacemaker: Pacemaker, environment: MutableMapping[str, str]) -> None:
+    """`environment` is this process's own, which it has from the launching resource's probe."""
     launched = re.fullmatch(f"{ids.OBSERVER}([0-9a-f]+)", environment.get("OCF_RESOURCE_INSTANCE", ""))
     node, asker = environment.get("OCF_RESKEY_CRM_meta_on_node"), environment.get("OCF_RESKEY_asker")
     if not (launched and node and asker):
         raise InputError(Reason.BAD_USAGE, "Only Pacemaker starts an observer, when a run asks for one.")
     lookout = Lookout(pacemaker.tools, node)
     lookout.proposed = partial(proposal.load, questions.unpacked(environment.get("OCF_RESKEY_proposal", "")))
+    # The agents that we run would take these for their own, and send their reasons to Pacemaker's log.
+    for name in [name for name in environment if name.startswith(("HA_", "OCF_RES"))]:
+        del environment[name]
     observer = _Observer(pacemaker, lookout, launched[1], asker)
     try:
         observer.run()
