@@ -358,6 +358,20 @@ def reading_of(replica: Replica, after: float | None = None) -> Inquiry[Reading 
     return reading
 
 
+def compared_with_primary(
+    case: Case, compare: Callable[[Replica, Replica, Reading], Inquiry[Answer]]
+) -> Inquiry[Answer]:
+    """Ask about each candidate. `compare` gets it, the primary, and a reading of the primary."""
+
+    def ask(replica: Replica) -> Inquiry[Answer]:
+        if case.primary is None or case.primary == replica:
+            return YES
+        source = yield from reading_of(case.primary)
+        return source if isinstance(source, No) else (yield from compare(replica, case.primary, source))
+
+    return ask_all(case.replicas, ask)
+
+
 def caught_up(replica: Replica, judge: Callable[[Reading], Answer]) -> Inquiry[Answer]:
     """Read a replica again while it is catching up, since under load a healthy one is a moment behind."""
     for pause in _CATCHING_UP:

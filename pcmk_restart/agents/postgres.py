@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ..formats import values
@@ -98,7 +99,7 @@ class _Postgres(Agent):
         return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        return base.ask_all(case.replicas, lambda replica: _has_caught_up(case, replica))
+        return base.compared_with_primary(case, partial(_has_caught_up, case))
 
     def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
         if "position" not in own or "position" not in last:
@@ -110,13 +111,8 @@ class _Postgres(Agent):
         )  # the old primary's stop has cut its stream
 
 
-def _has_caught_up(case: Case, replica: Replica) -> Inquiry[Answer]:
+def _has_caught_up(case: Case, replica: Replica, primary: Replica, source: Reading) -> Inquiry[Answer]:
     """Compare positions, since a standby that has stalled counts as streaming for a minute."""
-    if case.primary is None or case.primary == replica:
-        return YES
-    source = yield from base.reading_of(case.primary)
-    if isinstance(source, No):
-        return source
     wanted, name = values.integer(source.get("position")), case.setup.node_name(replica).lower()
 
     def judge(reading: Reading) -> Answer:
@@ -124,7 +120,7 @@ def _has_caught_up(case: Case, replica: Replica) -> Inquiry[Answer]:
             return YES
         return No(f"the standby on {replica.host} has not caught up with the primary", is_catching_up=True)
 
-    return base.long_write(case.primary, source) or (yield from base.caught_up(case.primary, judge))
+    return base.long_write(primary, source) or (yield from base.caught_up(primary, judge))
 
 
 def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:

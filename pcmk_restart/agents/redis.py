@@ -51,7 +51,7 @@ class Redis(Agent):
         return base.ask_all(case.replicas, lambda replica: _serves(case, replica))
 
     def is_fit_to_promote(self, case: Case) -> Inquiry[Answer]:
-        return base.ask_all(case.replicas, lambda replica: _has_caught_up(case, replica))
+        return base.compared_with_primary(case, _has_caught_up)
 
     def has_last_write(self, replica: Replica, own: Reading, last: Reading, earlier: Reading) -> Answer:
         """A demoted server follows a host that does not exist, so its offset stays where its writes ended."""
@@ -74,14 +74,9 @@ def _serves(case: Case, replica: Replica) -> Inquiry[Answer]:
     return YES
 
 
-def _has_caught_up(case: Case, replica: Replica) -> Inquiry[Answer]:
+def _has_caught_up(replica: Replica, primary: Replica, source: Reading) -> Inquiry[Answer]:
     """Compare offsets, since a link that has gone silent counts as up for a minute."""
-    if case.primary is None or case.primary == replica:
-        return YES
-    source = yield from base.reading_of(case.primary)
-    if isinstance(source, No):
-        return source
-    return (yield from base.caught_up(replica, partial(_has_reached, replica, source)))
+    return base.caught_up(replica, partial(_has_reached, replica, source))
 
 
 def _has_reached(replica: Replica, source: Reading, info: Reading) -> Answer:
