@@ -3,14 +3,13 @@
 That release wrote each of these files, on the cluster of tests/file_cluster.py. They are never regenerated.
 """
 
-import hashlib
-import json
 import re
 
 import pytest
 
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster
 from tests.files import FIXTURES
+from tests.release.recorded_hash import assert_it_stands_until_they_change
 
 DECADE = 10 * 365 * 86400
 CONFIG = "edition = 1\n"  # in /tmp/lab/config/web-clone.conf with mode 0644, when `apply` ran
@@ -94,25 +93,7 @@ def test_a_recorded_digest_stands_until_another_is_given(stored, node):
 
 
 def test_a_recorded_hash_of_files_stands_until_they_change(stored, tmp_path):
-    filed = stored("applied")
-    config = tmp_path / "web-clone.conf"
-    # A note files the digest under a hash of the path, and here the file is elsewhere.
-    there, here = (
-        hashlib.sha256(f"{folder}/{config.name}".encode()).hexdigest()[:8]
-        for folder in ("/tmp/lab/config", tmp_path)
-    )
-    filed.path.write_text(filed.path.read_text().replace(there, here))
-    service = {"name": "web", "resource": "web-clone", "config": str(config), "after": [["false"]]}
-    (manifest := tmp_path / "services.yaml").write_text(json.dumps({"services": [service]}))
-    config.write_text(CONFIG)
-    config.chmod(0o644)
-
-    assert [filed.run("apply", manifest, on=node).result["outcome"] for node in NODES] == ["unchanged"] * 3
-    assert filed.log == []
-
-    config.write_text("edition = 2\n")
-    changed = filed.run("apply", manifest, "--dry-run", on="node-1")
-    assert (changed.result["because"], changed.nodes) == (["config"], ["node-1"])
+    assert_it_stands_until_they_change(stored("applied"), tmp_path, "/tmp/lab/config", CONFIG)
 
 
 def test_a_sealed_way_back_restores_a_parameter(stored):
