@@ -10,7 +10,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..decide import plan
@@ -19,7 +19,7 @@ from ..decide.dry_run import DryRuns
 from ..decide.plan import Watcher
 from ..decide.procedure import Procedure, Situation
 from ..decide.restart.rolling import TakingBack
-from ..decide.step import EVIDENCE, Phase, Step, StepContext, Topic
+from ..decide.step import Step, StepContext
 from ..formats import ids
 from ..model.progress import Mechanism, Progress
 from ..model.request import Request
@@ -129,18 +129,15 @@ class Driver:
             self.result.steps.clear()
             return refusal
         if unseen := ", ".join(sorted(config.unseen)):
-            why = (
-                "There is no observer there"
-                if session.is_preflight
-                else "A dry run sees only its own node, and a preflight sees all"
-            )
-            self.result.notes.append(f"Nothing was tested on {unseen}. {why}.")
+            self.result.notes.append(f"Nothing was tested on {unseen}. {session.nodes.why_unseen}")
         return planned
 
     def vet(self) -> Task[End | None]:
         """After `plan`: make every check that comes before the first change, and change nothing."""
-        first, self.session.nodes.may_launch = self._untested[:1], True
-        return (yield from self._test_configuration()) or (yield from self._ask_ahead(first, EVIDENCE))
+        steps, self.session.nodes.may_launch = self._untested, True
+        if (refusal := (yield from self._test_configuration())) or not steps:
+            return refusal
+        return (yield from self.checks.ask_ahead(self._context(steps[0]), self._longest_delay))
 
     def complete(self) -> Task[End]:
         """Take every step, give up the lease, and return how the run ends."""
@@ -222,16 +219,12 @@ class Driver:
         steps, self._untested = self._untested, ()
         if any(step.mechanism is not Mechanism.RELOAD for step in steps):
             yield from self.session.nodes.launch()  # later, the probes would wait for our own actions
-        tested = [step for step in steps if step.has(Phase.TEST)]
-        ours = yield from self.checks.config.on_nodes(self.request, tested)  # of all steps at once
-        return (
-            yield from self._ask_ahead(tested, [Topic.CONFIG])
-        ) or ours  # the operator's check comes first
+        return (yield from self.checks.test_ahead([self._context(step) for step in steps]))
 
-    def _ask_ahead(self, steps: Sequence[Step], topics: Collection[Topic]) -> Task[End | None]:
+    def _context(self, step: Step) -> StepContext:
+        """Return that of a step of the plan, as if it were the next."""
         now = self.session.snapshot
-        contexts = [StepContext(now, now, step, self.request, self.journal.progress) for step in steps]
-        return self.checks.ahead(contexts, topics, self._longest_delay)
+        return StepContext(now, now, step, self.request, self.journal.progress)
 
     def _play_whole_run(self) -> Verdict:
         """Return what would stop a later step. Once nothing would, this is not asked again."""

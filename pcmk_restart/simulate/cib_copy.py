@@ -5,6 +5,7 @@ The functions that take a `root` and return nothing change it in place.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -58,17 +59,35 @@ class _TransitionKey(NamedTuple):
         return cls(values.integer(number), code or "0", dc)
 
 
-def settle(
-    scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot, *, with_probes: bool = False
-) -> Settled | None:
+def settle(scheduler: Scheduler, draft: Element, last: Snapshot, first: Snapshot) -> Settled | None:
     """Play transitions until nothing is left to do. Return None if there is no scheduler to ask.
 
-    `last` is the snapshot from which `root` was made, and `first` is the one before the whole step.
-    Unless probes are wanted, `root` must be a copy, and is of no use afterwards.
+    `draft` is an edited copy of the CIB of `last`, and is used up. `first` is from before the whole step.
     """
-    is_unedited = last.cib is not None and root is last.cib.root
+    lighter = WithoutProbes(draft)
+    if (played := _play_all(scheduler, draft, last, first)) is None:
+        return None
+    root, transitions = played
+    lighter.restore(root)
+    return Settled(scheduler.snapshot_of(root), transitions)
+
+
+def settle_as_it_is(scheduler: Scheduler, snapshot: Snapshot) -> Settled | None:
+    """The same for a cluster that is left alone. Its probes are played too."""
+    root = own = snapshot.known_cib.root
+    if has_pending(own):
+        root = copy.deepcopy(own)
+        finish_pending(root)
+    if (played := _play_all(scheduler, root, snapshot, snapshot)) is None:
+        return None
+    after, transitions = played
+    return Settled(snapshot if root is own and not transitions else scheduler.snapshot_of(after), transitions)
+
+
+def _play_all(
+    scheduler: Scheduler, root: Element, last: Snapshot, first: Snapshot
+) -> tuple[Element, tuple[Actions, ...]] | None:
     transitions: list[Actions] = []
-    lighter = None if with_probes else WithoutProbes(root)
     while len(transitions) < _MOST_TRANSITIONS:
         played = scheduler.play(root)
         if played is None:
@@ -81,11 +100,7 @@ def settle(
         agents_acted = _act_as_agents(scheduler, root, actions, last, first)
         if not agents_acted and _concerns_one_unlinked_resource(actions, last):
             break  # Nothing else can follow, so the scheduler need not confirm that.
-    if is_unedited and not transitions:
-        return Settled(last, ())
-    if lighter:
-        lighter.restore(root)
-    return Settled(scheduler.snapshot_of(root), tuple(transitions))
+    return root, tuple(transitions)
 
 
 def has_pending(root: Element) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 from ..errors import ClusterError
 from ..model.snapshot import Snapshot
 from . import cib_copy, transition
@@ -26,11 +24,7 @@ class Simulator:
         if not snapshot.cib:
             return None
         if snapshot.cib.state != self._asked_about:
-            root = snapshot.cib.root
-            if cib_copy.has_pending(root):
-                root = copy.deepcopy(root)
-                cib_copy.finish_pending(root)
-            self._answer = cib_copy.settle(self.scheduler, root, snapshot, snapshot, with_probes=True)
+            self._answer = cib_copy.settle_as_it_is(self.scheduler, snapshot)
             self._asked_about = snapshot.cib.state
         return self._answer
 

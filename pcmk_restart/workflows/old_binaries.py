@@ -52,15 +52,8 @@ def _unseen(session: Session, asked: Request, result: Result, hosts: Sequence[st
     if not hosts:
         return None
     message = f"The binaries of {asked.resource} were not seen on {', '.join(hosts)}."
-    if not session.nodes.may_launch:
-        session.reporter.note(
-            result, f"{message} A dry run sees only its own node, and a preflight sees all."
-        )
-    elif asked.options.overrides(Reason.CANNOT_ASK):
-        session.reporter.note(result, message)
-    else:
-        local = f"pcmk-restart restart {asked.resource} --old-binaries --local"
-        return refused(
-            Reason.CANNOT_ASK, message, f"Install the observer there, or run on each node: {local}"
-        )
-    return None
+    if not session.nodes.may_launch or asked.options.overrides(Reason.CANNOT_ASK):
+        session.reporter.note(result, f"{message} {session.nodes.why_unseen}")
+        return None
+    local = f"pcmk-restart restart {asked.resource} --old-binaries --local"
+    return refused(Reason.CANNOT_ASK, message, f"Install the observer there, or run on each node: {local}")

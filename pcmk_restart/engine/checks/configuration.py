@@ -5,7 +5,7 @@ Each is made once in a run, however many steps, or phases of a change of definit
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ... import agents
 from ...decide.checks import surroundings
@@ -27,6 +27,7 @@ from ..session import Session
 from . import evidence
 
 Test = tuple[Question, str]  # and the node that it is put to
+Check = tuple[str, Sequence[str]]  # a resource that may have an operator's check, and the hosts in question
 
 
 class ConfigChecks:
@@ -54,6 +55,14 @@ class ConfigChecks:
         self._made -= self._provisional
         self._provisional = set()
 
+    def test(self, request: Request, checks: Iterable[Check], steps: Iterable[Step]) -> Task[End | None]:
+        """Run the operator's checks, whose refusal says most, and then the nodes' tests for these steps."""
+        for name, hosts in checks:
+            for resource in self._session.snapshot.among([name]):
+                if refusal := (yield from self._by_operator(request, resource, next(iter(hosts), None))):
+                    return refusal
+        return (yield from self.on_nodes(request, steps))
+
     def on_nodes(self, request: Request, steps: Iterable[Step]) -> Task[End | None]:
         """Ask every node at once about all that these steps would start, stop or reload there."""
         session = self._session
@@ -75,7 +84,7 @@ class ConfigChecks:
         self._made.update(tests)
         return None
 
-    def by_operator(self, request: Request, resource: Resource, host: str | None) -> Task[End | None]:
+    def _by_operator(self, request: Request, resource: Resource, host: str | None) -> Task[End | None]:
         """Run the operator's check, for this node's replica or else for the one on `host`."""
         session, options = self._session, request.options_for(resource.id)
         if options.check and resource.id not in self._checked:

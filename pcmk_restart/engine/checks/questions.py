@@ -69,21 +69,19 @@ class Checks:
     def is_reload_unproven(self) -> bool:
         return self._hooks.is_reload_unproven
 
-    def ahead(
-        self, contexts: Sequence[StepContext], topics: Collection[Topic], timeout: float
-    ) -> Task[End | None]:
-        """Ask now what these steps of a plan would ask on these topics before they write."""
-        for context in contexts:
-            stages = (stage for stage in context.step.stages if stage.phase <= Phase.CHECK)
-            asked = [
-                q for stage in stages for q in stage.questions(context) if q.topic in topics and not q.again
-            ]
-            yield from self.begin(context.step)
-            if end := (
-                yield from self.session.loop.until(self.request.title, timeout, partial(self.ask, asked))
-            ):
-                return end
-        return None
+    def test_ahead(self, contexts: Sequence[StepContext]) -> Task[End | None]:
+        """Test the configuration for these steps of a plan, all at once."""
+        tested = [context for context in contexts if context.step.has(Phase.TEST)]
+        checks = [
+            (q.resource, q.hosts) for context in tested for q in _before_writing(context, [Topic.CONFIG])
+        ]
+        return self.config.test(self.request, checks, [context.step for context in tested])
+
+    def ask_ahead(self, context: StepContext, timeout: float) -> Task[End | None]:
+        """Ask now for the evidence that a step of a plan would need."""
+        yield from self.begin(context.step)
+        asking = partial(self.ask, _before_writing(context, EVIDENCE))
+        return (yield from self.session.loop.until(self.request.title, timeout, asking))
 
     def reconsider(self) -> Task[None]:
         """Strike out the record of each failed replica that serves now. It would count against the budget."""
@@ -192,10 +190,7 @@ class Checks:
 
     def _check_config(self, question: Question, resource: Resource) -> Task[Verdict]:
         assert self._step
-        config, host = self.config, next(iter(question.hosts), None)
-        return (yield from config.by_operator(self.request, resource, host)) or (
-            yield from config.on_nodes(self.request, [self._step])
-        )
+        return self.config.test(self.request, [(resource.id, question.hosts)], [self._step])
 
     def _record(self, question: Question, resource: Resource) -> Task[Verdict]:
         yield from self._ports.note(resource, question.hosts)
@@ -204,6 +199,11 @@ class Checks:
             return problem
         stops_there = self._step.taken.get(resource.id, ())
         return (yield from self._post_start.record(resource, [h for h in question.hosts if h in stops_there]))
+
+
+def _before_writing(context: StepContext, topics: Collection[Topic]) -> list[Question]:
+    stages = (stage for stage in context.step.stages if stage.phase <= Phase.CHECK)
+    return [q for stage in stages for q in stage.questions(context) if q.topic in topics and not q.again]
 
 
 def _without_rejection(note: Note, host: str) -> Note:

@@ -145,9 +145,8 @@ class Pipeline:
         planned, driver = self._plan(self._of_outdated(Result(self._name)), [])
         if planned.is_bad:
             return planned
-        resource = self._session.snapshot.resources[self._name]
         if end := (yield from driver.vet()) or (
-            yield from self._config.by_operator(self._guarded, resource, None)
+            yield from self._config.test(self._guarded, [(self._name, ())], ())
         ):
             return end
         self._accepted.add(definition.digest(new))

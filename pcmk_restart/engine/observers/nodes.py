@@ -53,6 +53,12 @@ class Nodes:
             if node.state != "offline" and node.name not in asked
         ]
 
+    @property
+    def why_unseen(self) -> str:
+        if self.may_launch:
+            return "There is no observer there."
+        return "A dry run sees only its own node, and a preflight sees all."
+
     def propose(self, new: Element, private: Collection[str]) -> bool:
         """Have starts tested with a definition that is yet to be written. Return whether all learn it."""
         self._proposed[new.attrib["id"]] = new
