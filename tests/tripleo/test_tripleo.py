@@ -187,6 +187,7 @@ def test_a_minor_update_never_touches_a_replica_elsewhere(script):
 def test_a_minor_update_cleans_up_where_its_replica_failed(script):
     said = script(MQ, MINOR, on="controller-1", saved="container-start-failed")
     assert said.steps == ["controller-1"]
+    assert "restarted by clearing its failure" in said.out
 
 
 def test_a_minor_update_goes_ahead_with_a_warning_where_restart_would_refuse(script):

@@ -30,6 +30,10 @@ def planned(
     for step in steps:
         notes += step.notes
         notes += _on_switchovers(snapshot, step)
+        if step.mechanism is Mechanism.CLEANUP:
+            notes.append(
+                f"The replica on {place(step)} has failed, and is restarted by clearing its failure."
+            )
         result.steps += _results(step, request.title, None, _destination(step, request))
     result.notes[:] = dict.fromkeys([*result.notes, *notes, *constraint_notes(snapshot, request)])
 
