@@ -200,6 +200,19 @@ def test_standbys_that_do_not_stream_are_not_ready_whatever_their_scores(paf):
     assert not paf.log
 
 
+@pytest.mark.parametrize(
+    ("refusing", "verdict"), [(NODES, (0, None)), (NODES[1:], (3, "peer-not-ready"))], ids=["all", "peers"]
+)
+def test_a_refused_connection_says_no_only_where_that_way_leads_to_some_replica(paf, refusing, verdict):
+    def psql(node, arguments):
+        is_refused = any(f"--host={each}" in arguments for each in refusing)
+        return (2, "psql: error: Connection refused") if is_refused else (0, STREAMING)
+
+    paf.programs["timeout"] = psql
+
+    assert paf.run("switchover", "db-clone").verdict == verdict
+
+
 def test_where_postgresql_cannot_be_asked_its_next_monitor_is_waited_for(paf):
     caller = paf.spawn("restart", "db-clone", "--node", "node-0")
     paf.sleep(14)

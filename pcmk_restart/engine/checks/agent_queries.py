@@ -93,11 +93,32 @@ def reading(session: Session, resource: Resource, read: Read) -> Task[Reading | 
         if look.sight.death:
             return No(look.sight.death)
         return CannotAsk("its node read nothing") if look.reading is None else look.reading
-    case = case_of(session.snapshot, resource, [read.replica.host], session.local)
-    inquiry = agents.for_resource(resource).read(case, read.replica)
-    said = yield from commands.in_background(session, lambda: nodes.here.inquire(case, inquiry))
-    if isinstance(said, No) and said.is_silence and place not in nodes.have_answered:
+    said = yield from _over_the_network(session, resource, read.replica)
+    if not isinstance(said, No) or place in nodes.have_answered:
+        return said
+    if said.is_silence:
         return CannotAsk(f"{said.why}, which may be a firewall's doing")
+    if (yield from _is_another_within_reach(session, resource, read.replica)):
+        return said
+    return CannotAsk(f"{said.why}, and no other replica can be reached that way")
+
+
+def _over_the_network(
+    session: Session, resource: Resource, replica: Replica
+) -> Task[Reading | No | CannotAsk]:
+    nodes, case = session.nodes, case_of(session.snapshot, resource, [replica.host], session.local)
+    inquiry = agents.for_resource(resource).read(case._replace(local=None), replica)
+    said = yield from commands.in_background(session, lambda: nodes.here.inquire(case, inquiry))
     if not isinstance(said, (No, CannotAsk)):
-        nodes.have_answered.add(place)
+        nodes.have_answered.add((resource.id, replica.host or ""))
     return said
+
+
+def _is_another_within_reach(session: Session, resource: Resource, refusing: Replica) -> Task[bool]:
+    """Servers that speak only TLS, or listen on a network of their own, all turn us away alike."""
+    if any(name == resource.id for name, _ in session.nodes.have_answered):
+        return True
+    for replica in (each for each in resource.replicas if each.ready and each.host != refusing.host):
+        if not isinstance((yield from _over_the_network(session, resource, replica)), No):
+            return True
+    return False
