@@ -31,8 +31,8 @@ def restart_as_tripleo(cluster: Cluster) -> Trial:
     return _observed(cluster, shell(script))
 
 
-def restart_by_us(cluster: Cluster) -> Trial:
-    return require_rolling(_observed(cluster, ["pcmk-restart", "restart", GALERA]))
+def restart_by_us(command: Sequence[str], cluster: Cluster) -> Trial:
+    return require_rolling(_observed(cluster, [*command, GALERA]))
 
 
 def mount_by_pcs(cluster: Cluster) -> Trial:
@@ -43,9 +43,9 @@ def mount_by_pcs(cluster: Cluster) -> Trial:
     return trial
 
 
-def mount_by_update(cluster: Cluster) -> Trial:
+def mount_by_update(command: Sequence[str], cluster: Cluster) -> Trial:
     target = _new_target()
-    trial = _observed(cluster, ["pcmk-restart", "update", GALERA, "--mount", f"{MOUNT_SOURCE}:{target}:ro"])
+    trial = _observed(cluster, [*command, GALERA, "--mount", f"{MOUNT_SOURCE}:{target}:ro"])
     _require_mount(cluster, target)
     return require_rolling(trial)
 

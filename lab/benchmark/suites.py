@@ -16,10 +16,11 @@ Contender = Callable[[Cluster], Trial]
 # The contenders' names. A name that is a command line is also run as one.
 STATUS = "pcmk-restart status"
 RESTART = "pcmk-restart restart"
-QUICK_RESTART = "pcmk-restart restart --min-healthy 0"
+QUICK_RESTART = f"{RESTART} --min-healthy 0"
 DRY_RUN = "pcmk-restart restart --dry-run"
 RELOAD = "pcmk-restart reload"
 UPDATE = "pcmk-restart update"
+QUICK_UPDATE = f"{UPDATE} --min-healthy 0"
 APPLY = "pcmk-restart apply"
 DRAIN = "pcmk-restart drain"
 DRAIN_AND_UNDRAIN = "pcmk-restart drain, then undrain"
@@ -83,7 +84,7 @@ def _mysql(agent: str) -> Suite:
     subject = SUBJECTS[agent]
     contenders: dict[str, Contender] = {
         BAN: partial(services.ban_primary, subject),
-        RESTART: _restart(agent, RESTART),
+        **{command: _restart(agent, command) for command in (RESTART, QUICK_RESTART)},
         DRAIN_AND_UNDRAIN: partial(services.drain_primary, subject),
     }
     return Suite(f"Replication under the {agent} agent", _add(subject.resource), contenders, nodes=2)
@@ -124,13 +125,23 @@ SUITES = {
         {
             PCS_RESTART: galera.restart_by_pcs,
             TRIPLEO: galera.restart_as_tripleo,
-            RESTART: galera.restart_by_us,
+            **{
+                command: partial(galera.restart_by_us, command.split())
+                for command in (RESTART, QUICK_RESTART)
+            },
         },
     ),
     "definition": Suite(
         "Adding a mount to Galera",
         _add(galera.GALERA),
-        {PCS_UPDATE: galera.mount_by_pcs, UPDATE: galera.mount_by_update, APPLY: galera.mount_by_apply},
+        {
+            PCS_UPDATE: galera.mount_by_pcs,
+            **{
+                command: partial(galera.mount_by_update, command.split())
+                for command in (UPDATE, QUICK_UPDATE)
+            },
+            APPLY: galera.mount_by_apply,
+        },
     ),
     "rabbitmq": Suite(
         "Restarting RabbitMQ",

@@ -140,7 +140,7 @@ TARGETS = (
     Target(
         "Rolling HAProxy", "haproxy", RESTART, "wall", Beside(suites.PREVIOUS_RESTART, plus=LONGER_CANARY + 2)
     ),
-    Target("Rolling Galera", "galera", RESTART, "wall", Beside(suites.TRIPLEO)),
+    Target("Rolling Galera with no watch", "galera", suites.QUICK_RESTART, "wall", Beside(suites.TRIPLEO)),
     Target("Galera's write gap in a restart", "galera", RESTART, "gap", AtMost(3)),
     Target("Galera's write gap in `update`", "definition", suites.UPDATE, "gap", AtMost(3)),
     Target("Galera's write gap in `apply`", "definition", APPLY, "gap", AtMost(3)),

@@ -38,7 +38,7 @@ def test_a_ratio_is_of_the_medians(middle, expected):
     ("measure", "suite", "ours", "rival", "figure", "theirs", "most"),
     [
         ("Rolling HAProxy", "haproxy", RESTART, suites.PREVIOUS_RESTART, "wall", 10, 37),
-        ("Rolling Galera", "galera", RESTART, suites.TRIPLEO, "wall", 63, 63),
+        ("Rolling Galera with no watch", "galera", suites.QUICK_RESTART, suites.TRIPLEO, "wall", 63, 63),
         ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 40, 60),
         ("A pair's failed requests in a drain", "pair", suites.DRAIN, suites.PCS_STANDBY, "failed", 0, 10),
         ("The mariadb agent's write gap in a restart", "mariadb", RESTART, suites.BAN, "gap", 11, 11),
