@@ -131,6 +131,10 @@ class Resource:
             return "unmanaged"
         return "blocked" if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts) else None
 
+    def is_banned(self, replica: Replica) -> bool:
+        """Whether the operator keeps it off its node, or from being promoted there."""
+        return any(ban.node in (replica.host, replica.guest) for ban in self.bans)
+
     def with_serving(self, replica: Replica) -> Resource:
         """Return the resource as it would be if this replica served, and had never failed."""
         mended = replace(replica, ready=True, failures=(), failed=False)

@@ -6,6 +6,7 @@ import pytest
 
 from pcmk_restart.decide.failover import causes
 from tests.faults import FAULTS, PAIR, active_passive, ban, transient
+from tests.file_cluster import NODES
 from tests.files import FIXTURES, run
 
 
@@ -47,6 +48,15 @@ def test_a_secondary_that_its_agent_calls_out_of_sync_is_named(tools, command):
 
     assert ran.verdict == (3, "no-peer-to-promote")
     assert "because db-clone is not in sync (SFAIL) on hdb-b" in ran.result["message"]
+
+
+def test_no_score_is_waited_for_if_every_peer_is_banned_from_the_role(filed):
+    old = filed.add("store-clone").primary("store-clone")
+    filed.add(*(ban(f"not-{node}", "store-clone", node, role="Promoted") for node in NODES if node != old))
+    began = filed.time
+
+    assert filed.run("restart", "store-clone").verdict == (3, "no-peer-to-promote")
+    assert filed.time - began < 5
 
 
 WORDS = {

@@ -110,6 +110,4 @@ def _to_local_candidate(snapshot: Snapshot, request: Request, edit: Edit) -> Edi
 
 def _candidates(resource: Resource, edit: Edit) -> list[Replica]:
     """Return the replicas that a switchover allows to be promoted, and that the operator has not banned."""
-    banned = {ban.node for ban in resource.bans}
-    allowed = (replica for replica in resource.replicas if replica.host in edit.nodes)
-    return [replica for replica in allowed if banned.isdisjoint((replica.host, replica.guest))]
+    return [r for r in resource.replicas if r.host in edit.nodes and not resource.is_banned(r)]

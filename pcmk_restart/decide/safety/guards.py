@@ -94,6 +94,8 @@ def no_candidate(resource: Resource, context: StepContext) -> Verdict:
         "If one is still catching up, try again then.",
         *(in_place(context) if resource.id in context.request.named else ()),
     )
+    if peers and all(map(resource.is_banned, peers)):
+        return refusal
     waiting = Wait(f"no other replica can take over from {host} yet", idle=True, ending=refusal)
     # A replica that has just started gets its score a little later.
     if progress.done or any(progress.has_restarted(context.request, replica) for replica in peers):
