@@ -38,9 +38,11 @@ def is_token(element: Element) -> bool:
     return (element.get("id") or "").startswith(ids.of(_TOKEN))
 
 
-def hosts_with_tokens(root: Element, bundle: str) -> list[str]:
-    tests = "configuration/resources/bundle//expression[starts-with(@id,$own)]/@value"
-    return sorted(map(str, root.xpath(tests, own=ids.of(_TOKEN, bundle))))
+def hosts_with_tokens(resource: Element | None) -> list[str]:
+    if resource is None:
+        return []
+    tests = "self::bundle//expression[starts-with(@id,$own)]/@value"
+    return sorted(map(str, resource.xpath(tests, own=ids.of(_TOKEN, resource.attrib["id"]))))
 
 
 def is_undated_hold(sets: Iterable[Element]) -> bool:

@@ -76,7 +76,7 @@ def with_replaced(configuration: Element, new: Element) -> Element:
         return copy.deepcopy(new)
     result = copy.deepcopy(configuration)
     for section in result.iterchildren("resources"):
-        section[:] = [copy.deepcopy(new) if _twins(old, new) else old for old in section]
+        section[:] = [copy.deepcopy(new) if _identity(old) == _identity(new) else old for old in section]
     return result
 
 
@@ -179,13 +179,18 @@ def joined(fragments: Iterable[Element]) -> list[Element]:
 
 def merged(parent: Element, children: Iterable[Element]) -> Element:
     """Merge as `cibadmin --modify` does: elements match by tag and id, and new ones are added."""
+    present = {_identity(each): each for each in reversed(parent)}
+    deeper: dict[Element, list[Element]] = {}
     for element in children:
-        twin = next((present for present in parent if _twins(present, element)), None)
+        twin = present.get(_identity(element))
         if twin is None:
-            parent.append(copy.deepcopy(element))
+            twin = present[_identity(element)] = copy.deepcopy(element)
+            parent.append(twin)
         else:
             twin.attrib.update(dict(element.items()))
-            merged(twin, element)
+            deeper.setdefault(twin, []).extend(element)
+    for twin, its_children in deeper.items():
+        merged(twin, its_children)
     return parent
 
 
@@ -229,8 +234,8 @@ def child(parent: Element, tag: str, id: str | None = None, /, **attributes: str
     return etree.SubElement(parent, tag, {"id": id, **attributes} if id else attributes)
 
 
-def _twins(one: Element, other: Element) -> bool:
-    return one.tag == other.tag and one.get("id") == other.get("id")
+def _identity(element: Element) -> tuple[object, str | None]:
+    return element.tag, element.get("id")
 
 
 def _end_of(name: str, end: str) -> str:

@@ -142,7 +142,9 @@ def _resource(
         "failover": None,
         "held": bool(snapshot.holder(resource.id)) if snapshot.cib else None,
         "run": _run(run, now) if run else None,
-        "tokens": legacy.hosts_with_tokens(snapshot.cib.root, resource.id) if snapshot.cib else None,
+        "tokens": legacy.hosts_with_tokens(snapshot.cib.facts.by_id.get(resource.id))
+        if snapshot.cib
+        else None,
     }
 
 
