@@ -135,6 +135,18 @@ def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_n
     assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
 
 
+def test_a_definition_that_fails_under_a_rival_after_our_checks_is_not_tried_again(filed):
+    change = "update", "web-clone", "edition=bad"
+    with_edition(filed, "web-clone")
+    for node in NODES:
+        filed.fail(UNITS["web-clone"], "start", node, lambda parameters: parameters["edition"] == "bad")
+    slow = filed.spawn(*change, on_write=lambda earlier: earlier or slow.sleep(40))
+    filed.sleep(1)
+
+    assert filed.run(*change, on="node-1").verdict == (1, "definition-failed")
+    assert slow.ends().verdict == (3, "definition-failed")
+
+
 @pytest.mark.parametrize("way", ["fails", pytest.param("rollback", marks=long)])
 def test_going_back_from_a_first_parameter_leaves_no_empty_set(filed, way):
     with filed.add("single", settle=False).editing() as root:

@@ -137,7 +137,9 @@ class Pipeline:
                 return None
             if verdict := self._redefinition.await_calm():
                 return verdict
-            return write(old, new) if definition.digest(new) in self._accepted else self._check(new)
+            if definition.digest(new) not in self._accepted:
+                return self._check(new)
+            return self._redefinition.known_bad(new) or write(old, new)  # a rival may have tried it since
 
         return session.loop.until(name, reprobe.timeout(session, name), judge)
 

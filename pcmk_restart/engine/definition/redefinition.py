@@ -52,9 +52,8 @@ class Redefinition:
     def objection(self, old: Element, new: Element) -> End | None:
         """Return what is wrong with the new definition itself."""
         snapshot, name = self.session.snapshot, self.name
-        has_failed = snapshot.definition_change(name).failed == definition.digest(new)
-        if has_failed and not self._request.options.overrides(Reason.DEFINITION_FAILED):
-            return change_record.known_bad(name)
+        if refusal := self.known_bad(new):
+            return refusal
         if _replicas(new) < _replicas(old):
             return refused(
                 Reason.CANNOT_ABSORB,
@@ -66,6 +65,12 @@ class Redefinition:
             message = f"Pacemaker rejects the new definition of {name}."
             return refused(Reason.BAD_DEFINITION, message, "Check its fields.")
         return None
+
+    def known_bad(self, new: Element) -> End | None:
+        """Return the refusal of a definition on which a replica has failed."""
+        has_failed = self.session.snapshot.definition_change(self.name).failed == definition.digest(new)
+        is_refused = has_failed and not self._request.options.overrides(Reason.DEFINITION_FAILED)
+        return change_record.known_bad(self.name) if is_refused else None
 
     def needed_hold(self, new: Element, failed_hosts: Collection[str] = ()) -> hold.Plan | End | None:
         """Return the hold that this change needs, None if it needs none, or why it cannot be rolled."""
