@@ -20,12 +20,21 @@ _WORK = "/var/tmp/sidecar"
 
 
 def base(release: str) -> Path:
-    """A bare Debian as a tar file. The nodes' own has Pacemaker, so it would not test the build."""
+    """A bare Debian as a tar file. The nodes' own has Pacemaker, so it would not test the list of packages.
+
+    For Debian testing it is the nodes' own all the same, since only that one's apt takes a mirror that lags.
+    """
+    root = None if release in rootfs.STABLE_RELEASES else rootfs.base(release)
 
     def build(draft: Path) -> None:
-        rootfs._isolated("mmdebstrap", *rootfs.MINIMAL, release, draft / "base.tar", rootfs.mirror())
+        if root:
+            rootfs._isolated("tar", "--create", "--file", draft / "base.tar", "--directory", root, ".")
+        else:
+            rootfs._isolated("mmdebstrap", *rootfs.MINIMAL, release, draft / "base.tar", rootfs.mirror())
 
-    return rootfs.cached(f"{release}-sidecar-base", rootfs.MINIMAL, build) / "base.tar"
+    return (
+        rootfs.cached(f"{release}-sidecar-base", [root.name] if root else rootfs.MINIMAL, build) / "base.tar"
+    )
 
 
 def default_release() -> str:

@@ -24,7 +24,10 @@ def interface(node: str) -> str:
 
 
 def firewall(ports: Iterable[int], *, reject: bool) -> str:
-    """Replace a node's rules. Its own addresses are in the local table, which the kernel looks at first."""
+    """Replace a node's rules. Its own addresses are in the local table, which the kernel looks at first.
+
+    They stop only root, so that a database still replicates through the port that its clients use.
+    """
     chosen = sorted(set(ports))
     if not all(0 < port < 65535 for port in chosen):
         raise LabError("the firewall takes ports from 1 to 65534")
@@ -34,6 +37,6 @@ def firewall(ports: Iterable[int], *, reject: bool) -> str:
         f"route replace throw {CLIENTS} table {TABLE}",
         f"route replace {route} table {TABLE}",
         f"rule flush table {TABLE}",
-        *(f"rule add ipproto tcp dport {port} table {TABLE}" for port in chosen),
+        *(f"rule add uidrange 0-0 ipproto tcp dport {port} table {TABLE}" for port in chosen),
     ]
     return "".join(f"{line}\n" for line in lines)

@@ -203,3 +203,15 @@ def test_pgsqls_standbys_are_rolled_and_one_that_is_alone_counts_as_down(cluster
 
     assert (refused.verdict, client.report.losses) == (("refused", "would-exceed-unavailable"), ())
     assert "HS:alone" in refused.result["message"]
+
+
+def test_a_refused_update_leaves_the_files_that_pgsqls_validation_edits(cluster):
+    cluster.add("pgsql-stock-clone")
+    listing = "cd /var/lib/postgresql; md5sum stock/*.conf; ls -d *"
+    before = [cluster.run(node, "sh", "-c", listing).stdout for node in cluster.nodes]
+
+    typos = "tmpdir=/var/lib/postgresql/typo", "socketdir=/proc/typo"
+    run = Run(cluster, "update", "pgsql-stock-clone", *typos, "--primary", "skip").ends(3)
+
+    assert run.verdict == ("refused", "invalid-parameters")
+    assert [cluster.run(node, "sh", "-c", listing).stdout for node in cluster.nodes] == before

@@ -215,3 +215,18 @@ def test_a_database_is_handed_over_from_a_node_that_has_no_replica(cluster, name
 
     assert run.result["notes"] == [f"The constraint not-there keeps it off {remote}."]
     assert primary(cluster, name) != old
+
+
+def test_a_primary_that_a_preference_takes_back_after_undrain_has_the_last_write(cluster):
+    name = "mysql-clone"
+    cluster.add(name)
+    home = primary(cluster, name)
+    cluster.create(f'<rsc_location id="home" rsc="{name}" role="Promoted" node="{home}" score="100000"/>')
+
+    with MySqlClient(cluster, is_heavy=True) as client:
+        Run(cluster, "drain", home, *QUICK).ends()
+        run = Run(cluster, "undrain", home, *QUICK).ends()
+
+    print(client.report)
+    assert f"stopping the writes to {name}" in run.stderr
+    assert (primary(cluster, name), client.report.losses, leftovers(cluster)) == (home, (), [])
