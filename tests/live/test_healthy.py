@@ -90,17 +90,10 @@ def redis_with_tls(cluster, tmp_path):
 def postgres_on_its_own_network(cluster, tmp_path):
     """It listens only on the address that its standbys follow, and on none that a node's name leads to."""
     plain = cluster.resource("pgsql-clone")
-    for node in cluster.nodes:
-        cluster.run(
-            node,
-            "unshare",
-            "--mount",
-            "sh",
-            "-ec",
-            "mount -t proc proc /proc; sysctl net.ipv4.ip_nonlocal_bind=1",
-        )
-    own = f"listen_addresses = '{services.POSTGRES_ADDRESS}'"
-    return replace(plain, prepare=plain.prepare.replace("listen_addresses = '*'", own))
+    own = plain.prepare.replace("listen_addresses = '*'", f"listen_addresses = '{services.POSTGRES_ADDRESS}'")
+    # The setting belongs to the node's network namespace, whose /proc/sys is mounted read-only.
+    any_address = "unshare --mount-proc sysctl --quiet net.ipv4.ip_nonlocal_bind=1"
+    return replace(plain, prepare=f"{any_address}\n{own}")
 
 
 def mariadb_that_requires_ssl(cluster, tmp_path):
