@@ -138,7 +138,10 @@ def pgsql_stock_clone(name: str, nodes: Sequence[str]) -> Resource:
         + f"touch {data}/pg_ident.conf; chown -R postgres: {data}"
     )
     streaming = f"//nvpair[@name='{service}-status'][@value='HS:sync' or @value='HS:async']"
-    ready = f'test "$(cibadmin --query --xpath "{streaming}" | grep -c "<nvpair")" = {len(nodes) - 1}'
+    ready = (
+        f'test "$(cibadmin --query --xpath "{streaming}" | grep -c "<nvpair")" = {len(nodes) - 1}\n'
+        f'cibadmin --query --xpath "{streaming}" | grep -q HS:sync'  # only then is a standby scored
+    )
     create = f"create table {PROBE} (value text primary key)"
     finish = f"psql --host {POSTGRES_ADDRESS} --username postgres -Xqc '{create}'"
     return Resource(name, xml, len(nodes), 1, prepare, finish, ready, ("resource-agents-paf",))

@@ -249,7 +249,11 @@ class Node:
         self.daemon("corosync-qdevice", "-f")
 
     def stop_cluster(self, deadline: float) -> None:
-        for program in ("pacemaker-remoted", "pacemakerd", "corosync-qdevice", "corosync-qnetd", "corosync"):
+        if self.name.startswith("remote-"):
+            # On 2.1.5 it exits before the cluster has let it go, so the node may be fenced a moment later.
+            self.terminate("pacemaker-remoted", deadline)
+            return
+        for program in ("pacemakerd", "corosync-qdevice", "corosync-qnetd", "corosync"):
             self.terminate(program, deadline)
 
     def set_observer(self, *, on: bool) -> None:

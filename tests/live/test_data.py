@@ -155,6 +155,8 @@ def test_ovn_is_rolled_and_a_backup_that_is_not_in_sync_is_not_promoted(cluster)
     with OvsdbClient(cluster) as client:
         run = Run(cluster, "restart", "ovn-clone", on=first).ends()
         assert (run.nodes[-1], warnings(run)) == (first, [])
+        drained = [Run(cluster, verb, first, "--min-healthy", "1").ends() for verb in ("drain", "undrain")]
+        assert [note for run in drained for note in warnings(run)] == []
 
         second = primary(cluster, "ovn-clone")
         control = ("ovs-appctl", "-t", "/var/run/ovn/ovnnb_db.ctl")
@@ -165,7 +167,11 @@ def test_ovn_is_rolled_and_a_backup_that_is_not_in_sync_is_not_promoted(cluster)
             Run(cluster, "switchover", "ovn-clone", "--to", first, on=node).ends(3)
             for node in (first, second, third)
         ]
-        assert [run.result["reason"] for run in runs] == ["peer-not-ready", "peer-not-ready", "cannot-ask"]
+        assert [run.result["reason"] for run in runs] == ["peer-not-ready"] * 3
+
+        cluster.set_observer(on=False)
+        blind = Run(cluster, "switchover", "ovn-clone", "--to", first, on=third).ends(3)
+        assert blind.result["reason"] == "cannot-ask"
 
         Run(cluster, "switchover", "ovn-clone", on=third).ends()
         assert primary(cluster, "ovn-clone") == third
