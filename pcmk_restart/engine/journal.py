@@ -22,7 +22,7 @@ from ..reasons import Reason
 from ..results import Result
 from .definition import recording
 from .lease import Lease
-from .loop import Task
+from .loop import PERSISTENCE, Task
 
 
 class Journal:
@@ -71,8 +71,10 @@ class Journal:
         """What is left to do is `request`: to bring the old definition back, first to these hosts."""
 
     def close(self) -> Task[None]:
-        """The run has succeeded."""
-        yield from ()
+        """The run has succeeded. If a dead one had the same command, that is finished now, so it goes."""
+        lease, left = self.lease, self.lease.stored
+        if left and left.command == lease.run.command and not (lease.mine or lease.rival()):
+            yield from self._session.loop.until(self._result.resource, PERSISTENCE, lease.claim)
 
     def _observe(self) -> None:
         """The request dates from the first snapshot that can be trusted."""

@@ -179,6 +179,21 @@ def test_the_advice_for_a_drain_that_is_cut_short_is_to_run_it_again(filed, comm
         assert "the nodes" not in words
 
 
+@pytest.mark.parametrize("command", ["drain", "undrain"])
+def test_the_same_command_ends_a_killed_one_even_if_it_has_nothing_left_to_write(filed, command):
+    filed.add("web-clone")
+    other = {"drain": "undrain", "undrain": "drain"}[command]
+    for writes in range(1, 9):
+        filed.run(other, "node-1")
+        if filed.run(command, "node-1", killed_after=writes):
+            break
+        filed.sleep(30)
+
+        assert filed.run(command, "node-1").code == 0
+        assert (filed.leftovers(), filed.run("recover").code) == ([], 0), writes
+    assert 2 < writes < 8
+
+
 def test_recover_does_not_pass_a_drain_that_is_unfinished(filed):
     filed.add("store-clone").run("drain", "node-0", killed_after=2)
 
