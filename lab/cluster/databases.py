@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from lab.cluster import services
-from lab.cluster.definitions import Resource, clone, fresh_copy, inner_name, primitive
+from lab.cluster.definitions import Resource, clone, inner_name, primitive
 from lab.cluster.rack import SUBNET
 from lab.cluster.services import POSTGRES_ADDRESS, PROBE, address, primarys_address, write_file
 
@@ -66,7 +66,7 @@ def _replicated_mysql(name: str, nodes: Sequence[str], agent: str, more: Mapping
     server = f"mariadbd --defaults-file={MYSQL_CONFIG} --user=mysql --datadir=/var/lib/mysql"
     server += " --socket=/tmp/first.sock --pid-file=/tmp/first.pid"
     prepare = (
-        f"{fresh_copy('/var/lib/mysql')}\n{config}{statements}"
+        f"{services.FRESH_MARIADB}\n{config}{statements}"
         f"timeout 60 {server} --server-id=1 --skip-networking --init-file=/run/lab.sql"
     )
     ready = "".join(

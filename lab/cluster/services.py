@@ -23,6 +23,9 @@ GALERA_CHECK_USER = "clustercheck"
 GALERA_CHECK_PASSWORD = "galera-secret"
 PROBE = "probe"  # The queue or table that clients write to.
 
+# A shell command that gives a node the data of Debian's own instance. Debian 14 has that in /var/lib/mariadb.
+FRESH_MARIADB = 'rm -rf /var/lib/mysql && cp -a "$(ls -d /opt/base/var/lib/m*/mysql)/.." /var/lib/mysql'
+
 
 def in_container(name: str, command: str) -> str:
     """A shell command that runs another in this node's replica of a bundle."""
@@ -87,7 +90,7 @@ def galera_bundle(name: str, nodes: Sequence[str]) -> Resource:
     finish = in_container(name, f'mariadb -e "{for_client}"')
     check_user = f"create user {GALERA_CHECK_USER}@localhost identified by '{GALERA_CHECK_PASSWORD}';"
     prepare = (
-        f"{fresh_copy('/var/lib/mysql')}\n"
+        f"{FRESH_MARIADB}\n"
         "mariadbd --no-defaults --bootstrap --user=mysql --datadir=/var/lib/mysql --innodb-use-native-aio=OFF"
         f" --innodb-log-file-size=16M 2>/dev/null <<END\nflush privileges;\n{check_user}\nEND"
     )
