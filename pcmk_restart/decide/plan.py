@@ -157,9 +157,11 @@ def _would_wait(waits: Iterable[Wait]) -> list[str]:
 
 
 def _mended(situation: Situation, step: Step) -> Snapshot:
-    """Without a scheduler, all that can be assumed of a step is that its replicas serve afterwards."""
+    """Without a scheduler, all that can be assumed of a step is that its replicas are current, and serve."""
     snapshot = situation.snapshot
     if not step.replicas:
         return snapshot
     mended = reduce(Resource.with_serving, step.replicas, situation.resource)
+    current = (replace(r, outdated=False) if r.site in step.hosts else r for r in mended.replicas)
+    mended = replace(mended, replicas=tuple(current))
     return replace(snapshot, resources={**snapshot.resources, mended.id: mended})

@@ -135,6 +135,20 @@ def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_n
     assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
 
 
+def test_a_replica_that_came_back_on_the_old_value_while_the_run_was_held_up_is_restarted_again(filed):
+    with_edition(filed, "web-clone")
+    caller = filed.spawn("update", "web-clone", "edition=2")
+    while not filed.ours("down"):
+        filed.sleep(0.1)
+    caller.frozen_until = filed.time + 40  # its ban expires
+
+    assert caller.ends().code == 0
+
+    starts = [(each.host, each.parameters["edition"]) for each in filed.actions("web-clone", "start")]
+    assert [edition for host, edition in starts if host == "node-0"] == ["1", "2"]
+    assert (outdated(filed, "web-clone"), filed.most_down("web-clone"), filed.leftovers()) == (set(), 1, [])
+
+
 def test_a_definition_that_fails_under_a_rival_after_our_checks_is_not_tried_again(filed):
     change = "update", "web-clone", "edition=bad"
     with_edition(filed, "web-clone")

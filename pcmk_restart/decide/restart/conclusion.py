@@ -110,22 +110,22 @@ def _lost_since(situation: Situation) -> Verdict:
 
 def _still_outdated(situation: Situation) -> End | None:
     name = situation.request.resource
-    for row in situation.table:
-        if (
-            situation.request.outdated
-            and row.in_scope
-            and row.is_done
-            and _is_outdated(situation, row.replica)
-        ):
-            message = f"{name} came back on {row.replica.host} with its old definition."
-            return failed(Reason.NO_EFFECT, message, f"Try again: pcmk-restart restart {name} --outdated")
+    for replica in back_on_old_definition(situation):
+        message = f"{name} came back on {replica.host} with its old definition."
+        return failed(Reason.NO_EFFECT, message, f"Try again: pcmk-restart restart {name} --outdated")
     return None
+
+
+def back_on_old_definition(situation: Situation) -> list[Replica]:
+    """Return the replicas that started before their override could be removed, as when a ban expires."""
+    done = (row.replica for row in situation.table if row.in_scope and row.is_done)
+    return [replica for replica in done if situation.request.outdated and _is_outdated(situation, replica)]
 
 
 def _is_outdated(situation: Situation, replica: Replica) -> bool:
     """In a group, the members before the one that is named are no part of the request."""
     request, cib = situation.request, situation.snapshot.cib
-    if not (request.member and cib):
+    if not (replica.outdated and request.member and cib):
         return replica.outdated
     units = map(base_name, request.units(replica))
     return any(cib.overrides_of(ids.OLD, request.resource, replica.host or "", unit) for unit in units)

@@ -71,7 +71,7 @@ class RollingRestart(Procedure):
             return self._restart(situation, broken)
         if unverified:
             return _checks_only(Mechanism.VERIFY, unverified, stages.VERIFY, stages.RELEASE)
-        if chosen := _next_stale(situation, stale):
+        if chosen := _next_stale(situation, stale or _due_again(situation)):
             return self._restart(situation, chosen)
         return _recheck(situation)
 
@@ -141,6 +141,13 @@ def needs_restart(table: Table, name: str) -> End | None:
             message = f"{name} {state} on {replica.site}, which no reload mends."
             return refused(Reason.NOT_READY, message, f"Use: pcmk-restart restart {name} --local")
     return None
+
+
+def _due_again(situation: Situation) -> list[Replica]:
+    """A run has one step to spare for a replica that did not get the new definition."""
+    progress = situation.progress
+    has_spare_step = progress.made.count(Mechanism.BAN) <= len(progress.wanted)
+    return conclusion.back_on_old_definition(situation) if has_spare_step else []
 
 
 def _next_stale(situation: Situation, stale: list[Replica]) -> list[Replica]:
