@@ -74,6 +74,13 @@ def test_the_plan_says_that_hanas_primary_stops_first(saved):
     assert any("stops before another replica is promoted" in note for note in result["notes"])
 
 
+@pytest.mark.parametrize("command", ["restart", "switchover"])
+def test_a_healthy_pgsql_is_refused_for_its_lock_file_and_not_for_its_constraints(saved, command):
+    cib = saved(PGSQL).set("//nvpair[@value='HS:alone']", {"value": "HS:async"})
+
+    assert planned(cib, command, "db-clone").verdict == (3, "primary-would-not-rejoin")
+
+
 def test_hana_without_automated_register_is_refused_with_the_vendors_procedure(saved):
     ran = planned(saved(HANA).remove("//nvpair[@name='AUTOMATED_REGISTER']"), "switchover", "db-clone")
 

@@ -33,9 +33,10 @@ def judge(context: StepContext, *more: Verdict) -> Judgement:
     """Return what speaks against the step, after what the operator has overridden has become a note."""
     objections, notes = _objections(context)
     waits: list[Wait] = []
-    # To override a guard is of no use if the service would stay down.
+    # To override a guard is of no use if the service would stay down, unless that guard says why it would.
     fatal = [end for end in more if isinstance(end, End) and end.reason is Reason.WOULD_NOT_RETURN]
-    firm = [each for each in objections if isinstance(each, End) and each.reason not in OVERRIDABLE]
+    side_issues = OVERRIDABLE - {Reason.PRIMARY_WOULD_NOT_REJOIN}
+    firm = [each for each in objections if isinstance(each, End) and each.reason not in side_issues]
     in_order = (
         (*objections, *more) if firm else (*fatal, *objections, *(each for each in more if each not in fatal))
     )
