@@ -219,10 +219,10 @@ def test_the_same_command_carries_on_after_a_kill(cluster, writes):
     cluster.sleep(30)
 
     assert cluster.run("push", file.path, QUICK).code == 0
-    assert (cluster.run("recover").code, cluster.leftovers()) == (0, [])
     assert (operators(cluster), cluster.most_down("web-clone")) == (operators(file), 1)
     last = {each.host: each.parameters.get("edition") for each in cluster.actions("web-clone", "start")}
     assert last == dict.fromkeys(NODES, "2")
+    assert (cluster.run("recover").code, cluster.leftovers()) == (0, [])
 
 
 def test_a_section_with_comments_and_a_file_from_windows_give_the_same(cluster, cli):
