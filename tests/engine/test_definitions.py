@@ -285,6 +285,18 @@ def test_after_a_kill_at_any_write_recover_leaves_one_definition_on_all_replicas
 
 
 @long
+def test_after_a_kill_at_any_write_the_same_update_leaves_no_override(tools, tmp_path):
+    command = "update", "web-clone", "edition=2", "--min-healthy=0"
+    for filed, _ in sweep(tmp_path, lambda filed: filed.add("web-clone"), *command):
+        filed.sleep(30)
+
+        assert filed.run(*command).code == 0
+
+        assert filed.root.xpath("//primitive//nvpair[@name='edition']/@value") == ["2"]
+        assert outdated(filed, "web-clone") == set()
+
+
+@long
 @pytest.mark.parametrize(
     ("name", "unit", "change"),
     [

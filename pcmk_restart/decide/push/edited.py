@@ -10,6 +10,7 @@ from ...model import edits
 from ...model.snapshot import Snapshot
 from ...model.verdicts import End, refused
 from ...reasons import Reason
+from .. import leftovers
 
 _NOT_BY_A_FILE = {
     "crm_config/*/nvpair[@name='cluster-name']": "Is it the file of another cluster?",
@@ -23,7 +24,7 @@ class Edited:
 
     present: Element  # the cluster's
     wanted: Element  # that, with the file's edits
-    rolled: tuple[str, ...]  # the running resources whose definition changes, or has yet to reach a replica
+    rolled: tuple[str, ...]  # the running resources whose definition changes, or whose roll is unfinished
 
     def definition_of(self, name: str) -> Element:
         return definition.of(_resources(self.wanted)[name])
@@ -65,7 +66,9 @@ def of(snapshot: Snapshot, live: Element, file: Element, base: Element | None) -
             name in original.keys() & edited.keys() and _differ(original[name], edited[name])
         )
         return is_meant and (
-            any(r.outdated for r in resource.replicas) or bool(snapshot.definition_change(name).untried)
+            any(r.outdated for r in resource.replicas)
+            or bool(snapshot.definition_change(name).untried)
+            or leftovers.has_only_needless_overrides(snapshot, name)
         )
 
     return Edited(present, wanted, tuple(name for name in new if name in old and is_rolled(name)))

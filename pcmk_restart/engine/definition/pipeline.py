@@ -113,6 +113,7 @@ class Pipeline:
         """Write, roll and record, and give up the lease."""
         name, end = self._name, (yield from self.write())
         if end is None and not (self.result.changed or self._has_outdated):
+            yield from self.record(is_proved=False)
             end = self._unchanged
         if end is None and name not in self._session.snapshot.resources:
             end = End(Outcome.REFUSED, Reason.ORPHANED, f"{name} has been removed from the cluster.")
