@@ -6,6 +6,7 @@ import time
 from xml.etree.ElementTree import tostring
 
 MANIFEST = "/etc/services.yaml"
+QUICK = "--min-healthy", "1"
 EACH_ONCE = {"node-0": 1, "node-1": 1, "node-2": 1}
 
 

@@ -8,9 +8,7 @@ import pytest
 from lab.clients import HttpClient, MySqlClient, RedisClient, SqlClient
 from lab.cluster.databases import MYSQL_ADDRESS
 from lab.cluster.services import POSTGRES_ADDRESS
-from tests.live.support import Run, leftovers, other_than, ours, primary
-
-QUICK = "--min-healthy", "1"
+from tests.live.support import QUICK, Run, leftovers, other_than, ours, primary
 
 
 def sql(cluster, node, statement):

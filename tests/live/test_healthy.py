@@ -7,9 +7,8 @@ import pytest
 
 from lab.clients import HttpClient
 from lab.cluster import databases, services
-from tests.live.support import Run, leftovers, other_than, primary
+from tests.live.support import QUICK, Run, leftovers, other_than, primary
 
-QUICK = "--min-healthy", "1"
 CLIENT_PORTS = 80, 3306, 5432, 5672, 6379, 6641, 6642
 REDIS_CONFIG = "/etc/redis-lab/redis.conf"
 

@@ -6,10 +6,9 @@ import pytest
 
 from lab.clients import HttpClient
 from lab.cluster import observers
-from tests.live.support import EACH_ONCE, Run, definitions, epoch, other_than, ours, set_node
+from tests.live.support import EACH_ONCE, QUICK, Run, definitions, epoch, other_than, ours, set_node
 
 AGENT = "/usr/lib/ocf/resource.d/lab/Service"
-QUICK = "--min-healthy", "1"
 
 
 def nothing_is_left(cluster, nodes=None, deadline=30):

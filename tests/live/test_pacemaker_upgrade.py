@@ -4,9 +4,8 @@ import os
 
 from lab import Cluster
 from lab.clients import RedisClient
-from tests.live.support import EACH_ONCE, Run, leftovers, sticky
+from tests.live.support import EACH_ONCE, QUICK, Run, leftovers, sticky
 
-QUICK = "--min-healthy", "1"
 # The node to upgrade, and where its drain and its undrain are typed.
 TURNS = [("node-0", "node-0", "node-0"), ("node-1", "node-0", "node-2"), ("node-2", "node-2", "node-1")]
 

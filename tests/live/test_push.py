@@ -3,9 +3,8 @@
 import pytest
 
 from lab.clients import HttpClient
-from tests.live.support import EACH_ONCE, Run, apply, epoch, leftovers, manifest, sticky
+from tests.live.support import EACH_ONCE, QUICK, Run, apply, epoch, leftovers, manifest, sticky
 
-QUICK = "--min-healthy", "1"
 BY_PCS = """
 pcs cluster cib /root/base.xml; cp /root/base.xml /root/new.xml
 edit() { pcs -f /root/new.xml "$@"; }

@@ -6,9 +6,8 @@ import pytest
 
 from lab.clients import HttpClient
 from lab.cluster import units
-from tests.live.support import EACH_ONCE, Run, leftovers, other_than
+from tests.live.support import EACH_ONCE, QUICK, Run, leftovers, other_than
 
-QUICK = "--min-healthy", "1"
 CONFIGS = {
     "nginx-unit": units.NGINX_CONFIG,
     "apache-unit": units.APACHE_CONFIG,
