@@ -243,6 +243,10 @@ class Agent:
         """Return what speaks against a step, as far as the CIB tells."""
         return None
 
+    def stall(self, resource: Resource, taken: Sequence[Replica]) -> str:
+        """Return a sentence if the primary's clients must wait while these replicas are down."""
+        return ""
+
     def weakness(self, setup: Setup) -> Guard | None:
         """Return what the loss of one node would cost now, and would not in a healthy cluster."""
         return None

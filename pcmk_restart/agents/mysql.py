@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..formats import values
-from ..model.snapshot import Replica
+from ..model.snapshot import Replica, Resource
 from ..model.verdicts import Suggestion, overridable
 from ..reasons import Reason
 from . import base
@@ -135,6 +135,15 @@ class MariaDb(MySql):
     def needing_every_write(self, case: Case) -> Sequence[Replica]:
         """By their GTIDs, those that are not candidates fetch what they lack later."""
         return case.replicas
+
+    def stall(self, resource: Resource, taken: Sequence[Replica]) -> str:
+        """We do not switch that off: the writes of those seconds would then be on one node only."""
+        if not (resource.has_primary and resource.serving > 1 and base.left_serving(resource, taken) == 1):
+            return ""
+        return (
+            f"While the primary of {resource.id} has no replica, writes wait for one, for up to "
+            "rpl_semi_sync_master_timeout (10 s by default)."
+        )
 
     def guard_against(self, disruption: Disruption) -> Guard | None:
         primary = disruption.primary

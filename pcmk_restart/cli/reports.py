@@ -101,6 +101,8 @@ def _rows(result: Result, step: StepResult) -> Iterator[tuple[str, str, str, str
     for move in step.moves:
         name, source, target = move["resource"], move["from"], move["to"]
         is_primary = name in primaries and move["interrupts"]
+        if is_primary:  # its role is told first, and then what becomes of the replica
+            primaries.remove(name)
         where = "(stops)" if target is None else "(restarts)" if target == source else target
         seen = "nothing" if not move["interrupts"] else "an interruption" if target else "an outage"
         yield f"{name} (primary)" if is_primary else name, source or _NOBODY, where, seen

@@ -237,6 +237,26 @@ def test_the_mariadb_agents_primary_can_be_moved_though_no_replica_has_a_score(s
     assert (ran.code, ran.result["steps"][-1]["switchover"]) == (0, True)
 
 
+@pytest.mark.parametrize(
+    ("cluster", "command", "interruptions", "stalls"),
+    [
+        (HANA, ("restart", "db-clone"), 3, True),
+        (HANA, ("drain", "hdb-b"), 1, True),
+        (HANA, ("drain", "hdb-a"), 2, True),
+        (HANA, ("switchover", "db-clone"), 1, False),
+        (PGSQL, ("drain", "n2"), 0, False),
+    ],
+)
+def test_a_plan_says_that_the_writes_to_a_mariadb_pair_wait_for_its_only_replica(
+    saved, cluster, command, interruptions, stalls
+):
+    result = planned(as_agent(saved(cluster), "heartbeat", "mariadb"), *command).result
+
+    moves = [move for step in result["steps"] for move in step["moves"] if move["resource"] == "db-clone"]
+    assert sum(move["interrupts"] for move in moves) == interruptions
+    assert any("rpl_semi_sync_master_timeout" in note for note in result["notes"]) == stalls
+
+
 def test_an_address_that_follows_the_mariadb_agents_primary_does_not_hold_up_a_drain(saved):
     cib = as_agent(saved(HANA), "heartbeat", "mariadb").remove(attribute("hdb-b", "master-db"))
 

@@ -139,6 +139,8 @@ def _guards(context: StepContext, awaited: Collection[str]) -> tuple[list[End], 
             refusals.append(refused(guard.reason, guard.message, *guard.advice))
         elif guard:
             warnings.append(guard.message)
+        if stall := agents.for_resource(resource).stall(resource, step.takes(resource)):
+            warnings.append(stall)
         if refusal := _skipped_primary(context, resource, taken):
             refusals.append(refusal)
     return refusals, warnings

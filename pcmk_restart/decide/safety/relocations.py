@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ... import agents
 from ...model.snapshot import Replica, Resource, Snapshot
 from ..step import Relocation, Step
 
@@ -35,12 +36,13 @@ def _of(earlier: Resource, later: Resource, step: Step) -> Iterator[Relocation]:
     if primary:
         yield primary
     is_last = 0 < earlier.serving == sum(replica.ready for replica in taken)
+    stalls = bool(agents.for_resource(earlier).stall(earlier, taken))
     sources = [replica.site for replica in taken] or [
         h for h in earlier.hosts if is_live and h not in later.hosts
     ]
     for source, target in _paired(sources, earlier, later, step):
         if primary != (name, source, target, True):  # else it restarts where it is, which has been said
-            yield Relocation(name, source, target, is_last and not (primary or is_live))
+            yield Relocation(name, source, target, stalls or (is_last and not (primary or is_live)))
 
 
 def _of_primary(
