@@ -17,6 +17,7 @@ from lab.campaign.plays import Command
 from lab.campaign.timeline import timeline
 from lab.campaign.witness import LONGEST_RUN, WatchedRun, in_standby, unmanaged, watch, watch_address
 from lab.cluster import Cluster, observers, services
+from lab.cluster.config import PACEMAKER_LOG
 from lab.cluster.rack import SUBNET
 from lab.cluster.status import Status
 from lab.host import LabError, until
@@ -128,7 +129,7 @@ class Round:
             (folder / f"run-{number}-{run.words[0]}-{run.node}.txt").write_text(run.output)
         for node in self.cluster.nodes:
             with contextlib.suppress(LabError, OSError):
-                log = self.cluster.path(node, "/var/log/pacemaker/pacemaker.log").read_bytes()
+                log = self.cluster.path(node, PACEMAKER_LOG).read_bytes()
                 (folder / f"pacemaker-{node}.log").write_bytes(log)
                 cib = self.cluster.run(node, "cibadmin", "--query", timeout=10).stdout
                 (folder / f"cib-{node}.xml").write_text(cib)

@@ -183,6 +183,14 @@ class Cluster:
     def syslog(self, node: str) -> str:
         return self._node(node).syslog()
 
+    def agents_errors(self) -> list[str]:
+        """The lines in which agents have complained. Pacemaker keeps only an action's last exit reason."""
+        logs = (self.path(node, config.PACEMAKER_LOG) for node in self.nodes if self._node(node).on)
+        lines = (
+            line for log in logs if log.exists() for line in log.read_text(errors="replace").splitlines()
+        )
+        return [line for line in lines if "ocf-exit-reason:" in line]
+
     # Looking
 
     def until(self, predicate: Callable[[], T | None], deadline: float = 60, what: str = "") -> T:

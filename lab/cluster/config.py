@@ -20,6 +20,8 @@ PROPERTIES = {
     "node-action-limit": "8",
 }
 
+PACEMAKER_LOG = "/var/log/pacemaker/pacemaker.log"
+
 CONTAINERS = """\
 [containers]
 cgroups = "disabled"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..formats import values
 from ..formats.values import UNPROMOTED
 from ..model.snapshot import Replica
-from ..model.verdicts import Suggestion, overridable
+from ..model.verdicts import Advice, Suggestion
 from ..reasons import Reason
 from . import base
 from .base import (
@@ -187,9 +187,10 @@ class Pgsql(_Postgres):
         if primary is None or disruption.resource.single:
             return None
         folder = disruption.setup.parameters(primary.host).get("tmpdir", "/var/lib/pgsql/tmp")
-        advice = [Suggestion("restart only the standbys", "primary", "skip")]
-        if disruption.is_handover and disruption.left_serving:
-            advice.append(overridable(Reason.PRIMARY_WOULD_NOT_REJOIN, "hand over, and do that by hand"))
+        advice: list[Advice] = [Suggestion("restart only the standbys", "primary", "skip")]
+        if disruption.is_handover and disruption.left_serving:  # only a drain does not wait for its return
+            drain = f"pcmk-restart drain {primary.host} --override {Reason.PRIMARY_WOULD_NOT_REJOIN.value}"
+            advice.append(f"To hand over, and do that by hand: {drain}")
         return Guard(
             Reason.PRIMARY_WOULD_NOT_REJOIN,
             f"The primary of {disruption.resource.id} would go down on {primary.host}. Beside a live "

@@ -78,7 +78,11 @@ def test_the_plan_says_that_hanas_primary_stops_first(saved):
 def test_a_healthy_pgsql_is_refused_for_its_lock_file_and_not_for_its_constraints(saved, command):
     cib = saved(PGSQL).set("//nvpair[@value='HS:alone']", {"value": "HS:async"})
 
-    assert planned(cib, command, "db-clone").verdict == (3, "primary-would-not-rejoin")
+    ran = planned(cib, command, "db-clone")
+
+    assert ran.verdict == (3, "primary-would-not-rejoin")
+    advised = re.search(r"by hand: pcmk-restart (.*)", ran.result["message"])[1].split()
+    assert planned(cib, *advised).verdict == (0, None)
 
 
 def test_hana_without_automated_register_is_refused_with_the_vendors_procedure(saved):

@@ -56,6 +56,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             for entry in cluster.journal()[-60:]
         ]
         report.sections.append(("journal", "\n".join(entries)))
+        report.sections.append(("the agents' errors", "\n".join(cluster.agents_errors()[-30:])))
     return report
 
 

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from lab.clients import AmqpClient, GaleraClient, HttpClient, SqlClient
+from lab.cluster.config import PACEMAKER_LOG
 from lab.cluster.services import HAPROXY_CONFIG, POSTGRES_CONFIG, in_container
 from tests.live.support import Run, leftovers, other_than, primary, status
 
@@ -131,9 +132,7 @@ def test_postgresql_is_rolled_by_restart_by_update_and_node_by_node(cluster):
         assert not set(server_starts(cluster).items()) & set(before.items())
         assert (
             "stop operation for pgsql on"
-            not in cluster.path(old, "/var/log/pacemaker/pacemaker.log")
-            .read_text()
-            .partition("promote operation for pgsql on")[2]
+            not in cluster.path(old, PACEMAKER_LOG).read_text().partition("promote operation for pgsql on")[2]
         )
 
         Run(cluster, "update", "pgsql-clone", "maxlag=100000000").ends()

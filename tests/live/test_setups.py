@@ -7,6 +7,7 @@ import threading
 import time
 
 from lab.clients.network import join_network
+from lab.cluster.config import PACEMAKER_LOG
 from lab.cluster.services import REDIS_LOGIN, REDIS_PASSWORD
 from lab.host import CHECKOUT
 from tests.live.support import (
@@ -149,7 +150,7 @@ def test_with_fencing_a_roll_fences_nobody_and_a_failed_stop_ends_it(cluster):
 
 def test_pcs_works_beside_our_lease_and_renewing_it_starts_no_election(cluster):
     cluster.add("web-clone")
-    log = cluster.path(cluster.dc(), "/var/log/pacemaker/pacemaker.log")
+    log = cluster.path(cluster.dc(), PACEMAKER_LOG)
     elections = log.read_text().count("-> S_INTEGRATION")
     run = Run(cluster, "restart", "web-clone", "--local", "--min-healthy", "25")
     run.reaches("web-clone", "start")

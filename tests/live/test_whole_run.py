@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from lab.cluster.config import PACEMAKER_LOG
 from tests.live.support import EACH_ONCE, Run, leftovers, other_than, primary, sticky
 
 VM = (
@@ -35,7 +36,7 @@ def test_what_came_by_migration_is_really_stopped_and_started(cluster):
     cluster.until(lambda: home in cluster.roles("vm"), 30, "vm to migrate")
     cluster.ask("crm_resource", "--clear", "--resource", "vm")
     cluster.settle()
-    log = cluster.path(cluster.dc(), "/var/log/pacemaker/pacemaker.log")
+    log = cluster.path(cluster.dc(), PACEMAKER_LOG)
     before = log.read_text()
     assert "Initiating migrate_from operation vm_" in before
 
