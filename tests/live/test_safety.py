@@ -237,7 +237,7 @@ def test_a_waiter_writes_nothing_and_a_live_holder_keeps_its_lease(cluster):
     _, log = waiter.communicate(timeout=60)
     assert waiter.returncode == 0
     assert "from node-0, which holds the lease" in log
-    assert log.partition("restarting by")[0].count("--modify") == 2  # the lease, and the ban
+    assert log.partition("restarting by")[0].count("--modify") == 3  # the lease, the observers and the ban
     assert holder.reaches("web-clone", "stop", node="node-1").time - holder.began > 30
 
 
