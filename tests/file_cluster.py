@@ -8,6 +8,7 @@ import calendar
 import contextlib
 import fcntl
 import io
+import itertools
 import os
 import re
 import subprocess
@@ -242,6 +243,8 @@ class FileCluster:
     # The tools, as a caller finds them
 
     def answer(self, node, argv, data, env):
+        if argv[0] == "unshare":
+            argv = list(itertools.dropwhile(lambda word: word.startswith("--"), argv[1:]))
         tool, options = argv[0], dict(each.partition("=")[::2] for each in argv[1:])
         if tool in self.programs:
             code, output = self.programs[tool](node, argv[1:])

@@ -63,3 +63,35 @@ def test_each_way_to_podman_does_all_that_we_need(cluster, way):
         "log": "up\ngot it\n",
         "no socket": "no answer",
     }
+
+
+# What `podman run` has mounted just before it starts a node's only container, as another podman finds it.
+STARTING = """
+storage=/var/lib/containers/storage/overlay
+mount --bind $storage $storage && mount --make-private $storage
+mkdir -p $storage/new/merged && mount -t tmpfs none $storage/new/merged
+"""
+ENGINE = """
+import subprocess
+from pcmk_restart.system.engines.command_line import CommandLine
+from pcmk_restart.system.machine import Machine
+engine = CommandLine(Machine(), "podman")
+"""
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        'engine.inspect("container", "web")',
+        'engine.inspect("image", "localhost/ha:v1")',
+        'engine.inspect_all(["web"], ["localhost/ha:v1"])',
+        'subprocess.run(["timeout", "3", *engine.following("web")])',
+    ],
+    ids=["container", "image", "several", "log"],
+)
+def test_a_question_to_podman_leaves_the_mounts_of_a_starting_container(cluster, question):
+    cluster.run("node-0", "sh", "-ec", STARTING)
+
+    cluster.run("node-0", "/opt/venv/bin/python", "-c", ENGINE + question, cwd=str(CHECKOUT))
+
+    assert "/overlay/new/merged " in cluster.run("node-0", "cat", "/proc/mounts").stdout

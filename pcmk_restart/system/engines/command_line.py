@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -17,12 +18,18 @@ _ENGINE_ERROR = 125  # The exit code by which `exec` tells its own failure from 
 # The engines have no exit code that tells a missing object from any other failure.
 _NOT_FOUND = re.compile(rb"no such (container|image|object)|image not known", re.IGNORECASE)
 
+# A podman that finds no container mounted unmounts its storage as it ends. If an agent is just starting the
+# node's only container, that takes the container's files away, and the start fails. So podman is asked in a
+# mount namespace of its own, which still follows the host's unmounts. A rootless podman has one already.
+_APART = ("unshare", "--mount", "--propagation=slave")
+
 # `logs --follow` ends at once on a container that is only created, so the script waits for the start.
 _FOLLOW_LOG = """
-engine=$0 container=$1
-"$engine" version >/dev/null 2>&1 || exit
-state() { "$engine" container inspect --format '{{.State.Status}}' "$container" 2>&1; }
-until state | grep -qxE 'running|stopped|exited'; do sleep 0.1; done
+container=$0 engine=$1
+shift
+"$@" version >/dev/null 2>&1 || exit
+state() { "$@" container inspect --format '{{.State.Status}}' "$container" 2>&1; }
+until state "$@" | grep -qxE 'running|stopped|exited'; do sleep 0.1; done
 exec "$engine" logs --follow "$container"
 """
 
@@ -74,11 +81,16 @@ class CommandLine:
             raise self._failure("kill", done)
 
     def following(self, container: str) -> list[str]:
-        return ["/bin/sh", "-c", _FOLLOW_LOG, self.program, container]
+        return ["/bin/sh", "-c", _FOLLOW_LOG, container, self.program, *self._asking]
+
+    @property
+    def _asking(self) -> tuple[str, ...]:
+        """The command line for what may be asked while no container runs."""
+        return (*_APART, self.program) if self.program == "podman" and os.geteuid() == 0 else (self.program,)
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         try:
-            return self.machine.run([self.program, *arguments], PATIENCE)
+            return self.machine.run([*self._asking, *arguments], PATIENCE)
         except subprocess.TimeoutExpired:
             raise NoAnswer(f"{self.program} did not answer on this node within {PATIENCE:g} s") from None
         except OSError as error:
