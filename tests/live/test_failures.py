@@ -315,9 +315,10 @@ def test_a_removed_ban_is_noticed_though_the_cib_names_the_wrong_dc(cluster):
     number = cluster.cib().find(f"configuration/nodes/node[@uname='{loser}']").get("id")
     cluster.ask("cibadmin", "--modify", "--xml-text", f'<cib dc-uuid="{number}"/>')
     cluster.settle(20)
-    cluster.fault("single", stop=8)  # Pacemaker begins nothing else meanwhile.
-    set_meta(cluster, "single", "target-role", "Stopped")
+    cluster.fault("single", stop=13)  # Pacemaker begins nothing else meanwhile.
     run = Run(cluster, "restart", "web-clone", "--timeout", "60")
+    run.reaches("web-clone", "start", "end")  # The observers are up, and the next ban comes in 5 s.
+    set_meta(cluster, "single", "target-role", "Stopped")
     ban, *_ = cluster.until(lambda: ours(cluster, "down"), 20, "a ban")
 
     cluster.ask("cibadmin", "--delete", "--xpath", f"//rsc_location[@id='{ban}']")

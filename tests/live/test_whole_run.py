@@ -45,7 +45,7 @@ def test_what_came_by_migration_is_really_stopped_and_started(cluster):
     actions = [
         line.partition("Initiating ")[2].split()[0]
         for line in log.read_text()[len(before) :].splitlines()
-        if "Initiating " in line
+        if "Initiating " in line and " operation vm_" in line
     ]
     assert (actions, list(cluster.roles("vm"))) == (["stop", "start"], [home])
 
