@@ -35,15 +35,14 @@ def furnish(cluster: Cluster, shape: Shape, *, fencing: bool = False) -> None:
     set_pace(cluster, shape)
     cluster.add(shape.name)
     if shape.has_address:
-        cluster.create(_address(shape, cluster.release))
+        cluster.create(_address(shape))
         cluster.until(lambda: cluster.roles(ADDRESS), 60, "the address to start")
         cluster.settle()
 
 
-def _address(shape: Shape, release: str) -> str:
+def _address(shape: Shape) -> str:
     if shape.has_primary:
-        xml = services.primarys_address(ADDRESS, FLOATING_IP, shape.name)
-        return xml.replace('role="Promoted"', 'role="Master"') if release == "bullseye" else xml
+        return services.primarys_address(ADDRESS, FLOATING_IP, shape.name)
     colocation = (
         f'<rsc_colocation id="with-replica" rsc="{ADDRESS}" with-rsc="{shape.name}" score="INFINITY"/>'
     )

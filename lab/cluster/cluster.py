@@ -265,10 +265,11 @@ class Cluster:
         if kind not in resources.CATALOGUE:
             raise LabError(f"the catalogue has no {kind}, only {', '.join(resources.CATALOGUE)}")
         resource = resources.CATALOGUE[kind](name or kind, self.nodes)
-        if self.release == "bullseye":
-            xml = resource.xml.replace('role="Promoted"', 'role="Master"')
-            return dataclasses.replace(resource, xml=xml)
-        return resource
+        return dataclasses.replace(resource, xml=self._spelled(resource.xml))
+
+    def _spelled(self, xml: str) -> str:
+        """With the name that this release has for the promoted role."""
+        return xml.replace('role="Promoted"', 'role="Master"') if self.release == "bullseye" else xml
 
     def add(self, *wanted: str | Resource, wait: bool = True) -> None:
         """Create resources, by their names in the catalogue or from `resource`, and wait until they serve."""
@@ -330,7 +331,7 @@ class Cluster:
     def create(self, xml: str) -> None:
         """Add resources, constraints or property sets to the CIB, all in one write and without waiting."""
         configuration = Element("configuration")
-        for element in fromstring(f"<all>{xml}</all>"):
+        for element in fromstring(f"<all>{self._spelled(xml)}</all>"):
             if element.tag in SECTIONS:
                 section = Element(SECTIONS[element.tag])
                 section.append(element)

@@ -77,8 +77,9 @@ def played(cluster, arguments, planned):
     roll = Roll(target, 1, planned.result["steps"], ran.verdict, actions, afterwards, *compared)
     found = {promise: fault for promise, fault in roll_judge.faults(roll).items() if promise != "once"}
     singles = {"nic", "vm", "tenant", *(drawn.name for drawn in cluster.drawn if drawn.kind in SINGLE)}
-    done = Counter((action.resource, action.operation) for action in actions)
-    stopped = {name for name in singles if done[name, "stop"] > done[name, "migrate_to"]}
+    stops = Counter(action.resource for action in actions if action.operation == "stop")
+    migrations = Counter(action.resource for action in cluster.log if action.operation == "migrate_to")
+    stopped = {name for name in singles if stops[name] > migrations[name]}
     moves = (move for step in planned.result["steps"] for move in step["moves"])
     if untold := stopped - {move["resource"] for move in moves if move["interrupts"]}:
         found["told of interruptions"] = untold

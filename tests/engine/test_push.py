@@ -251,6 +251,7 @@ def drawn_edit(draw, file):
     )
     score = draw.choice(["50", "INFINITY", "-INFINITY"])
     service = "web-clone" if name == "proxy-bundle" else name
+    first = "web-clone" if name == "single" else name
     draw.choice(
         [
             lambda: file.parameter(service, edition=draw.choice([str(number), None])),
@@ -261,10 +262,7 @@ def drawn_edit(draw, file):
             lambda: file.element("//podman", image=f"localhost/ha:{number}"),
             lambda: file.new(shape("single", f"new{number}")),
             lambda: file.new(located(name, node, score).replace('id="', f'id="c{number}-')),
-            lambda: file.new(
-                f'<rsc_order id="o{number}" first="{name}" then="single" kind="Optional"/>'
-                * (name != "single")
-            ),
+            lambda: file.new(f'<rsc_order id="o{number}" first="{first}" then="single" kind="Optional"/>'),
             lambda: file.element("//rsc_location"),
         ]
     )()

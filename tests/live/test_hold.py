@@ -46,8 +46,7 @@ def place_as_tripleo_does(cluster, name):
 def with_address_on_primary(cluster):
     sticky(cluster)
     cluster.add("kv-bundle", "single")
-    role = "Master" if cluster.release == "bullseye" else "Promoted"
-    with_primary = f'with-rsc="kv-bundle" with-rsc-role="{role}"'
+    with_primary = 'with-rsc="kv-bundle" with-rsc-role="Promoted"'
     cluster.create(f'<rsc_colocation id="vip" rsc="single" {with_primary} score="INFINITY"/>')
     cluster.settle()
 
@@ -103,6 +102,9 @@ def test_a_node_that_shuts_down_under_the_hold_takes_its_primary_down_and_is_not
 ):
     with_address_on_primary(cluster)
     cluster.enable_fencing()
+    if cluster.release == "bullseye" and primary(cluster, "kv-bundle") != cluster.dc():
+        # Pacemaker 2.0.5 loops at any other shutdown of a bundle's primary. See docs/limits.md.
+        Run(cluster, "switchover", "kv-bundle", "--to", cluster.dc()).ends()
     leaving = primary(cluster, "kv-bundle")
     run = frozen_at_its_new_definition(cluster, here := other_than(cluster, leaving), when)
 

@@ -12,11 +12,9 @@ from tests.live.support import Run, configuration, leftovers, other_than, primar
 REDIS_CONFIG = "/etc/redis-lab/redis.conf"
 
 
-def redis_clone(cluster):
+def redis_clone():
     inner = primitive("redis", "heartbeat:redis", {"config": REDIS_CONFIG}, promotable=True)
     xml = clone("redis-clone", inner, {"promotable": "true", "notify": "true"})
-    if cluster.release == "bullseye":
-        xml = xml.replace('role="Promoted"', 'role="Master"')
     return Resource("redis-clone", xml, 3, 1, fresh_copy("/var/lib/redis"))
 
 
@@ -87,7 +85,7 @@ def test_nginx_is_not_reloaded_restarted_or_updated_on_a_file_that_it_rejects(cl
 
 
 def test_redis_is_kept_from_a_fatal_start_or_else_brought_back(cluster):
-    cluster.add(redis_clone(cluster))
+    cluster.add(redis_clone())
     here = primary(cluster, "redis-clone")
     broken, before = other_than(cluster, here), configuration(cluster)
     peers = set(cluster.nodes) - {broken}

@@ -83,13 +83,12 @@ def test_redis_switches_over_once_and_keeps_what_it_acknowledged(cluster):
     assert all(when > max(w for w, node, _ in writes if node == old) - 0.5 for when in lost)
 
 
-def test_a_group_on_a_notifying_primary_moves_once_with_it(cluster, release):
+def test_a_group_on_a_notifying_primary_moves_once_with_it(cluster):
     sticky(cluster)
-    role = "Master" if release == "bullseye" else "Promoted"
     cluster.add("store-clone", "app-group")
     set_meta(cluster, "store-clone", "notify", "true")
     cluster.create(
-        f'<rsc_colocation id="on" rsc="app-group" with-rsc="store-clone" with-rsc-role="{role}"'
+        '<rsc_colocation id="on" rsc="app-group" with-rsc="store-clone" with-rsc-role="Promoted"'
         ' score="INFINITY"/>'
         '<rsc_order id="after" first="store-clone" first-action="promote" then="app-group"'
         ' then-action="start"/>'

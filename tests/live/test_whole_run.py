@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from lab.cluster.config import PACEMAKER_LOG
 from tests.live.support import EACH_ONCE, Run, leftovers, other_than, primary, sticky
 
@@ -13,15 +11,10 @@ VM = (
 )
 
 
-@pytest.fixture
-def role(release):
-    return "Master" if release == "bullseye" else "Promoted"
-
-
-def on_primary(follower, leader, role):
+def on_primary(follower, leader):
     return (
         f'<rsc_colocation id="{follower}-on-{leader}" rsc="{follower}" with-rsc="{leader}" '
-        f'with-rsc-role="{role}" score="INFINITY"/>'
+        'with-rsc-role="Promoted" score="INFINITY"/>'
         f'<rsc_order id="{follower}-after-{leader}" first="{leader}" first-action="promote" '
         f'then="{follower}" then-action="start"/>'
     )
@@ -64,11 +57,11 @@ def test_a_reload_while_we_wait_for_our_turn_is_not_a_restart(cluster):
     assert (waiter.ends().verdict, waiter.starts("web-clone")) == (("restarted", None), {"node-1": 1})
 
 
-def test_a_group_on_two_primaries_moves_with_both(cluster, role):
+def test_a_group_on_two_primaries_moves_with_both(cluster):
     sticky(cluster)
     cluster.add("store-clone", cluster.resource("store-clone", "disk-clone"), "app-group")
     Run(cluster, "switchover", "disk-clone", "--to", primary(cluster, "store-clone")).ends()
-    cluster.create(on_primary("app-group", "store-clone", role) + on_primary("app-group", "disk-clone", role))
+    cluster.create(on_primary("app-group", "store-clone") + on_primary("app-group", "disk-clone"))
     cluster.settle()
     old = primary(cluster, "store-clone")
 
@@ -84,11 +77,11 @@ def test_a_group_on_two_primaries_moves_with_both(cluster, role):
     assert not leftovers(cluster)
 
 
-def test_when_a_preference_takes_the_primary_back_the_run_ends_only_after_that(cluster, role):
+def test_when_a_preference_takes_the_primary_back_the_run_ends_only_after_that(cluster):
     cluster.add("store-clone", "single")
     cluster.create(
-        on_primary("single", "store-clone", role)
-        + f'<rsc_location id="home" rsc="store-clone" role="{role}" node="node-0" score="100"/>'
+        on_primary("single", "store-clone")
+        + '<rsc_location id="home" rsc="store-clone" role="Promoted" node="node-0" score="100"/>'
     )
     cluster.until(lambda: cluster.roles("single") == {"node-0": "Started"}, 30, "the preference to hold")
     cluster.settle()
