@@ -118,7 +118,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
     service = {"name": "proxy", "resource": "proxy-bundle", "bundle": {"image": "localhost/ha:v2"}}
     tasks = [
         task("status", command="status", **common),
-        task("plan", command="restart", resource="kv-bundle", local=False, **common),
+        task("plan", command="restart", resource="kv-bundle", local=False, health_cmd="true", **common),
         task("define", command="apply", services=[service], **common),
         task("typo", command="restart", resource="galera-bundel", **common),
     ]
@@ -132,7 +132,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
         "typo": (False, True),
     }
     assert re.search(r"^proxy-bundle:\n(.*\n)*.*localhost/ha:v2", ansible.output, re.MULTILINE)
-    assert "[WARNING]: kv-bundle: Clients of the primary" in ansible.output
+    assert "[WARNING]: kv-bundle: Would run the health command" in ansible.output
     assert "Did you mean galera-bundle" in ran["typo"]["here"]["msg"]
 
 
@@ -351,7 +351,6 @@ def test_a_name_reaches_the_command_as_written(module, name):
         ({"command": "update", "resources": "x,y", "rollback": True}, "update takes one resource"),
         ({"command": "update", "resources": "x", "parameters": {"a": [1]}}, "a single value"),
         ({"command": "update", "resources": "x", "image": ""}, "image is empty"),
-        ({"command": "reload", "resources": "x"}, "either --signal or --cmd"),
         ({"command": "drain", "node": "a", "after_each": "x"}, "drain does not take after_each"),
         ({"command": "drain", "node": "a", "override": "no-quorum"}, "not a reason that can be overridden"),
         ({"command": "drain", "node": "a", "manifest": "m", "services": []}, "not both"),

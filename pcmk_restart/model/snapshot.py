@@ -122,12 +122,17 @@ class Resource:
         return "degraded" if self.serving < len(self.replicas) or lacks_primary or self.blockers else "ready"
 
     @property
+    def unmanaged_by(self) -> Blocker | None:
+        """The operator's setting that keeps Pacemaker from acting on it. The scheduler shows no restart."""
+        return next((b for b in self.blockers if b.reason in (Reason.UNMANAGED, Reason.MAINTENANCE)), None)
+
+    @property
     def _blocked_state(self) -> str | None:
         # A disabled member leaves the members before it running.
         reasons = {b.reason for b in self.blockers if b.reason is not Reason.DISABLED or not b.member}
         if Reason.DISABLED in reasons:
             return "disabled"
-        if reasons & {Reason.UNMANAGED, Reason.MAINTENANCE}:
+        if self.unmanaged_by:
             return "unmanaged"
         return "blocked" if Reason.BLOCKED in reasons or any(part.blocked for part in self.parts) else None
 

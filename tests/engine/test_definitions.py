@@ -135,6 +135,37 @@ def test_if_the_first_replica_fails_the_old_value_goes_back_and_the_others_are_n
     assert filed.run("update", name, "edition=bad").verdict == (3, "definition-failed")
 
 
+@pytest.mark.parametrize(
+    ("owner", "tag", "setting", "value"),
+    [
+        ("proxy-bundle", "meta_attributes", "is-managed", "false"),
+        pytest.param("proxy-bundle", "meta_attributes", "maintenance", "true", marks=long),
+        pytest.param("node-2", "instance_attributes", "maintenance", "true", marks=long),
+    ],
+)
+def test_a_definition_does_not_go_back_while_the_operator_has_unmanaged_its_resource(
+    filed, owner, tag, setting, value
+):
+    """The scheduler shows no restart then, and every replica would restart once it is managed again."""
+    name, unmanaged = "proxy-bundle", []
+    filed.add(name).fail(f"{name}-podman-0", "start", "node-0", lambda parameters: "bad" in str(parameters))
+
+    def unmanage_after_the_failure():
+        if filed.actions(name, "start") and not unmanaged:
+            unmanaged.append(filed.set(owner, tag, **{setting: value}))
+
+    filed.after_transition = unmanage_after_the_failure
+    ran = filed.run("update", name, "--container-options=bad")
+    filed.set(owner, tag, **{setting: None})
+    filed.settle()
+
+    assert (ran.code, {each.host for each in filed.actions(name, "stop")}) == (1, {"node-0"})
+    assert f"pcmk-restart update {name} --rollback" in ran.result["message"]
+    assert filed.run("update", name, "--rollback").code == 0
+    assert filed.root.xpath("//podman/@options") == ["--user=root"]
+    assert (len(filed.roles(name)), filed.most_down(name)) == (3, 1)
+
+
 def test_a_replica_that_came_back_on_the_old_value_while_the_run_was_held_up_is_restarted_again(filed):
     with_edition(filed, "web-clone")
     caller = filed.spawn("update", "web-clone", "edition=2")

@@ -334,21 +334,23 @@ def test_a_value_that_the_operator_sets_after_an_interrupted_update_reaches_ever
     assert (value(filed), filed.leftovers(), filed.starts(name)) == (["3"], [], EACH_ONCE)
 
 
-@long
-@pytest.mark.parametrize("rival", ["update", "drain"])
+@pytest.mark.parametrize(
+    "rival",
+    [("update", "mq-bundle", *MOUNT), pytest.param(("drain", "node-2"), marks=long)],
+    ids=["update", "drain"],
+)
 def test_others_wait_for_a_hold_that_bans_all_probes(filed, tmp_path, rival):
-    """Another bundle's replicas would not be found again, and a drain would overlook those that it hides."""
-    filed.add("proxy-bundle", "volume", as_tripleo_places("proxy-bundle"))
+    """All is unmanaged then: a new definition would seem to restart nothing, and a drain overlook replicas."""
+    filed.add("proxy-bundle", "mq-bundle", as_tripleo_places("proxy-bundle"))
     init = {"command": until_there_is(over := tmp_path / "over"), "roll": True}
     holder = filed.spawn("apply", manifest(filed, resource="proxy-bundle", init=init))
     filed.sleep(3)
     assert filed.root.xpath("//nvpair[@name='enable-startup-probes']")
 
-    other = filed.spawn(
-        *{"update": ("update", "volume", *MOUNT), "drain": ("drain", "node-2")}[rival], on="node-1"
-    )
+    other = filed.spawn(*rival, on="node-1")
     filed.sleep(8)
-    assert other.writes == 0
+    early_writes = other.writes
     over.touch()
 
     assert (holder.ends().code, other.ends().code, filed.starts("proxy-bundle")) == (0, 0, {})
+    assert (filed.most_down("mq-bundle"), early_writes) == (1, 0)

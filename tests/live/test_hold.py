@@ -102,9 +102,10 @@ def test_a_node_that_shuts_down_under_the_hold_takes_its_primary_down_and_is_not
 ):
     with_address_on_primary(cluster)
     cluster.enable_fencing()
-    if cluster.release == "bullseye" and primary(cluster, "kv-bundle") != cluster.dc():
-        # Pacemaker 2.0.5 loops at any other shutdown of a bundle's primary. See docs/limits.md.
-        Run(cluster, "switchover", "kv-bundle", "--to", cluster.dc()).ends()
+    if cluster.release == "bullseye":
+        # At any such shutdown, Pacemaker 2.0.5 sends the monitor's cancellation to the wrong node, and loops.
+        cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", "//bundle//op[@name='monitor']")
+        cluster.settle()
     leaving = primary(cluster, "kv-bundle")
     run = frozen_at_its_new_definition(cluster, here := other_than(cluster, leaving), when)
 
@@ -123,6 +124,20 @@ def test_a_node_that_shuts_down_under_the_hold_takes_its_primary_down_and_is_not
     stops = cluster.journal().select("kv-bundle", "stop", phase="end", since=run.began)
     assert [(stop.node, stop.time < promote.time) for stop in stops] == [(leaving, True)]
     assert not cluster.journal().select(action="power-off")
+
+
+def test_a_change_waits_while_another_hold_unmanages_everything(cluster):
+    cluster.add("kv-bundle", "proxy-bundle")
+    place_as_tripleo_does(cluster, "kv-bundle")
+    holder = frozen_at_its_new_definition(cluster, "node-0", "before")
+
+    rival = Run(cluster, "update", "proxy-bundle", *MOUNT, on="node-1")
+    time.sleep(5)
+    cluster.path("node-0", "/tmp/go").touch()
+
+    for run, name in ((holder, "kv-bundle"), (rival, "proxy-bundle")):
+        run.ends(deadline=300)
+        assert (run.starts(name), run.most_down(name)) == (EACH_ONCE, 1)
 
 
 def holders(cluster, address):

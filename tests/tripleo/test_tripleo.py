@@ -78,7 +78,7 @@ class Said(NamedTuple):
     @property
     def steps(self):
         """The node of each planned restart."""
-        return re.findall(r"^  \d+ +\S+-bundle +(\S+) +\(restarts\)", self.out, re.M)
+        return re.findall(r"^  \d+ +\S+ +(\S+) +\(restarts\)", self.out, re.M)
 
     @property
     def did_nothing(self):

@@ -23,7 +23,7 @@ from ...model.edits import Change
 from ...model.progress import Progress
 from ...model.records import DefinitionChange
 from ...model.request import Request
-from ...model.verdicts import End, Verdict, Wait, refused
+from ...model.verdicts import End, Verdict, Wait, failed, refused
 from ...reasons import Outcome, Reason
 from ...results import Result
 from ...simulate import transition
@@ -109,6 +109,11 @@ class Redefinition:
                 )
             if snapshot.unsettled:
                 return Wait(snapshot.unsettled)
+            if blocker := snapshot.resources[name].unmanaged_by:
+                later = f"Once Pacemaker manages it again, go back: pcmk-restart update {name} --rollback"
+                return failed(blocker.reason, blocker.message, later)
+            if verdict := self._await_thaw():
+                return verdict
             return self._write(
                 now,
                 good,
@@ -123,7 +128,7 @@ class Redefinition:
         snapshot, name = self.session.snapshot, self.name
         if verdict := blockers.of_resource(snapshot, Request(name)):
             return verdict
-        if verdict := self.lease.turn(snapshot.dependents(name)):
+        if verdict := self._await_thaw() or self.lease.turn(snapshot.dependents(name)):
             return verdict
         for node in snapshot.resources[name].absent:
             if node.maintenance:
@@ -140,6 +145,11 @@ class Redefinition:
             if snapshot.in_flight(other) or transition.hosts(planned, other):
                 return Wait(f"Pacemaker is acting on {other}")
         return None
+
+    def _await_thaw(self) -> Verdict:
+        """Return None unless another hold unmanages everything. No change would seem to restart anything."""
+        other = hold.freezing(self.session.snapshot, Request(self.name))
+        return reprobe.await_end(self.session, other) if other else None
 
     def _write(
         self,

@@ -85,10 +85,8 @@ class Reprobe:
         now, record = definitions.current(session, name), snapshot.definition_change(name)
         target = legacy.definition_to_write(change_record.stored_text(snapshot, name))
         is_unchanged = definition.digest(now) == record.before
-        if target is not None or not is_unchanged:
-            for blocker in snapshot.resources[name].blockers:
-                if blocker.reason in (Reason.UNMANAGED, Reason.MAINTENANCE):  # it hides what would restart
-                    return failed(blocker.reason, blocker.message)
+        if (target is not None or not is_unchanged) and (blocker := snapshot.resources[name].unmanaged_by):
+            return failed(blocker.reason, blocker.message)
         if target is not None and is_unchanged and definition.differ(now, target):
             return writing(Change(replace=definitions.with_overrides(session, snapshot, name, target)))
         before_init = legacy.resource_before_init(snapshot.known_cib.element(name))
