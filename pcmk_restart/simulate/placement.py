@@ -104,11 +104,22 @@ def _lift_blockers(root: Element) -> None:
     """Undo every setting that keeps a resource from being placed."""
     for pair in list(root.iter("nvpair")):
         if _is_blocker(pair):
-            pair.set("name", f"was-{pair.get('name')}")  # It stays, since an id-ref may lead to it.
+            _switch_off(pair)
     for section in root.iterfind("configuration/crm_config"):
         holder = edits.child(section, "cluster_property_set", ids.of("well"))
         for name, value in _PROPERTIES.items():
             edits.child(holder, "nvpair", ids.of("well", name), name=name, value=value)
+
+
+def manage_all(root: Element) -> None:
+    """Undo every setting that keeps Pacemaker from acting, in a copy of a CIB."""
+    for pair in root.xpath("configuration//nvpair[not(parent::instance_attributes/ancestor::resources)]"):
+        if pair.get("name") in _SWITCHES:
+            _switch_off(pair)
+
+
+def _switch_off(pair: Element) -> None:
+    pair.set("name", f"was-{pair.get('name')}")  # It stays, since an id-ref may lead to it.
 
 
 def _is_blocker(pair: Element) -> bool:

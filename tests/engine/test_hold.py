@@ -340,7 +340,7 @@ def test_a_value_that_the_operator_sets_after_an_interrupted_update_reaches_ever
     ids=["update", "drain"],
 )
 def test_others_wait_for_a_hold_that_bans_all_probes(filed, tmp_path, rival):
-    """All is unmanaged then: a new definition would seem to restart nothing, and a drain overlook replicas."""
+    """All is unmanaged then: a change would seem to restart nothing, and a drain would overlook replicas."""
     filed.add("proxy-bundle", "mq-bundle", as_tripleo_places("proxy-bundle"))
     init = {"command": until_there_is(over := tmp_path / "over"), "roll": True}
     holder = filed.spawn("apply", manifest(filed, resource="proxy-bundle", init=init))

@@ -162,6 +162,27 @@ def test_a_file_is_refused_whole_before_any_write(cluster, edit, reason):
         assert cluster.run("push", file.path, QUICK, "--force").code == 3
 
 
+@pytest.mark.parametrize("is_in_the_file", [False, True])
+def test_an_edit_that_would_restart_everything_after_the_maintenance_is_refused(cluster, is_in_the_file):
+    parameters = (
+        '<instance_attributes id="t-i"><nvpair id="t-e" name="edition" value="1"/></instance_attributes>'
+    )
+    cluster.add(
+        f'<template id="t" class="ocf" provider="lab" type="Service">{parameters}</template>',
+        '<clone id="app-clone"><primitive id="app" template="t"/></clone>',
+    )
+    if not is_in_the_file:
+        cluster.set("app-clone", "meta_attributes", maintenance="true")
+    file = File(cluster).meta("app-clone", maintenance="true", priority="1")
+    harmless = cluster.run("push", file.path, "--dry-run")
+    before = operators(cluster)
+
+    ran = cluster.run("push", file.element("//nvpair[@id='t-e']", value="2").path, QUICK)
+
+    assert (harmless.code, ran.verdict, operators(cluster)) == (0, (3, "cannot-absorb"), before)
+    assert "at once when Pacemaker manages it again" in ran.result["message"]
+
+
 def test_with_a_base_only_the_edits_are_applied_and_a_conflict_is_refused(cluster):
     base, file = (
         File(cluster, "base"),

@@ -14,9 +14,10 @@ from ...model.request import Request
 from ...model.snapshot import Resource, Snapshot
 from ...model.verdicts import End, PutBack, Undone, Verdict, Wait, overridable, refused
 from ...reasons import Outcome, Reason
-from ...simulate import cib_copy, transition
+from ...simulate import cib_copy, placement, transition
 from ...simulate.cib_copy import Scheduler, Settled
 from .. import stages
+from ..definition import impact
 from ..dry_run import DryRun
 from ..failover import causes
 from ..procedure import Procedure, Situation
@@ -132,17 +133,34 @@ class Push(Procedure):
             return causes.explained(end, causes.why_stopped(self.scheduler, after.snapshot, unmeant[0]))
         if lessened and not request.options.overrides(Reason.WOULD_STOP):
             return _would_stop([resource.id for resource in lessened])
+        put_off = self._put_off(before, after.snapshot)
         for resource in before.resources.values():
-            hosts = transition.hosts(after.actions, resource.id, "stop") & set(resource.hosts)
+            now = transition.hosts(after.actions, resource.id, "stop") & set(resource.hosts)
+            hosts = now | {host for name, host in put_off if name == resource.id}
+            when = "at once" if hosts == now else "at once when Pacemaker manages it again"
             is_over_budget = len(hosts) > request.options_for(resource.id).max_unavailable
             if is_over_budget and resource not in lessened and not request.options.allow_collateral:
                 return refused(
                     Reason.CANNOT_ABSORB,
-                    f"This file would restart {resource.id} on {', '.join(sorted(hosts))} at once. "
+                    f"This file would restart {resource.id} on {', '.join(sorted(hosts))} {when}. "
                     "A change to its members, its template or what it depends on cannot be rolled.",
                     "Leave that change out, and make it in a maintenance window.",
                 )
         return None
+
+    def _put_off(self, before: Snapshot, after: Snapshot) -> set[tuple[str, str]]:
+        """Return each unmanaged resource and host that the file would restart once it is managed again."""
+        names = [r.id for r in after.among(before.resources) if r.unmanaged_by]
+        if not names:
+            return set()
+
+        def stops(change: Change) -> set[tuple[str, str]]:
+            placement.manage_all(root := change.applied_to(before.known_cib.root))
+            planned = impact.actions(self.scheduler, before, root)
+            restarts = (impact.restarts(before, n, planned, impact.protected(before, n)) for n in names)
+            return {(a.resource, a.host) for each in restarts for a in each if a.operation == "stop"}
+
+        return stops(self.rewrite.change(before)) - stops(Change())
 
     def _is_meant(self, earlier: Resource, after: Snapshot) -> bool:
         """Whether it is deleted or disabled, or the file asks for fewer replicas."""
