@@ -31,9 +31,7 @@ said = {
     "several": len(engine.inspect_all([name, "nothing"], [image])),
     "input": engine.execute(name, Execution(["sh", "-c", 'cat; echo "$A"'], 20, {"A": "a b"}, b"it's $x\n")),
     "failure": engine.execute(name, Execution(["sh", "-c", "echo no >&2; exit 3"], 20, {})),
-    "trial": engine.try_out(
-        Trial(image, ["sh", "-c", 'cat /mnt/seen; echo " $B"; exit 4'], name, "host", "0", "/", ["B=b"], 30)
-    ),
+    "trial": engine.try_out(Trial(image, ["sh", "-c", sys.argv[2]], name, "host", "0", "/", ["B=b"], 30)),
 }
 engine.send_signal(name, "USR2")
 said["log"] = follower.communicate(timeout=30)[0].decode()
@@ -50,7 +48,11 @@ print(json.dumps(said))
 def test_each_way_to_podman_does_all_that_we_need(cluster, way):
     cluster.podman_socket("node-0")
 
-    said = cluster.run("node-0", "/opt/venv/bin/python", "-c", SCRIPT, way, cwd=str(CHECKOUT)).stdout
+    # The socket of podman 3 does not tell a piece of a line from a whole one.
+    in_pieces = 'cat /mnt/seen; sleep 0.3; echo " $B"; exit 4'
+    trial = 'echo "$(cat /mnt/seen) $B"; exit 4' if cluster.release == "bullseye" else in_pieces
+
+    said = cluster.run("node-0", "/opt/venv/bin/python", "-c", SCRIPT, way, trial, cwd=str(CHECKOUT)).stdout
 
     assert json.loads(said) == {
         "state": "running",

@@ -71,8 +71,7 @@ class PodmanSocket:
             try:
                 container.start()
                 code = container.wait()
-                lines: Any = container.logs()
-                return base.output(code, b"".join(map(_ended, lines)), None)
+                return base.output(code, b"".join(_text(client, container.logs())), None)
             finally:
                 container.remove(force=True)
 
@@ -89,9 +88,8 @@ class PodmanSocket:
         while (self.inspect("container", container) or {}).get("State", {}).get("Status") not in started:
             time.sleep(0.1)
         with self._client(None) as client:
-            lines: Any = client.containers.get(container).logs(stream=True)
-            for line in lines:
-                sys.stdout.buffer.write(_ended(line))
+            for piece in _text(client, client.containers.get(container).logs(stream=True)):
+                sys.stdout.buffer.write(piece)
                 sys.stdout.flush()
 
     @contextlib.contextmanager
@@ -104,9 +102,11 @@ class PodmanSocket:
             raise NoAnswer(f"podman does not answer at {self.url} ({cause})") from None
 
 
-def _ended(line: bytes) -> bytes:
-    """Podman 3 sends the lines of a log without their ends."""
-    return line.removesuffix(b"\n") + b"\n"
+def _text(client: Any, log: Any) -> Iterator[bytes]:
+    """Yield the pieces of a log. Podman 3 sends lines without their ends. Later ones split lines."""
+    lacks_ends = client.version()["Version"].startswith("3.")
+    for piece in log:
+        yield piece.removesuffix(b"\n") + b"\n" if lacks_ends else piece
 
 
 if __name__ == "__main__":
