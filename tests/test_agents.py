@@ -26,12 +26,12 @@ def resource(agent, roles=("Started",) * 3):
     return Resource("r", "clone", mode, tuple(replicas), f"ocf:heartbeat:{agent}")
 
 
-def asked(question, subject, hosts, replies, *, owed="", local="a", **parameters):
+def asked(question, subject, hosts, replies, *, owed="", local="a", is_preflight=False, **parameters):
     """Return the answer and the commands that it took.
 
     `replies` is the output of every command, or else maps a pattern in a command line to its reply.
     """
-    case = Case(subject, subject.on(list(hosts)), local, parameters, owed)
+    case = Case(subject, subject.on(list(hosts)), local, parameters, owed, is_preflight=is_preflight)
     agent, commands = agents.for_resource(subject), []
 
     def reply_to(command):
@@ -378,6 +378,22 @@ def test_a_broker_stops_only_if_each_of_its_queues_can_do_without_it(queue, reas
     answer, _ = asked("is_safe_to_stop", BROKER, "b", survey(queue))
 
     assert (None if answer == YES else answer.reason) == reason
+
+
+@pytest.mark.parametrize(("kind", "is_ready"), [("mirrored", True), ("quorum", False)])
+def test_a_mirror_that_waits_to_be_synced_does_not_make_its_broker_unready(kind, is_ready):
+    answer, _ = asked("is_ready", BROKER, "b", survey((kind, "q", "abc", "ac")))
+
+    assert (answer == YES) == is_ready
+
+
+@pytest.mark.parametrize("is_preflight", [False, True])
+def test_only_a_real_run_tells_mirrors_to_sync_before_a_stop(is_preflight):
+    behind = survey(("mirrored", "q", "ab", "b"))
+
+    answer, commands = asked("is_safe_to_stop", BROKER, "b", behind, is_preflight=is_preflight)
+
+    assert (answer == YES, "sync_mirrors" in commands[-1].argv[-1]) == (is_preflight, not is_preflight)
 
 
 def test_the_refusal_to_wipe_a_queue_names_it_and_the_remedy():

@@ -185,6 +185,7 @@ class Case(NamedTuple):
     owed: str = ""  # what `remember` last returned for the replica, until `after_start` has succeeded
     cib: Cib | None = None
     later: Sequence[Replica] = ()  # those that the run will stop in its further steps
+    is_preflight: bool = False  # then no command may change anything
 
     @property
     def setup(self) -> Setup:

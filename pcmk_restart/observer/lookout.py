@@ -114,6 +114,7 @@ class Lookout:
         case = case._replace(
             owed=snapshot.note(resource.id, case.replicas[0].host or "").owed,
             later=resource.on(question.later) if question.later else (),
+            is_preflight=question.is_preflight,
         )
         if question.topic is Topic.REMEMBER:
             text = self.inquire(case, agent.remember(case))

@@ -45,6 +45,7 @@ class Question(NamedTuple):
     member: str | None = None  # of a group: it, and those that follow it
     hosts: tuple[str, ...] = ()  # for a module: those of the replicas that it is about
     later: tuple[str, ...] = ()  # and of those that the run will stop later
+    is_preflight: bool = False
 
 
 class Asked(NamedTuple):
@@ -113,6 +114,7 @@ def _asked(entry: Any) -> Asked:
         None if member is None else _name(member),
         hosts,
         later,
+        entry.get("is_preflight") is True,
     )
     return Asked(number, nodes, question)
 

@@ -133,6 +133,9 @@ def test_rabbitmq_keeps_a_queues_only_copy_a_streams_replicas_and_mirrors_with_m
         rabbitmq(
             cluster, "rabbitmqctl", "set_policy", "mirrors", "^orders$", '{"ha-mode":"exactly","ha-params":2}'
         )
+        Run(cluster, "restart", "rabbitmq-bundle", "--node", "node-2", "--preflight").ends()
+        synced = rabbitmq(cluster, "rabbitmqctl", "list_queues", "name", "synchronised_slave_pids")
+        assert "orders\t[]" in synced
     else:
         rabbitmq(cluster, "rabbitmqctl", "purge_queue", "orders")
     with AmqpClient(cluster) as client:

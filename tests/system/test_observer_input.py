@@ -25,6 +25,7 @@ WORDS = (
         "member",
         "hosts",
         "later",
+        "is_preflight",
         "look",
         "no",
         "read",

@@ -43,9 +43,11 @@ class RabbitMq(Agent):
         seen = yield from _survey_once_joined(case)
         if isinstance(seen, No):
             return seen
+        # A mirror may wait to be told to sync. That is done where a stop needs it, and after a start.
+        replicated = [queue for queue in seen.queues if queue.kind is not Kind.MIRRORED]
         for replica in case.replicas:
             member = _member(case, seen, replica)
-            if behind := [queue for queue in seen.queues if member in queue.behind]:
+            if behind := [queue for queue in replicated if member in queue.behind]:
                 return No(f"{member} has not caught up with {_listed(behind)}")
         return YES
 
@@ -65,6 +67,8 @@ class RabbitMq(Agent):
             return lost
         if apart := _apart(case, seen, case.peers):
             return apart
+        if case.is_preflight:  # the run itself will sync the mirrors, which blocks their queues
+            needy = [queue for queue in needy if queue.kind is not Kind.MIRRORED]
         if unsynced := [queue for queue in needy if queue.kind is Kind.MIRRORED]:
             yield repairs.sync_mirrors()
             why = f"no other member has an up-to-date copy of {_listed(unsynced)}"

@@ -57,7 +57,9 @@ def _beside_a_replica(
 ) -> Task[Found | None]:
     """Ask on this node if it has a replica, unless only the replica's own can tell all."""
     hosts = tuple(dict.fromkeys(replica.site or "" for replica in replicas))
-    question = Question(topic, resource.id, hosts=hosts, later=tuple(later))
+    question = Question(
+        topic, resource.id, hosts=hosts, later=tuple(later), is_preflight=session.is_preflight
+    )
     is_best_there = (
         agents.for_resource(resource).prefers_local_candidate or session.local not in resource.hosts
     )
