@@ -110,11 +110,15 @@ def test_the_patch_playbook_reboots_each_node_in_turn_while_it_is_empty(ansible,
         (tmp_path / f"{name}.yml").write_text(json.dumps(listed))
     given, since = json.dumps({f"{name}_tasks": f"{tmp_path}/{name}.yml" for name in tasks}), time.time()
 
+    def rebooting():
+        return [node for node in cluster.nodes if (tmp_path / node).exists()]
+
     with ThreadPoolExecutor() as pool:
         play = pool.submit(ansible.play, inventory, "pcmk_restart.cluster.patch", "-e", given)
-        for node in cluster.nodes:
-            cluster.until(lambda node=node: (tmp_path / node).exists() or play.done(), 240, "a reboot")
+        for _ in cluster.nodes:
+            cluster.until(lambda: rebooting() or play.done(), 240, "a reboot")
             assert not play.done(), play.result()
+            (node,) = rebooting()
             for name in ("store-clone", "web-clone"):
                 assert set(cluster.roles(name)) == set(cluster.nodes) - {node}
             assert support.primary(cluster, "store-clone")
