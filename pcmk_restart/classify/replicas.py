@@ -11,7 +11,7 @@ from ..agents.base import Setup
 from ..cib import SCORE, Cib
 from ..formats import values
 from ..formats.crm_mon import CONTAINER, DURING, Failure, Listed, Part, Status
-from ..model import records
+from ..model import records, starts
 from ..model.snapshot import CHECK, Replica, Resource, history
 from . import outdated
 
@@ -112,7 +112,9 @@ def _with_note(resource: Resource, replica: Replica, host: str, cib: Cib) -> Rep
     note = records.load(records.Note, text)
     replica = replace(replica, post_start_pending=bool(note.owed))
     last = history(cib, replica.units[0]).get(host)
-    if last and note.rejected and note.rejected == last.key:
+    service = starts.of_service(cib, resource, replica)
+    has_started_anew = note.service and service.is_restart_of(starts.StartId(key=note.service))
+    if last and note.rejected and note.rejected == last.key and not has_started_anew:
         failure = Failure(resource.id, host, CHECK, _REJECTED, note.rejected, fatal=True)
         return replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
     return replica

@@ -152,6 +152,7 @@ class RestartJournal(Journal):
         rejected = {
             replica.host: {
                 "rejected": starts.of_replica(snapshot, resource.id, replica).key,
+                "service": starts.of_service(snapshot.cib, resource, replica).key,
                 "ports": sorted(unhealthy[replica.host]),
                 "had_health": bool(self._request.options.health),
             }

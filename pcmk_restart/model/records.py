@@ -84,6 +84,7 @@ class Note:
     owed: str = ""  # what its agent must do after its next start
     ports: list[int] = field(default_factory=list)  # those that answered before a drain or a rejected start
     had_health: bool = False  # a health command was among the checks that rejected it
+    service: str = ""  # the last operation of the rejected replica's last part, which can restart by itself
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..cib import Operation
+from ..cib import Cib, Operation
 from ..formats.crm_mon import CONTAINER
-from .snapshot import Replica, Resource, Snapshot
+from .snapshot import Replica, Resource, Snapshot, history
 
 _RELOAD = "reload"
 _KEY_LENGTH = 24  # enough of a transition key to tell it from any other, and all that a journal keeps
@@ -97,6 +97,13 @@ def of_replica(snapshot: Snapshot, resource: str, replica: Replica, unit: int = 
     host = replica.host or ""
     last = snapshot.history(replica.units[unit]).get(host)
     return StartId.of(last, snapshot.note(resource, host).cycle) if last else StartId()
+
+
+def of_service(cib: Cib | None, resource: Resource, replica: Replica) -> StartId:
+    """Return the start of a replica's last part: a group's last member, or the service in a container."""
+    unit = resource.members[-1] if replica.guest else replica.units[-1]
+    last = history(cib, unit).get(replica.guest or replica.host or "")
+    return StartId.of(last) if last else StartId()
 
 
 def of_resource(snapshot: Snapshot, resource: Resource) -> dict[Place, StartId | None]:

@@ -408,3 +408,37 @@ def test_the_address_moves_first_though_a_free_node_could_take_its_replica(tools
         dict.fromkeys(hosts, 1),
         hosts,
     )
+
+
+def rejected_by_a_health_command(filed, name):
+    """The command fails from the first restart on."""
+    filed.add(name)
+    broken = filed.folder / "broken"
+    filed.after_transition = lambda: filed.actions(name, "stop") and broken.touch()
+    assert filed.run("restart", name, f"--health-cmd=test ! -e {broken}", "--timeout=10").verdict == (
+        1,
+        "unhealthy",
+    )
+    assert state(filed, name) != "ready"
+
+
+def state(filed, name):
+    return filed.run("status", name).json["resources"][0]["state"]
+
+
+@pytest.mark.parametrize(("name", "service"), [("app-group", "app-server"), ("mq-bundle", "mq")])
+def test_a_rejection_ends_when_the_service_starts_anew_though_its_first_part_runs_on(filed, name, service):
+    rejected_by_a_health_command(filed, name)
+
+    for role in ("Stopped", None):
+        filed.set(service, "meta_attributes", target_role=role)
+        filed.settle()
+
+    assert state(filed, name) == "ready"
+
+
+def test_a_rejected_group_can_be_restarted_from_a_later_member(filed):
+    rejected_by_a_health_command(filed, "app-group")
+
+    assert filed.run("restart", "app-ip", "--min-healthy=0").code == 0
+    assert state(filed, "app-group") == "ready"

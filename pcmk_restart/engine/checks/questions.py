@@ -207,4 +207,4 @@ def _before_writing(context: StepContext, topics: Collection[Topic]) -> list[Que
 
 
 def _without_rejection(note: Note, host: str) -> Note:
-    return replace(note, rejected="", ports=[], had_health=False)
+    return replace(note, rejected="", service="", ports=[], had_health=False)
