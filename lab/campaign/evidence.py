@@ -252,7 +252,8 @@ class Evidence:
         if not earlier or earlier[-1].time < when - GRACE:
             return False
         back = earlier[-1].hosts & self.running(when)
-        is_back = self.victim in back | earlier[-1].standby if self.hosts else bool(back)
+        drained = earlier[-1].standby & self.drained  # crm_mon shows a standby while a node joins, too
+        is_back = self.victim in back | drained if self.hosts else bool(back)
         return is_back and self.has_service(when)
 
     def has_lasted(self, since: float, until: float) -> bool:

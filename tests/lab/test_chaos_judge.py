@@ -409,6 +409,12 @@ def test_a_node_that_was_fenced_is_empty_until_something_starts_there(before, af
     assert kinds(evidence(entries, drain, views=views(), **fault)) == expected
 
 
+def test_a_victim_that_crm_mon_shows_in_standby_as_it_joins_is_not_yet_back():
+    shown = [v._replace(standby=frozenset("c" * (20 <= v.time < 22))) for v in views((14, "ab"), (31, "abc"))]
+    fault = {"fault": "cut-off", "victim": "c", "struck": 11, "reconnected": 19, "healed": 21, "views": shown}
+    assert evidence(power_cut(13, "c") + start(29, "c"), run(3, ended=15), **fault).over == 31
+
+
 @pytest.mark.parametrize(("code", "expected"), [(0, []), (3, ["misbehaved"])])
 def test_of_two_drains_one_may_be_refused_but_not_both(code, expected):
     drains = command("drain b", code, ended=14), command("drain c", 3, node="b", ended=15)
@@ -485,6 +491,11 @@ def stating(serving, down="", restarted="", name="app"):
 )
 def test_the_fields_of_a_result_are_held_against_the_journal(result, expected):
     assert saying(result, death(16, "c")) == expected
+
+
+@pytest.mark.parametrize(("promoted", "expected"), [(40, []), (30, ["untrue"])])
+def test_a_replica_need_not_be_said_to_serve_while_it_is_being_promoted(promoted, expected):
+    assert saying(stating("a", "bc"), death(16, "c") + promotion(promoted, "b")) == expected
 
 
 def test_a_result_may_be_as_old_as_its_reading_and_need_not_know_what_pacemaker_did_not_show():
