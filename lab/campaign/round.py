@@ -28,6 +28,11 @@ PATIENCE = {**dict.fromkeys(FAULTS, 90.0), "kill-tool": 60.0, "kill-container": 
 OBSERVERS_END = 30  # seconds
 FLOATING_IP = f"{SUBNET}.204"
 
+# The product's notes on replicas that have failed its checks.
+REJECTIONS = (
+    """//cluster_property_set[contains(*/@value,'"rejected":') and not(contains(*/@value,'"rejected":""'))]"""
+)
+
 
 def furnish(cluster: Cluster, shape: Shape, *, fencing: bool = False) -> None:
     if fencing:
@@ -53,6 +58,7 @@ def sweep(cluster: Cluster, shape: Shape) -> None:
     """Once a round is judged, remove its failures, so that rounds stand alone."""
     if cluster.status().root.find("failures/failure") is not None:
         cluster.ask("crm_resource", "--cleanup")
+    cluster.ask("cibadmin", "--delete-all", "--force", "--xpath", REJECTIONS)
     cluster.settle()
     cluster.wait_serving(shape.name, deadline=15)
 

@@ -112,9 +112,8 @@ def _with_note(resource: Resource, replica: Replica, host: str, cib: Cib) -> Rep
     note = records.load(records.Note, text)
     replica = replace(replica, post_start_pending=bool(note.owed))
     last = history(cib, replica.units[0]).get(host)
-    service = starts.of_service(cib, resource, replica)
-    has_started_anew = note.service and service.is_restart_of(starts.StartId(key=note.service))
-    if last and note.rejected and note.rejected == last.key and not has_started_anew:
+    is_same_service = note.service in ("", starts.of_service(cib, resource, replica).key)
+    if last and note.rejected and note.rejected == last.key and is_same_service:
         failure = Failure(resource.id, host, CHECK, _REJECTED, note.rejected, fatal=True)
         return replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
     return replica

@@ -85,6 +85,7 @@ class _Work:
 
     def run(self) -> Task[None]:
         session, trial = self._session, self._driver(Result(records.CONFIGURATION))
+        yield from trial.checks.reconsider()
         planned = trial.plan()
         if end := planned if planned.is_bad else (yield from trial.vet()):
             endings.conclude(session, self._result, end)

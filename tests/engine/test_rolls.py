@@ -420,13 +420,17 @@ def rejected_by_a_health_command(filed, name):
         "unhealthy",
     )
     assert state(filed, name) != "ready"
+    filed.after_transition = lambda: None
+    broken.unlink()
 
 
 def state(filed, name):
     return filed.run("status", name).json["resources"][0]["state"]
 
 
-@pytest.mark.parametrize(("name", "service"), [("app-group", "app-server"), ("mq-bundle", "mq")])
+@pytest.mark.parametrize(
+    ("name", "service"), [("app-group", "app-server"), ("mq-bundle", "mq"), ("db-bundle", "db")]
+)
 def test_a_rejection_ends_when_the_service_starts_anew_though_its_first_part_runs_on(filed, name, service):
     rejected_by_a_health_command(filed, name)
 
@@ -442,3 +446,17 @@ def test_a_rejected_group_can_be_restarted_from_a_later_member(filed):
 
     assert filed.run("restart", "app-ip", "--min-healthy=0").code == 0
     assert state(filed, "app-group") == "ready"
+
+
+@pytest.mark.parametrize("command", ["update", "push"])
+def test_a_rejected_replica_that_serves_again_does_not_hold_up_a_change(filed, command):
+    rejected_by_a_health_command(filed, "web-clone")
+    file = filed.folder / "edited.xml"
+    ban = '<rsc_location id="off" rsc="web-clone" node="node-1" score="-INFINITY"/>'
+    file.write_text(filed.path.read_text().replace("<constraints/>", f"<constraints>{ban}</constraints>"))
+    change = {"update": ("web-clone", "edition=2"), "push": (file, "--override=would-stop")}[command]
+
+    ran = filed.run(command, *change, "--health-cmd=true", "--min-healthy=0")
+
+    assert "serves again, so its failure is struck out" in ran.err.partition("definition: ")[0]
+    assert ran.code == 0

@@ -145,7 +145,9 @@ class Pipeline:
         return session.loop.until(name, reprobe.timeout(session, name), judge)
 
     def _check(self, new: Element) -> Task[Verdict]:
-        planned, driver = self._plan(self._of_outdated(Result(self._name)), [])
+        trial = self._of_outdated(Result(self._name))
+        yield from trial.checks.reconsider()
+        planned, driver = self._plan(trial, [])
         if planned.is_bad:
             return planned
         if end := (yield from driver.vet()) or (
