@@ -217,11 +217,13 @@ class Deployment:
     def _is_untried(self, replicas: list[Replica]) -> bool:
         """Whether Pacemaker is bringing it to a new definition by itself, which is yet to be verified."""
         snapshot = self.session.snapshot
-        if self.node not in snapshot.definition_change(self.name).untried:
+        if not (untried := snapshot.definition_change(self.name).untried):
             return False
-        if not any(replica.ready for replica in replicas):
+        if self.node in untried and not any(replica.ready for replica in replicas):
             return True
-        return self.node in transition.hosts(self.session.simulator.planned(snapshot), self.name)
+        # A node that was away when the definition was written is not among the untried.
+        planned = self.session.simulator.planned(snapshot)
+        return any(replica.busy for replica in replicas) or self.node in transition.hosts(planned, self.name)
 
     def _is_unrecorded(self) -> bool:
         assert self.config

@@ -879,3 +879,19 @@ def test_recover_does_not_advise_apply_for_replicas_that_run_a_rejected_definiti
     (note,) = [note for note in filed.run("recover").result["notes"] if "--outdated" in note]
 
     assert ("node-0" in note, "taken back" in note, "apply" in note) == (True, True, False)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_apply_verifies_a_replica_that_was_away_when_the_definition_was_written(filed, fails):
+    with_edition(filed, "web-clone").set("node-2", "instance_attributes", standby="on")
+    filed.settle()
+    path = manifest(
+        filed, resource="web-clone", parameters={"edition": "2"}, max_unavailable=2, min_healthy=0
+    )
+    assert filed.run("apply", path).code == 0
+    filed.fail("web", "start", "node-2", lambda parameters: fails and parameters["edition"] == "2")
+    filed.set("node-2", "instance_attributes", standby=None)
+
+    ran = filed.run("apply", path, on="node-2")
+
+    assert (ran.code != 0) if fails else ("node-2" in ran.result["serving"]["web-clone"])
