@@ -112,8 +112,8 @@ def _with_note(resource: Resource, replica: Replica, host: str, cib: Cib) -> Rep
     note = records.load(records.Note, text)
     replica = replace(replica, post_start_pending=bool(note.owed))
     last = history(cib, replica.units[0]).get(host)
-    is_same_service = note.service in ("", starts.of_service(cib, resource, replica).key)
-    if last and note.rejected and note.rejected == last.key and is_same_service:
+    is_same_start = last and note.rejected and note.rejected == last.key
+    if is_same_start and note.service in ("", starts.of_service(cib, resource, replica).key):
         failure = Failure(resource.id, host, CHECK, _REJECTED, note.rejected, fatal=True)
         return replace(replica, ready=False, failed=True, failures=(*replica.failures, failure))
     return replica

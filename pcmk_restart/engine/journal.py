@@ -71,9 +71,9 @@ class Journal:
         """What is left to do is `request`: to bring the old definition back, first to these hosts."""
 
     def close(self) -> Task[None]:
-        """The run has succeeded. If a dead one had the same command, that is finished now, so it goes."""
+        """The run has succeeded. The lease of a dead one that it supersedes goes."""
         lease, left = self.lease, self.lease.stored
-        if left and left.command == lease.run.command and not (lease.mine or lease.rival()):
+        if left and lease.run.supersedes(left) and not (lease.mine or lease.rival()):
             yield from self._session.loop.until(self._result.resource, PERSISTENCE, lease.claim)
 
     def _observe(self) -> None:

@@ -67,6 +67,10 @@ class Run:
             return shlex.join(["pcmk-restart", "recover", self.resource])
         return shlex.join(["pcmk-restart", self.command.partition(" ")[0], self.node_in_hand or "FILE"])
 
+    def supersedes(self, dead: Run) -> bool:
+        """Whether its success leaves nothing of that run to finish. The last command on a node stands."""
+        return self.node_in_hand == dead.node_in_hand if self.node_in_hand else self.command == dead.command
+
     def seems_alive(self, now: float) -> bool:
         """Whether it was renewed lately. Clocks differ, so this is only for display."""
         return not self.released and now - self.renewed < LEASE_LIFE

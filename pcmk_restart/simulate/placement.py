@@ -6,7 +6,7 @@ We do not work that out ourselves. We ask the scheduler about a copy of the clus
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ..cib import SCORE, Cib
@@ -102,9 +102,7 @@ def _promoted(replicas: Iterable[Replica]) -> list[Replica]:
 
 def _lift_blockers(root: Element) -> None:
     """Undo every setting that keeps a resource from being placed."""
-    for pair in list(root.iter("nvpair")):
-        if _is_blocker(pair):
-            _switch_off(pair)
+    _switch_off(root, _is_blocker)
     for section in root.iterfind("configuration/crm_config"):
         holder = edits.child(section, "cluster_property_set", ids.of("well"))
         for name, value in _PROPERTIES.items():
@@ -113,22 +111,22 @@ def _lift_blockers(root: Element) -> None:
 
 def manage_all(root: Element) -> None:
     """Undo every setting that keeps Pacemaker from acting, in a copy of a CIB."""
-    for pair in root.xpath("configuration//nvpair[not(parent::instance_attributes/ancestor::resources)]"):
-        if pair.get("name") in _SWITCHES:
-            _switch_off(pair)
+    _switch_off(root, lambda pair: pair.get("name") in _SWITCHES)
 
 
-def _switch_off(pair: Element) -> None:
-    pair.set("name", f"was-{pair.get('name')}")  # It stays, since an id-ref may lead to it.
+def _switch_off(root: Element, is_meant: Callable[[Element], bool]) -> None:
+    """Rename these settings. An agent's parameter may have such a name too, and is left alone."""
+    for pair in filter(
+        is_meant, root.xpath(".//nvpair[not(parent::instance_attributes/ancestor::resources)]")
+    ):
+        pair.set("name", f"was-{pair.get('name')}")  # It stays, since an id-ref may lead to it.
 
 
 def _is_blocker(pair: Element) -> bool:
     name = pair.get("name", "")
     if name == "target-role":
         return values.role(pair.get("value")) == values.STOPPED
-    if name.startswith(_NODE_BLOCKERS):
-        return not pair.xpath("ancestor::resources")  # An agent's parameter may have such a name.
-    return name in (*_SWITCHES, *_PROPERTIES)
+    return name.startswith(_NODE_BLOCKERS) or name in (*_SWITCHES, *_PROPERTIES)
 
 
 def _forget_unhealthy_replicas(root: Element, snapshot: Snapshot) -> None:

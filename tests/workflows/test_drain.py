@@ -145,6 +145,28 @@ def test_a_kill_leaves_the_service_running(active_passive, writes, peer):
     assert peer == "sound" or not in_standby(active_passive)
 
 
+@pytest.mark.parametrize(
+    ("killed", "later", "left"),
+    [
+        ("drain node-0", "undrain node-0", None),
+        ("undrain node-0", "drain node-0", None),
+        ("drain node-0", "undrain node-1", "needs-command"),
+    ],
+)
+def test_the_last_command_on_a_node_ends_a_killed_one_also_with_nothing_to_do(
+    active_passive, killed, later, left
+):
+    if killed.startswith("undrain"):
+        assert active_passive.run("drain", "node-0").code == 0
+    active_passive.run(*killed.split(), killed_after=1)
+    active_passive.settle()
+
+    assert active_passive.run(*later.split()).result["outcome"] == "unchanged"
+
+    results = active_passive.run("recover").json["results"]
+    assert [result["reason"] for result in results] == ([left] if left else [])
+
+
 # A repeated drain
 
 

@@ -67,14 +67,13 @@ class RabbitMq(Agent):
             return lost
         if apart := _apart(case, seen, case.peers):
             return apart
-        if case.is_preflight:  # the run itself will sync the mirrors, which blocks their queues
-            needy = [queue for queue in needy if queue.kind is not Kind.MIRRORED]
-        if unsynced := [queue for queue in needy if queue.kind is Kind.MIRRORED]:
+        unsynced = [queue for queue in needy if queue.kind is Kind.MIRRORED]
+        if unsynced and not case.is_preflight:  # the run itself will sync them, which blocks their queues
             yield repairs.sync_mirrors()
             why = f"no other member has an up-to-date copy of {_listed(unsynced)}"
             return No(why, is_catching_up=True, risks_data=True)
-        if needy:
-            return No(f"{_listed(needy)} would have too few members that are in sync", risks_data=True)
+        if short := [queue for queue in needy if queue.kind is not Kind.MIRRORED]:
+            return No(f"{_listed(short)} would have too few members that are in sync", risks_data=True)
         return YES
 
     def remember(self, case: Case) -> Inquiry[str]:
