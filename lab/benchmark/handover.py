@@ -11,7 +11,7 @@ from lab.benchmark.timing import DEADLINE, RECOVERY, shell
 from lab.clients.subjects import SUBJECTS
 from lab.clients.writer import Writer
 from lab.cluster import Cluster
-from lab.cluster.databases import MYSQL_ADDRESS
+from lab.cluster.databases import MYSQL_CLIENT
 from lab.cluster.services import POSTGRES_ADDRESS, PROBE
 
 _LONG = 5  # seconds that the long statement takes
@@ -45,4 +45,4 @@ def _long_statement(database: str, value: str) -> Sequence[str]:
         statement = f"insert into {PROBE} values ('{value}'); select pg_sleep({_LONG})"
         return "runuser", "-u", "postgres", "--", "psql", "-h", POSTGRES_ADDRESS, "-Xc", statement
     statement = f"insert into {PROBE} select concat('{value}', seq) from seq_1_to_{_LONG} where sleep(1) = 0"
-    return "mariadb", f"-h{MYSQL_ADDRESS}", "-uclient", "lab", "-e", statement
+    return *MYSQL_CLIENT, "-e", statement

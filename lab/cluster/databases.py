@@ -10,6 +10,8 @@ from lab.cluster.rack import SUBNET
 from lab.cluster.services import POSTGRES_ADDRESS, PROBE, address, primarys_address, write_file
 
 MYSQL_ADDRESS = f"{SUBNET}.202"
+# MariaDB 11's client cannot verify the server's own certificate for a user who has no password.
+MYSQL_CLIENT = ("mariadb", "--skip-ssl", f"-h{MYSQL_ADDRESS}", "-uclient", "lab")
 OVN_ADDRESS = f"{SUBNET}.203"
 MYSQL_CONFIG = "/etc/mysql/lab.cnf"
 MYSQL_PASSWORD = "replication-secret"

@@ -50,7 +50,7 @@ def states(cluster, proxy):
 @contextlib.contextmanager
 def slow_transactions(cluster, node):
     """Keeps three transactions open through the address. Yields the list of how each has ended."""
-    argv = ("mariadb", "--host", HAPROXY_ADDRESS, "--port", "3307", "--user", "client", "-e")
+    argv = ("mariadb", "--skip-ssl", "--host", HAPROXY_ADDRESS, "--port", "3307", "--user", "client", "-e")
     ids = itertools.count(time.time_ns())
     over = threading.Event()
     ends = []

@@ -1,12 +1,13 @@
 """A handover loses no write, and a replica that dies gets neither the primary nor the traffic."""
 
+import shlex
 import signal
 import time
 
 import pytest
 
 from lab.clients import HttpClient, MySqlClient, RedisClient, SqlClient
-from lab.cluster.databases import MYSQL_ADDRESS
+from lab.cluster.databases import MYSQL_CLIENT
 from lab.cluster.services import POSTGRES_ADDRESS
 from tests.live.support import QUICK, Run, leftovers, other_than, ours, primary
 
@@ -16,7 +17,7 @@ def sql(cluster, node, statement):
 
 
 def as_client(cluster, statement):
-    return cluster.spawn("node-1", "mariadb", f"-h{MYSQL_ADDRESS}", "-uclient", "lab", "-e", statement)
+    return cluster.spawn("node-1", *MYSQL_CLIENT, "-e", statement)
 
 
 def scores(cluster):
@@ -34,7 +35,7 @@ def slow_to_apply(cluster, name, rows):
     table = f"create table nokey (k int, v int); insert into nokey select seq, 0 from seq_1_to_{rows}"
     sql(cluster, old, f"use lab; {table}; grant update on lab.* to client")
     update = "update nokey set v = v + 1 + if(k = 1, sleep(4), 0) order by k desc"
-    hook = f"mariadb -h{MYSQL_ADDRESS} -uclient lab -e '{update}' >/run/update.log 2>&1 </dev/null &"
+    hook = f"{shlex.join([*MYSQL_CLIENT, '-e', update])} >/run/update.log 2>&1 </dev/null &"
     cluster.path("node-0", "/run/hook").write_text(hook)
     return old, ("--before-each", "setsid sh /run/hook; sleep 0.3")
 
