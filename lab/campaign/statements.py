@@ -58,10 +58,9 @@ def _plainly_served(e: Evidence, run: Run, host: str) -> bool:
         return False
     if e.was_away(run.node, run.began, run.ended):  # a node that has left the cluster sees no peer
         return False
+    # While they are promoted, some services serve and some do not.
     promotions = e.journal.select(action="promote", node=host, since=run.began)
-    if any(
-        abs(entry.time - run.ended) <= GRACE for entry in promotions
-    ):  # some serve meanwhile, and some do not
+    if any(abs(entry.time - run.ended) <= GRACE for entry in promotions):
         return False
     # Pacemaker shows a stop a moment before the service hears of it.
     return all(host in e.running(when) for when in e.moments(_reading(e, run)[0], run.ended + GRACE))
