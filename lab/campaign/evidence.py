@@ -275,7 +275,7 @@ class Evidence:
             return False
         return any(self.victim in places(moment) for moment in self.moments(self.onset - GRACE, when))
 
-    def was_away(self, node: str, since: float, until: float) -> bool:
+    def was_away(self, node: str | None, since: float, until: float) -> bool:
         """Whether the fault had taken the whole node out of the cluster."""
         return self.fault in ("stop-dc", "cut-off", "power-off") and self.was_hit(node, since, until)
 

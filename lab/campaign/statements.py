@@ -28,9 +28,17 @@ def _reading(e: Evidence, run: Run) -> list[float]:
     return e.moments(max(run.began, run.ended - READING), run.ended)
 
 
+def _cannot_know(e: Evidence, run: Run) -> bool:
+    """Whether its own node had been away, or another was leaving or joining as it ended."""
+    is_near = any(abs(run.ended - moment) <= READING for moment in (e.struck, e.healed))
+    return e.was_away(run.node, run.began, run.ended) or (
+        is_near and e.was_away(e.victim, run.began, run.ended)
+    )
+
+
 def _on_serving(e: Evidence, run: Run, result: Result) -> Iterator[str]:
     if e.name not in result.serving:
-        if _restarted(result) and not e.was_away(run.node, run.began, run.ended):  # then it cannot know
+        if _restarted(result) and not _cannot_know(e, run):
             yield "nothing of where it served, although it had restarted it"
         return
     serving, down = set(result.serving[e.name]), set(result.down.get(e.name, ()))

@@ -79,7 +79,8 @@ class StepExecutor:
             stage.change(context, "") or stage.calls(context) or stage.acts_by_question
         ):
             return None
-        if not self.has_written:  # deciding takes time, and a write's condition does not cover the status
+        # Deciding and asking take time, and a write's condition does not cover the status.
+        if not self.has_written or stage.phase is Phase.STOP:
             yield from loop.call()
         if (end := (yield from self._until(self._send))) or self._is_outdated:
             return end

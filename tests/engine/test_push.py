@@ -307,3 +307,27 @@ def test_after_each_push_that_succeeds_the_configuration_is_the_files(cluster, s
         assert max(cluster.most_down(name) for name in ("web-clone", "store-clone", "proxy-bundle")) <= 1
         assert cluster.leftovers() == []
     print(outcomes)
+
+
+def test_a_replica_is_not_moved_while_a_peer_leaves_that_still_served_when_the_deletion_began(
+    tools, tmp_path
+):
+    cluster = FileCluster(tmp_path, empty((*NODES, "node-3"), stickiness=100)).add("web-clone", "single")
+    cluster.set("web-clone", "meta_attributes", clone_max="2")
+    cluster.settle()
+    cluster.log.clear()
+    moved, leaving = cluster.roles("web-clone")
+    file = File(cluster).element("//primitive[@id='single']").new(located("web-clone", moved, "-INFINITY"))
+
+    def shut_down():
+        if cluster.actions("single", "stop"):
+            cluster.after_transition, cluster.frozen_until = lambda: None, cluster.time + 3
+            with cluster.editing(configuration=False) as root:
+                cluster.set_transient(root, leaving, {"shutdown": 1})
+
+    cluster.after_transition = shut_down
+    ran = cluster.run("push", file.path, QUICK, "--override=would-stop")
+
+    stops = {stop.host: stop.time for stop in cluster.actions("web-clone", "stop")}
+    assert stops[leaving] < stops[moved]
+    assert ran.code == 0

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from pcmk_restart.decide import plan
+from pcmk_restart.decide.stages import move
 from pcmk_restart.model.sight import Sight
 from pcmk_restart.observer import sight
 from tests.file_cluster import EACH_ONCE, NODES, FileCluster, empty, shape
@@ -338,6 +339,46 @@ def test_a_step_is_not_begun_if_the_cluster_has_changed_while_it_was_decided(fil
 
     assert filed.add("web-clone").run("restart", "web-clone").verdict == (3, "would-exceed-unavailable")
     assert host not in filed.starts("web-clone")
+
+
+def shut_down(filed, node):
+    with filed.editing(configuration=False) as root:
+        filed.set_transient(root, node, {"shutdown": 1})
+
+
+LEAVING = {
+    "lost": FileCluster.lose,
+    "shutdown": shut_down,
+    "standby": lambda filed, node: filed.set(node, "instance_attributes", standby="on"),
+    "ban": lambda filed, node: filed.add(
+        f'<rsc_location id="off" rsc="store-clone" node="{node}" score="-INFINITY"/>', settle=False
+    ),
+}
+
+
+@pytest.mark.parametrize("how", LEAVING)
+@pytest.mark.parametrize(
+    "command", [("restart", "store-clone", "--node", "node-0"), ("drain", "node-0")], ids=["restart", "drain"]
+)
+def test_an_old_primary_is_not_stopped_if_a_peer_leaves_after_the_switchover(
+    filed, monkeypatch, command, how
+):
+    left = []
+
+    def verify(context, real=move.about_new_primaries):
+        if not left and filed.actions("store-clone", "promote"):
+            left.extend({"node-1", "node-2"} - {filed.primary("store-clone")})
+            LEAVING[how](filed, *left)
+            filed.frozen_until = filed.time + 3  # as behind a dependent that is slow to stop
+        return real(context)
+
+    monkeypatch.setattr(move, "about_new_primaries", verify)
+
+    ran = filed.add("store-clone").run(*command, "--min-healthy=0")
+
+    assert left
+    assert "node-0" not in [stop.host for stop in filed.actions("store-clone", "stop")]
+    assert ran.verdict == (3, "would-exceed-unavailable")
 
 
 def test_the_write_that_lifts_a_ban_is_tried_again(filed):

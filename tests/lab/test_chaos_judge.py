@@ -508,6 +508,13 @@ def test_only_a_run_on_the_node_that_is_cut_off_may_miss_its_peers(node, expecte
     assert saying(stating("", "abc"), [], node, fault="cut-off", reconnected=50) == expected
 
 
+@pytest.mark.parametrize(("healed", "expected"), [(42, []), (60, ["untrue"])])
+def test_a_run_need_not_know_what_serves_while_a_node_joins(healed, expected):
+    silent = Result(steps=[Step("ban", "a")])
+
+    assert saying(silent, death(16, "c"), fault="stop-dc", healed=healed) == expected
+
+
 def test_results_are_read_from_json_and_not_at_all_if_a_field_is_missing():
     fields = {
         "reason": "unhealthy",

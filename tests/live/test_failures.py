@@ -13,6 +13,7 @@ from tests.live.support import (
     leftovers,
     other_than,
     ours,
+    primary,
     set_meta,
     set_node,
     status,
@@ -325,3 +326,20 @@ def test_a_removed_ban_is_noticed_though_the_cib_names_the_wrong_dc(cluster):
 
     assert run.ends(1).verdict == ("failed", "no-effect")
     assert cluster.status().dc == loser != cluster.dc()
+
+
+@pytest.mark.parametrize("command", ["restart", "drain"])
+def test_an_old_primary_is_not_stopped_if_a_peer_leaves_during_the_switchover(cluster, command):
+    cluster.add("store-clone")
+    old = primary(cluster, "store-clone")
+    cluster.fault("store-clone", promote=3, stop=3)
+    arguments = {"restart": ("store-clone", "--node", old), "drain": (old,)}[command]
+    run = Run(cluster, command, *arguments, "--min-healthy", "0")
+    leaving = other_than(cluster, old, run.reaches("store-clone", "promote").node)
+
+    set_node(cluster, leaving, "standby", "on")
+
+    assert run.ends(3).verdict == ("refused", "would-exceed-unavailable")
+    assert [
+        stop.node for stop in cluster.journal().select("store-clone", "stop", phase="begin", since=run.began)
+    ] == [leaving]

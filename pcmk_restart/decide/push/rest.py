@@ -189,8 +189,11 @@ class _StopDeleted(Stage):
         return f"stopping {', '.join(self.names)}"
 
     def verdict(self, context: StepContext) -> Verdict:
-        running = [resource.id for resource in context.now.among(self.names) if resource.hosts]
-        return _failure(context, self.names) or (Wait(f"stopping {running[0]}") if running else None)
+        """The budget is judged again here, since the next stage may leave a service with no primary."""
+        if not self.names:
+            return None
+        running = (Wait(f"stopping {each.id}") for each in context.now.among(self.names) if each.hosts)
+        return _failure(context, self.names) or next(running, None) or guards.late_objection(context)
 
     def questions(self, context: StepContext) -> Sequence[Question]:
         return about_failbacks(context)

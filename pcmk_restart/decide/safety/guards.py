@@ -55,7 +55,20 @@ def late_objection(context: StepContext) -> Verdict:
     if context.request.lenient:
         return None
     judgement = judge(context)
-    return judgement.refusal or next(iter(judgement.waits), None)
+    return judgement.refusal or next(iter(judgement.waits), None) or _leaving_peer(context)
+
+
+def _leaving_peer(context: StepContext) -> Wait | None:
+    """A replica on its way out, as on a node that shuts down, looks ready until its stop has begun."""
+    taken = context.step.taken
+    for action in context.planned():
+        if (
+            action.operation == "stop"
+            and action.resource in taken
+            and action.host not in taken[action.resource]
+        ):
+            return Wait(f"Pacemaker is about to stop {action.resource} on {action.host}")
+    return None
 
 
 def is_overridden(request: Request, objection: Wait | End) -> bool:
@@ -237,8 +250,9 @@ def _over_budget(resource: Resource, replicas: list[Replica], context: StepConte
     spare = context.request.options_for(resource.id).max_unavailable - len(taken)
     if not taken or len(down) <= spare:  # what is down already can always be restarted
         return None
-    returning = [replica for replica in down if _is_returning(resource, replica)]
-    lost = [replica for replica in down if not _is_returning(resource, replica)]
+    earlier = context.before.resources.get(resource.id, resource)
+    returning = [replica for replica in down if _is_returning(earlier, replica)]
+    lost = [replica for replica in down if replica not in returning]
     if len(lost) <= spare:
         return Wait(f"{resource.id} {_how_down(resource, returning[0])}", idle=not returning[0].busy)
     refusal = _budget_refusal(resource, taken, lost, context)
@@ -277,10 +291,10 @@ def voting_only(resource: Resource) -> str:
     return f"If {', '.join(idle)} is only there to vote, set clone-max={wanted} on {resource.id}."
 
 
-def _is_returning(resource: Resource, replica: Replica) -> bool:
-    """Whether it is on its way back. An edit of ours that keeps it down will be lifted, or will expire."""
+def _is_returning(earlier: Resource, replica: Replica) -> bool:
+    """Whether it is on its way back. An edit of ours from before the step will be lifted, or will expire."""
     awaits_role = replica.role == values.UNPROMOTED and not replica.failed and not replica.lag
-    return replica.busy or awaits_role or (resource.edited and not replica.site)
+    return replica.busy or awaits_role or (earlier.edited and not replica.site)
 
 
 def _how_down(resource: Resource, replica: Replica) -> str:
