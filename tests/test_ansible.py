@@ -136,6 +136,7 @@ def test_a_playbook_sees_changes_diffs_warnings_and_failures(ansible, tools):
     assert "Did you mean galera-bundle" in ran["typo"]["here"]["msg"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

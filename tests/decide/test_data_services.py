@@ -48,6 +48,7 @@ def as_agent(cib, provider, kind):
 # SAP HANA
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "command",
     [("switchover", "db-clone"), ("drain", "hdb-a"), ("restart", "db-clone", "--node", "hdb-a")],

@@ -36,6 +36,7 @@ def test_many_resources_without_stickiness_need_at_most_twice_the_scheduler_runs
     assert loose <= 2 * scheduler_runs(saved(tmp_path, tops, stickiness=100), "vm0")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("large", [False, True])
 def test_a_plan_for_all_keeps_no_more_cibs_as_it_goes_on(tools, tmp_path, monkeypatch, large):
     monkeypatch.setattr(plan, "_LARGE", 0 if large else 60)

@@ -36,6 +36,7 @@ def test_the_commands_run_in_their_order(filed, tmp_path):
     assert ran == ["check-cmd node-0", *steps, *recheck]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("flag", "node", "verdict", "restarted"),
     [

@@ -51,6 +51,7 @@ def editing(filed, xml):
     return [*cibadmin, "--modify", "--allow-create", "--xml-text", xml]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("kind", "change"), [("single", ["edition=2"]), ("volume", MOUNT)])
 def test_a_resource_keeps_its_place_in_the_cib_since_another_order_would_move_the_others(filed, kind, change):
     """With no stickiness, Pacemaker deals the resources out to the nodes in the order of the CIB."""
@@ -476,6 +477,7 @@ def test_a_node_that_is_lost_under_the_hold_does_not_keep_it(filed):
     assert set(filed.roles("single")) - {home}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("join", ["down", "pending"])
 def test_a_hold_stays_while_the_other_nodes_are_joining(filed, join):
     """Without fencing they look offline until they have joined, and their replicas look stopped."""
@@ -681,6 +683,7 @@ def test_apply_waits_for_a_replica_that_pacemaker_is_bringing_back_on_the_new_de
     assert filed.starts("proxy-bundle") == {"node-0": 1, "node-1": 1}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["proxy-bundle", "db-bundle"])
 def test_apply_waits_for_a_replica_that_pacemaker_is_about_to_restart(filed, name):
     """A node that is cut off under the hold misses its probe, so Pacemaker restarts its replica itself."""

@@ -128,7 +128,7 @@ def test_a_guard_refuses_before_anything_is_changed(tools, tmp_path, name, guard
         guard.prepare(scene.filed)
     editions = scene.editions
 
-    code, result = scene.run(guard.store, guard.app)
+    code, result = scene.run({"timeout": 15, **guard.store}, guard.app)
 
     assert code == 3
     assert result["reason"] == guard.reason
@@ -170,6 +170,7 @@ def hang(filed, name):
     filed._as_an_agent = lag
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("trouble", ["failure", "timeout"])
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if command.undoes])
 def test_a_step_that_fails_or_times_out_is_undone(tools, tmp_path, name, trouble):
@@ -197,6 +198,7 @@ def test_a_reload_that_fails_or_times_out_has_nothing_to_undo(filed, command):
     assert filed.log == []
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", COMMANDS)
 def test_with_nothing_in_the_way_each_command_succeeds_and_checks_once(tools, tmp_path, name):
     scene, log = Scene(tmp_path, name), tmp_path / "log"

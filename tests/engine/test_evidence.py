@@ -68,6 +68,7 @@ def test_a_container_that_is_slow_to_listen_is_waited_for_and_seldom_knocked_at(
     assert proxied.root.find("configuration/op_defaults") is None
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "new", [lambda age: [8080], lambda age: [80] if age < 2 else []], ids=["moves", "dies"]
 )

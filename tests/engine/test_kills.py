@@ -310,6 +310,7 @@ def test_what_release_137ddcb_left_is_recovered_and_one_roll_clears_its_tokens(t
     assert not filed.ours("token")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "command",
     [

@@ -27,6 +27,7 @@ def values(filed, name):
     return filed.root.xpath("configuration//instance_attributes/nvpair[@name=$name]/@value", name=name)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["restart", "switchover", "drain"])
 def test_the_watch_takes_nothing_from_the_time_of_the_next_stage(filed, command):
     home = filed.add("store-clone").primary("store-clone")
@@ -55,6 +56,7 @@ def podman(*, dead=(), missing=()):
     return answer
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["proxy-bundle", "mq-bundle"])
 @pytest.mark.parametrize(("state", "words"), [("dead", "exited with 9"), ("missing", "is gone")])
 def test_the_check_agrees_with_restart_on_a_container_that_is_not_alive(filed, name, state, words):
@@ -179,6 +181,7 @@ def test_the_advice_for_a_drain_that_is_cut_short_is_to_run_it_again(filed, comm
         assert "the nodes" not in words
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["drain", "undrain"])
 def test_the_same_command_ends_a_killed_one_even_if_it_has_nothing_left_to_write(filed, command):
     filed.add("web-clone")

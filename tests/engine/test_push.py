@@ -128,6 +128,7 @@ def test_a_resource_that_fails_goes_back_and_nothing_after_it_is_written(cluster
     assert operators(cluster) == before
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [

@@ -186,6 +186,7 @@ def keep_only_the_fail_count(filed):
             entry.getparent().remove(entry)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "unit"), [("web-clone", "web"), ("store-clone", "store"), ("mq-bundle", "mq")]
 )
@@ -206,6 +207,7 @@ def test_a_replica_that_only_its_fail_count_keeps_stopped_is_recovered(filed, na
     assert (mended.code, mended.nodes[0], filed.starts(name)) == (0, "node-0", EACH_ONCE)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "unit"),
     [
@@ -433,6 +435,7 @@ def test_at_stickiness_0_steps_side_by_side_move_nothing_either(filed, named):
         assert starts == dict.fromkeys(home if name in named else (), 1), name
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stickiness", [None, "100", "INFINITY"])
 def test_the_address_moves_first_though_a_free_node_could_take_its_replica(tools, tmp_path, stickiness):
     cluster = FileCluster(tmp_path, empty(stickiness=stickiness))
@@ -469,6 +472,7 @@ def state(filed, name):
     return filed.run("status", name).json["resources"][0]["state"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "service"), [("app-group", "app-server"), ("mq-bundle", "mq"), ("db-bundle", "db")]
 )
@@ -489,6 +493,7 @@ def test_a_rejected_group_can_be_restarted_from_a_later_member(filed):
     assert state(filed, "app-group") == "ready"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["update", "push"])
 def test_a_rejected_replica_that_serves_again_does_not_hold_up_a_change(filed, command):
     rejected_by_a_health_command(filed, "web-clone")

@@ -138,6 +138,7 @@ def test_undrain_fails_if_a_service_does_not_come_back(filed):
     assert filed.run("undrain", "node-1").verdict == (1, "replica-failed")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["web-clone", "kv-bundle"])
 @pytest.mark.parametrize("when", ["before", "meanwhile"])
 def test_undrain_fails_if_another_node_is_lost(filed, name, when):

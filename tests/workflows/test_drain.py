@@ -145,6 +145,7 @@ def test_a_kill_leaves_the_service_running(active_passive, writes, peer):
     assert peer == "sound" or not in_standby(active_passive)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("killed", "later", "left"),
     [

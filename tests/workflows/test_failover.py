@@ -229,7 +229,12 @@ def test_the_check_fails_on_a_rabbitmq_whose_members_have_split(filed):
 
 
 def test_the_check_fails_over_a_replica_that_failed_its_checks_after_a_restart(filed):
-    assert filed.add("web-clone").run("restart", "web-clone", "--local", "--health-cmd", "false").code == 1
+    assert (
+        filed.add("web-clone")
+        .run("restart", "web-clone", "--local", "--health-cmd", "false", "--timeout=15")
+        .code
+        == 1
+    )
 
     ran = filed.run("status", "--check")
 

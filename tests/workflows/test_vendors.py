@@ -125,6 +125,7 @@ def test_a_plan_that_would_do_harm_is_refused_with_no_advice_to_override(on, nam
     assert "--override" not in result["message"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "command", "moves"),
     [
