@@ -45,13 +45,19 @@ def _on_serving(e: Evidence, run: Run, result: Result) -> Iterator[str]:
     for host in sorted(serving):
         if _was_plainly_down(e, run, host):
             yield f"that it served on {host}, where it was down"
-    for host in sorted(e.running(run.ended)):
+    for host in sorted(e.running(run.ended) - _unverified(e, run, result)):
         if (host in down or host not in serving) and _plainly_served(e, run, host):
             yield f"that it did not serve on {host}, where it did"
     for host in sorted(set(e.hosts) - serving - down - e.drained):
         served_at_first = all(host in e.running(when) for when in e.moments(run.began, run.began + GRACE))
         if served_at_first and _was_plainly_down(e, run, host):
             yield f"nothing of {host}, where it had gone down"
+
+
+def _unverified(e: Evidence, run: Run, result: Result) -> set[str]:
+    """Return the hosts whose step the loss of a node has cut short. The run cannot vouch for them."""
+    is_cut_short = run.code != 0 and e.was_away(e.victim, run.began, run.ended)
+    return {order.host for order in run.orders if is_cut_short}.difference(_restarted(result))
 
 
 def _was_plainly_down(e: Evidence, run: Run, host: str) -> bool:

@@ -515,6 +515,14 @@ def test_a_run_need_not_know_what_serves_while_a_node_joins(healed, expected):
     assert saying(silent, death(16, "c"), fault="stop-dc", healed=healed) == expected
 
 
+@pytest.mark.parametrize(
+    ("fault", "restarted", "expected"),
+    [("stop-dc", "", []), ("stop-dc", "a", ["untrue"]), ("kill-container", "", ["untrue"])],
+)
+def test_a_replica_whose_step_a_lost_node_has_cut_short_may_be_said_to_be_down(fault, restarted, expected):
+    assert saying(stating("b", "ac", restarted), death(16, "c"), fault=fault) == expected
+
+
 def test_results_are_read_from_json_and_not_at_all_if_a_field_is_missing():
     fields = {
         "reason": "unhealthy",
