@@ -76,7 +76,8 @@ def _failures_by_resource(
         # Call ids repeat inside a guest, so only the transition tells two failures apart.
         transition = cib.failure_keys.get((failure.resource, failure.node), "") if cib else ""
         owner = owners.get(base_name(failure.resource), "")
-        failures.setdefault(owner, []).append(failure._replace(key=f"{failure.key} {transition[:24]}"))
+        key = f"{failure.key} {transition[:24]}"
+        failures.setdefault(owner, []).append(failure._replace(key=key, transition=transition))
     return failures
 
 

@@ -106,6 +106,12 @@ class Cib:
         has_new_names = schema >= (3, 7) if schema else feature_set >= (3, 9)
         return values.PROMOTED if has_new_names else "Master"
 
+    def has_monitor(self, transition: str) -> bool:
+        """Whether that transition key is a recurring monitor's. It keeps the key until it is cancelled."""
+        return bool(
+            self.root.xpath("status//lrm_rsc_op[@transition-key=$key and @interval>0]", key=transition)
+        )
+
     def element(self, name: str) -> Element:
         """Return the element of the configuration that has this id."""
         return self.facts.by_id[name]

@@ -87,14 +87,26 @@ def failed_action(snapshot: Snapshot, before: Snapshot, name: str) -> End | None
     return None
 
 
-def new_failure(snapshot: Snapshot, before: Snapshot, name: str, replicas: Sequence[Replica]) -> End | None:
-    """Return the first new failure of these replicas, or of a peer that was to take over from them."""
+def new_failure(
+    snapshot: Snapshot,
+    before: Snapshot,
+    name: str,
+    replicas: Sequence[Replica],
+    given_up: Sequence[Replica] = (),
+) -> End | None:
+    """Return the first new failure of these replicas, or of a peer that was to take over from them.
+
+    It is no news if a monitor that ran `before` finds one of `given_up` dead, unless that bars its node.
+    """
     resource, sites = snapshot.resources[name], {replica.site for replica in replicas}
     watched = (*replicas, *(replica for replica in resource.replicas if replica.site in sites))
     site_of = {alias: r.site for r in watched for alias in (r.site, r.guest, r.container) if alias}
     failures = resource.failures_since(before.resources.get(name, resource))
+    lost = {node for replica in given_up for node in (replica.host, replica.guest)}
     # A failed start or promote says more than the monitor or stop that fails in its wake.
     for failure in sorted(failures, key=lambda failure: failure.operation not in ("start", "promote")):
+        if failure.node in lost and not failure.fatal and before.known_cib.has_monitor(failure.transition):
+            continue
         is_candidate = resource.has_primary and failure.operation == "promote"
         if resource.single or is_candidate or failure.resource in site_of or failure.node in site_of:
             site = site_of.get(failure.resource, site_of.get(failure.node))

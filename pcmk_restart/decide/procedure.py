@@ -13,13 +13,13 @@ from ..formats import values
 from ..model.progress import Progress
 from ..model.records import Note
 from ..model.request import Request
-from ..model.snapshot import Resource, Snapshot
+from ..model.snapshot import Replica, Resource, Snapshot
 from ..model.verdicts import End, Verdict, Wait, failed, refused
 from ..reasons import Reason
 from ..simulate import cib_copy, transition
 from ..simulate.transition import Actions
 from .dry_run import DryRun
-from .step import Step, StepContext
+from .step import Phase, Step, StepContext
 
 _IDLE_UNDER_ACLS = 8.0  # seconds
 
@@ -83,10 +83,17 @@ class Procedure(ABC):
         """Return a replica's note as it is to be written with the step that restarts it."""
         return note
 
+    def given_up(self, step: Step) -> Sequence[Replica]:
+        """Return those of the replicas that the step stops whose death would not change its course."""
+        return [replica for replica in step.replicas if not replica.ready]
+
     def trouble(self, context: StepContext) -> Verdict:
         """Return what ends a step in flight or holds it up, whatever its stage."""
-        now, name, replicas = context.now, context.request.resource, context.step.replicas
-        if name in now.resources and (failure := wait.new_failure(now, context.before, name, replicas)):
+        now, name, step = context.now, context.request.resource, context.step
+        given_up = self.given_up(step) if step.has(Phase.STOP) else ()
+        if name in now.resources and (
+            failure := wait.new_failure(now, context.before, name, step.replicas, given_up)
+        ):
             return failure
         return self.blocker(now, context.request) or _lost_host(context) or lost_target(context)
 

@@ -106,6 +106,7 @@ class Failure(NamedTuple):
     cause: str
     key: str  # tells this failure from an earlier one of the same kind
     fatal: bool  # Pacemaker will not try again on that node
+    transition: str = ""  # the transition key, which only the CIB has
 
     def concerns(self, part: Part) -> bool:
         """Whether this is a failure of that part. In an anonymous clone, either may lack the number."""

@@ -170,15 +170,15 @@ def test_undrain_waits_for_the_ports_that_answered_before_the_drain(filed, monke
     assert '"ports":[80]' not in "".join(filed.root.xpath("//nvpair/@value"))
 
 
-def kill(filed, host):
-    """Have the next monitor of a container find it dead."""
+def kill(filed, host, interval=60000):
+    """Have the next monitor find it dead. The default is a container's."""
     with filed.editing(configuration=False) as root:
-        (entry,) = root.xpath("//node_state[@uname=$host]//*[contains(@id,'_monitor_60000')]", host=host)
+        monitor = f"monitor_{interval}"
+        (entry,) = root.xpath("//node_state[@uname=$host]//*[contains(@id,$name)]", host=host, name=monitor)
         key, failure = entry.get("transition-key"), entry.makeelement(entry.tag, entry.attrib)
-        name = re.sub("monitor_60000", "last_failure_0", entry.get("id"))
-        failure.attrib.update(
-            {"id": name, "rc-code": "7", "call-id": "9999", "transition-magic": f"0:7;{key}"}
-        )
+        name = re.sub(monitor, "last_failure_0", entry.get("id"))
+        call = str(max(map(int, entry.xpath("../*/@call-id"))) + 1)
+        failure.attrib.update({"id": name, "rc-code": "7", "call-id": call, "transition-magic": f"0:7;{key}"})
         entry.addnext(failure)
 
 

@@ -19,6 +19,7 @@ from tests.live.support import (
     sticky,
 )
 from tests.live.test_definition import kill_at, outdated
+from tests.live.test_failures import failure_recorded
 
 MOUNT = ("--mount", "/etc/ssl:/etc/tls:ro", "--min-healthy", "0")
 TLS = {"source": "/etc/ssl", "target": "/etc/tls"}
@@ -262,3 +263,23 @@ def test_the_init_command_of_a_stopped_run_is_dead_before_another_lifts_the_hold
 
     assert frozen.ends(3).verdict == ("refused", "lease-lost")
     assert (definitions(cluster), frozen.starts("proxy-bundle")) == (before, {})
+
+
+@pytest.mark.parametrize("name", ["web-clone", "mq-bundle"])
+def test_the_way_back_goes_on_when_pacemaker_finds_the_death_after_our_ban(cluster, name):
+    cluster.add(name)
+    cluster.fault(name, dies_after=2)
+    run = Run(cluster, "update", name, "edition=2")
+    run.reaches(name, "exit", "end")
+    cluster.clear_faults()
+    delay = ("crm_attribute", "--name", "transition-delay")
+    cluster.run("node-0", *delay, "--update", "12s")  # longer than the monitor's interval
+    failure_recorded(cluster)
+    bans = ours(cluster, "down")
+    cluster.run("node-0", *delay, "--delete")
+
+    assert run.ends(1).verdict == ("failed", "definition-failed")
+    assert bans
+    assert "restarting on it failed" not in run.result["message"]
+    assert [edition for _, edition in editions(cluster, name, run.began)] == ["2", ""]
+    assert is_tidy(cluster)

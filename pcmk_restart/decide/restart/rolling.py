@@ -124,6 +124,10 @@ class TakingBack(RollingRestart):
     _checks = (stages.CHECK,)
     _verify = stages.VERIFY
 
+    def given_up(self, step: Step) -> Sequence[Replica]:
+        """Any replica may die of the definition that it still runs, but a primary must live to hand over."""
+        return () if step.switched else step.replicas
+
 
 class ReloadOnly(RollingRestart):
     """The command `reload`, which refuses where `apply` would restart."""
