@@ -269,14 +269,17 @@ def test_the_init_command_of_a_stopped_run_is_dead_before_another_lifts_the_hold
 def test_the_way_back_goes_on_when_pacemaker_finds_the_death_after_our_ban(cluster, name):
     cluster.add(name)
     cluster.fault(name, dies_after=2)
+    dc = cluster.dc()
     run = Run(cluster, "update", name, "edition=2")
     run.reaches(name, "exit", "end")
     cluster.clear_faults()
-    delay = ("crm_attribute", "--name", "transition-delay")
-    cluster.run("node-0", *delay, "--update", "12s")  # longer than the monitor's interval
-    failure_recorded(cluster)
-    bans = ours(cluster, "down")
-    cluster.run("node-0", *delay, "--delete")
+    cluster.run(dc, "pkill", "-STOP", "pacemaker-sched")  # so no stop comes before the next monitor
+    try:
+        failure_recorded(cluster)
+        bans = ours(cluster, "down")
+        time.sleep(1)
+    finally:
+        cluster.run(dc, "pkill", "-CONT", "pacemaker-sched")
 
     assert run.ends(1).verdict == ("failed", "definition-failed")
     assert bans
