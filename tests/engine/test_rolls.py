@@ -317,6 +317,16 @@ def test_nothing_is_written_once_the_controller_has_lost_quorum_though_the_cib_s
     assert (filed.run("restart", "web-clone", "--timeout", "5").code, filed.writes) == (4, [])
 
 
+def test_a_dc_that_is_idle_for_its_transition_delay_is_waited_for(filed):
+    with filed.add("web-clone").editing() as root:
+        properties = root.find("configuration/crm_config/cluster_property_set")
+        properties.append(root.makeelement("nvpair", id="delay", name="transition-delay", value="11s"))
+    filed.programs["crmadmin"] = lambda node, arguments: (0, "S_IDLE")
+    filed.frozen_until = filed.time + 11
+
+    assert filed.run("restart", "web-clone", "--local", "--min-healthy=0").verdict == (0, None)
+
+
 @pytest.mark.parametrize("dc", NODES[:2], ids=["dc-named", "dc-misnamed"])
 def test_a_ban_that_someone_has_removed_is_noticed(filed, dc):
     filed.dc = dc
